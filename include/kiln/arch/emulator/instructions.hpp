@@ -1,0 +1,82 @@
+// The second body of every builtin and asm instruction in arch/. Each function is one hardware
+// instruction, called by every lane that would execute it, with the operands that the hardware
+// would receive. Registers are 32-bit words; a shared-memory address is a byte offset.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/arch/tensor_map.hpp"
+#include "kiln/types.hpp"
+
+namespace kiln::emulator {
+
+// Every target.
+
+int thread_index();
+int block_index();
+int block_count();
+std::uint32_t shared_base();  // Where the launch's shared memory starts; a multiple of 1024.
+void sync_block();
+void sync_wave();
+std::uint32_t shuffle(std::uint32_t value, int source_lane);
+std::uint64_t ballot(bool predicate);
+void load_shared(void* registers, std::uint32_t address, int bytes);
+void store_shared(std::uint32_t address, const void* registers, int bytes);
+std::uint32_t atomic_add(std::uint32_t* counter, std::uint32_t amount);
+
+// CDNA. `d` is both C and D.
+
+void mfma_32x32x8(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void mfma_32x32x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void ds_read_b64_tr_b16(std::uint32_t* d, std::uint32_t address);
+// `resource` is the four words of a buffer resource.
+void buffer_load_b128(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset);
+
+// sm_80 and later.
+
+void mma_m16n8k16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void ldmatrix_x4(std::uint32_t* d, std::uint32_t address, bool transposed);
+// Copies source_bytes (0 or 16) and fills the rest of the 16 with zeros.
+void cp_async_16(std::uint32_t address, const void* source, int source_bytes);
+void cp_async_commit_group();
+void cp_async_wait_group(int pending);
+
+// sm_90a.
+
+void setmaxnreg(int registers, bool increase);
+void bar_sync(int barrier, int threads);
+void bar_arrive(int barrier, int threads);
+int cluster_rank();
+void cluster_sync();  // barrier.cluster.arrive, then barrier.cluster.wait.
+
+void mbarrier_init(std::uint32_t barrier, int count);
+void mbarrier_arrive(std::uint32_t barrier);
+void mbarrier_arrive_remote(std::uint32_t barrier, int rank);  // mapa, then the arrival.
+void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes);
+void mbarrier_wait_parity(std::uint32_t barrier, int parity);  // try_wait.parity until it holds.
+void fence_mbarrier_init();
+
+// cuTensorMapEncodeTiled: false if the driver would refuse the description.
+bool encode_tensor_map(arch::TensorMap& map, const arch::TensorMapSpec& spec);
+// cp.async.bulk.tensor.5d. A multicast_mask of 0 is the form without .multicast::cluster.
+void tma_load(std::uint32_t address, const arch::TensorMap& map, const std::int32_t* coordinates,
+              std::uint32_t barrier, std::uint16_t multicast_mask);
+void tma_prefetch(const arch::TensorMap& map, const std::int32_t* coordinates);
+
+// wgmma.mma_async m64nNk16 into the n/2 floats at `d`. B is K-major unless transposed_b.
+struct Wgmma {
+  DataType type;
+  int n;
+  float* d;
+  const std::uint32_t* a_registers;  // Four, or null if A comes from a_descriptor (K-major).
+  std::uint64_t a_descriptor;
+  std::uint64_t b_descriptor;
+  bool transposed_b;
+  bool accumulate;
+};
+void wgmma(const Wgmma& instruction);
+void wgmma_fence();
+void wgmma_commit_group();
+void wgmma_wait_group(int pending);
+
+}  // namespace kiln::emulator

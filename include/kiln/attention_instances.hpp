@@ -1,0 +1,70 @@
+// The precompiled forward kernels, and why a call gets the one that it gets.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "kiln/attention.hpp"
+
+namespace kiln {
+
+// A feature that is kOff or kOn costs the kernel no test; a kDynamic one serves both kinds of call.
+enum class Feature { kOff, kOn, kDynamic };
+
+// Everything that is fixed when an instance is compiled. instances/attention_forward.csv explains
+// the tile's fields.
+struct ForwardConfig {
+  Family family;
+  DataType dtype;
+  Pipeline pipeline;
+  int head_dim_qk;  // The largest that it takes.
+  int head_dim_v;
+  bool general;  // Takes any alignment, stride, head size and scale.
+  Feature group_mode;
+  Feature mask;
+  Feature lse;
+  int block_m;
+  int block_n;
+  int waves;
+  int stages;
+  int cluster;
+  int blocks_per_cu;
+  bool q_in_registers;
+  int speed;
+};
+
+struct ForwardParams;
+struct Device;
+
+struct ForwardInstance {
+  const char* name;
+  ForwardConfig config;
+  Status (*launch)(const ForwardParams&, const Device&, Stream);
+};
+
+// Every instance of this build, for all of its targets.
+std::span<const ForwardInstance> attention_forward_instances();
+
+struct ForwardCandidate {
+  const ForwardInstance* instance;
+  const char* refusal;  // Null if the instance can serve the call.
+};
+
+struct ForwardChoice {
+  Status status;  // What attention_forward() would say before it launched.
+  const ForwardInstance* chosen = nullptr;
+  // The instances of the device's family and the call's data type, best first.
+  std::vector<ForwardCandidate> candidates{};
+
+  // The chosen instance, and why each better one lost: a line each.
+  std::string describe() const;
+};
+
+ForwardChoice explain_attention_forward(const AttentionArgs& args);
+
+// As attention_forward(), on the given instance. One that cannot serve the call is kUnsupported.
+Status attention_forward(const AttentionArgs& args, const ForwardInstance& instance,
+                         Stream stream = nullptr);
+
+}  // namespace kiln

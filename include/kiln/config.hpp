@@ -1,0 +1,26 @@
+// Which back end this file is compiled for, and the qualifiers that follow from it.
+//
+// The build defines one of KILN_BACKEND_CUDA, KILN_BACKEND_HIP and KILN_BACKEND_EMULATOR. A client
+// that compiles the generated files itself needs none of them: its GPU compiler says which.
+#pragma once
+
+#if !defined(KILN_BACKEND_CUDA) && !defined(KILN_BACKEND_HIP) && !defined(KILN_BACKEND_EMULATOR)
+#if defined(__HIP__) || defined(__HIP_PLATFORM_AMD__)
+#define KILN_BACKEND_HIP 1
+#elif defined(__CUDACC__)
+#define KILN_BACKEND_CUDA 1
+#endif
+#endif
+
+#if defined(__HIP__) || defined(__CUDACC__)
+#define KILN_DEVICE __attribute__((device, always_inline)) inline
+#define KILN_HOST_DEVICE __attribute__((host, device, always_inline)) inline
+// A register array stays in registers only if every loop over it is unrolled.
+#define KILN_UNROLL _Pragma("unroll")
+#define KILN_NO_UNROLL _Pragma("unroll 1")
+#else
+#define KILN_DEVICE inline
+#define KILN_HOST_DEVICE inline
+#define KILN_UNROLL
+#define KILN_NO_UNROLL
+#endif

@@ -1,0 +1,74 @@
+// The vocabulary that every operation shares: data types, targets, streams and workspaces.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <optional>
+#include <string_view>
+
+namespace kiln {
+
+// The values are part of the C ABI (kiln.h). Zero is no type, so that one must be chosen.
+enum class DataType { kFp16 = 1, kBf16 = 2 };
+
+// A chip that Kiln is built for, or that the emulator plays.
+enum class Target { kGfx942, kGfx950, kSm80, kSm90a };
+inline constexpr std::array kTargets{Target::kGfx942, Target::kGfx950, Target::kSm80,
+                                     Target::kSm90a};
+
+// The targets that share one kernel source and one list of instances.
+enum class Family { kGfx9, kGfx950, kSm80, kSm90 };
+
+// A hipStream_t or cudaStream_t. The emulator finishes each launch before it returns.
+using Stream = void*;
+
+// Device memory that a call may overwrite. It needs no initial contents, and serves one call at a
+// time.
+struct Workspace {
+  void* data = nullptr;
+  std::size_t bytes = 0;
+};
+
+constexpr std::string_view name_of(DataType type) {
+  switch (type) {
+    case DataType::kFp16: return "fp16";
+    case DataType::kBf16: return "bf16";
+  }
+  return "unknown";
+}
+
+constexpr std::string_view name_of(Target target) {
+  switch (target) {
+    case Target::kGfx942: return "gfx942";
+    case Target::kGfx950: return "gfx950";
+    case Target::kSm80: return "sm_80";
+    case Target::kSm90a: return "sm_90a";
+  }
+  return "unknown";
+}
+
+constexpr Family family_of(Target target) {
+  switch (target) {
+    case Target::kGfx942: return Family::kGfx9;
+    case Target::kGfx950: return Family::kGfx950;
+    case Target::kSm80: return Family::kSm80;
+    case Target::kSm90a: break;
+  }
+  return Family::kSm90;
+}
+
+constexpr std::optional<DataType> parse_data_type(std::string_view name) {
+  for (const DataType type : {DataType::kFp16, DataType::kBf16}) {
+    if (name == name_of(type)) return type;
+  }
+  return std::nullopt;
+}
+
+constexpr std::optional<Target> parse_target(std::string_view name) {
+  for (const Target target : kTargets) {
+    if (name == name_of(target)) return target;
+  }
+  return std::nullopt;
+}
+
+}  // namespace kiln
