@@ -1,0 +1,77 @@
+// Rewords the native API's messages for a caller who knows only upstream's fields.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "kiln/status.hpp"
+
+namespace kiln::upstream {
+
+// Upstream's name for a field of AttentionArgs. Any other word stays as it is.
+inline std::string_view upstream_field(std::string_view native, bool group_mode) {
+  static constexpr std::pair<std::string_view, std::string_view> kNames[] = {
+      {"dtype", "data_type"},
+      {"num_heads_q", "nhead_q"},
+      {"num_heads_kv", "nhead_k"},
+      {"head_dim_qk", "hdim_q"},
+      {"head_dim_v", "hdim_v"},
+      {"queries.max_length", "seqlen_q"},
+      {"queries.starts", "seqstart_q_ptr"},
+      {"queries.lengths", "seqlen_q_ptr"},
+      {"queries.cumulative_lengths", "cu_seqlen_q_ptr"},
+      {"keys.max_length", "seqlen_k"},
+      {"keys.starts", "seqstart_k_ptr"},
+      {"keys.lengths", "seqlen_k_ptr"},
+      {"keys.cumulative_lengths", "cu_seqlen_k_ptr"},
+      {"q.data", "q_ptr"},
+      {"q.row_stride", "stride_q"},
+      {"q.head_stride", "nhead_stride_q"},
+      {"q.batch_stride", "batch_stride_q"},
+      {"k.data", "k_ptr"},
+      {"k.row_stride", "stride_k"},
+      {"k.head_stride", "nhead_stride_k"},
+      {"k.batch_stride", "batch_stride_k"},
+      {"v.data", "v_ptr"},
+      {"v.row_stride", "stride_v"},
+      {"v.head_stride", "nhead_stride_v"},
+      {"v.batch_stride", "batch_stride_v"},
+      {"o.data", "o_ptr"},
+      {"o.row_stride", "stride_o"},
+      {"o.head_stride", "nhead_stride_o"},
+      {"o.batch_stride", "batch_stride_o"},
+      {"lse.data", "lse_ptr"},
+      {"lse.head_stride", "nhead_stride_lse"},
+      {"lse.batch_stride", "batch_stride_lse"},
+      {"scale", "scale_s"},
+      {"mask.left", "window_size_left"},
+      {"mask.right", "window_size_right"},
+      {"mask.alignment", "mask_type"},
+  };
+  if (group_mode && native == "queries.max_length") return "max_seqlen_q";
+  for (const auto& [from, to] : kNames) {
+    if (from == native) return to;
+  }
+  return native;
+}
+
+// Renames the field that opens the message, and the fields that its reason mentions.
+inline Status with_upstream_fields(const Status& status, bool group_mode) {
+  constexpr std::string_view kFieldLetters = "abcdefghijklmnopqrstuvwxyz_.";
+  const std::string_view text = status.message();
+  std::string message;
+  for (std::size_t begin = 0; begin < text.size();) {
+    const std::size_t end = std::max(text.find_first_not_of(kFieldLetters, begin), begin + 1);
+    const std::string_view word = text.substr(begin, end - begin);
+    // Within the reason, a plain word such as "scale" is English.
+    const bool is_field = begin == 0 || word.find_first_of("_.") != std::string_view::npos;
+    message += is_field ? upstream_field(word, group_mode) : word;
+    begin += word.size();
+  }
+  return {status.code(), std::move(message)};
+}
+
+}  // namespace kiln::upstream

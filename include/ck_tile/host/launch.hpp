@@ -1,0 +1,115 @@
+// Carries out a stream_config, for any operation.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cstddef>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "ck_tile/host/stream_config.hpp"
+#include "kiln/host/runtime.hpp"
+#include "kiln/status.hpp"
+
+namespace kiln::upstream {
+
+inline Status validate(const ck_tile::stream_config& config) {
+  if (config.rotating_count_ != 1) {
+    return {StatusCode::kUnsupported,
+            "rotating_count_: rotating buffers are not supported; flush_cache_ gives cold inputs"};
+  }
+  if (!config.time_kernel_) return {};
+  if (config.cold_niters_ < 0) return invalid_argument("cold_niters_", "must not be negative");
+  if (config.nrepeat_ < 1) return invalid_argument("nrepeat_", "must be at least 1");
+  return {};
+}
+
+// runtime::Timer's interface on the host's clock.
+class HostTimer {
+ public:
+  Status start(Stream stream) {
+    KILN_RETURN_IF_ERROR(runtime::synchronize(stream));
+    start_ = std::chrono::steady_clock::now();
+    return {};
+  }
+
+  Status stop(Stream stream, float& milliseconds) const {
+    KILN_RETURN_IF_ERROR(runtime::synchronize(stream));
+    const std::chrono::duration<float, std::milli> span = std::chrono::steady_clock::now() - start_;
+    milliseconds = span.count();
+    return {};
+  }
+
+ private:
+  std::chrono::steady_clock::time_point start_;
+};
+
+// Evicts the current device's caches by writing more than they hold.
+class CacheFlusher {
+ public:
+  Status flush(Stream stream) {
+    if (!buffer_) KILN_RETURN_IF_ERROR(allocate());
+    return runtime::fill_async(buffer_.get(), 0, bytes_, stream);
+  }
+
+ private:
+  struct Release {
+    void operator()(void* data) const { static_cast<void>(runtime::release(data)); }
+  };
+
+  // HIP reports one die's L2, and not the 256 MiB cache that an MI300 or MI350 has behind it.
+  static constexpr std::size_t kUnreportedCacheBytes =
+      std::string_view(runtime::kBackendName) == "hip" ? std::size_t{256} << 20 : 0;
+
+  Status allocate() {
+    int index = 0;
+    Device device{};
+    KILN_RETURN_IF_ERROR(runtime::current_device(index));
+    KILN_RETURN_IF_ERROR(runtime::describe_device(index, device));
+    bytes_ = 2 * std::max(static_cast<std::size_t>(device.l2_bytes), kUnreportedCacheBytes);
+    void* data = nullptr;
+    KILN_RETURN_IF_ERROR(runtime::allocate(data, bytes_));
+    buffer_.reset(data);
+    return {};
+  }
+
+  std::unique_ptr<void, Release> buffer_;
+  std::size_t bytes_ = 0;
+};
+
+template <class Timer, class Launch>
+Status time_with(const ck_tile::stream_config& config, const Launch& launch, float& milliseconds) {
+  const Stream stream = config.stream_id_;
+  for (int run = 0; run < config.cold_niters_; ++run) KILN_RETURN_IF_ERROR(launch(stream));
+
+  // The clock stops for each flush, so flushed runs are timed one at a time.
+  const int runs_per_lap = config.flush_cache_ ? 1 : config.nrepeat_;
+  Timer timer;
+  CacheFlusher flusher;
+  double total = 0;
+  for (int done = 0; done < config.nrepeat_; done += runs_per_lap) {
+    if (config.flush_cache_) KILN_RETURN_IF_ERROR(flusher.flush(stream));
+    KILN_RETURN_IF_ERROR(timer.start(stream));
+    for (int run = 0; run < runs_per_lap; ++run) KILN_RETURN_IF_ERROR(launch(stream));
+    float lap = 0;
+    KILN_RETURN_IF_ERROR(timer.stop(stream, lap));
+    total += lap;
+  }
+  milliseconds = static_cast<float>(total / config.nrepeat_);
+  return {};
+}
+
+// The mean time of `Status launch(Stream)`. Timers belong to a device: the one that holds `output`.
+template <class Launch>
+Status time_launch(const ck_tile::stream_config& config, const void* output, const Launch& launch,
+                   float& milliseconds) {
+  int device = kEveryDevice;
+  if (output != nullptr) KILN_RETURN_IF_ERROR(runtime::device_of(output, device));
+  runtime::DeviceGuard guard;
+  if (device >= 0) KILN_RETURN_IF_ERROR(guard.enter(device));
+  return config.is_gpu_timer_ ? time_with<runtime::Timer>(config, launch, milliseconds)
+                              : time_with<HostTimer>(config, launch, milliseconds);
+}
+
+}  // namespace kiln::upstream
