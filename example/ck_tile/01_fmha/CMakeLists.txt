@@ -1,0 +1,23 @@
+# As upstream, the example is outside `all`: name tile_example_fmha_fwd to build it.
+
+# Flags, inputs, checks and reports that do not depend on the direction.
+add_library(kiln_example_common STATIC EXCLUDE_FROM_ALL
+  common/attention_shape.cpp
+  common/command_line.cpp
+  common/report.cpp
+  common/run_options.cpp
+  common/values.cpp)
+target_include_directories(kiln_example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kiln_example_common PUBLIC kiln_reference)
+
+# All of the forward example but its main(), so that tests can reach it.
+add_library(kiln_example_fmha_fwd STATIC EXCLUDE_FROM_ALL
+  forward/call.cpp
+  forward/check.cpp
+  forward/options.cpp
+  forward/summary.cpp
+  forward/tensors.cpp)
+target_link_libraries(kiln_example_fmha_fwd PUBLIC kiln_example_common)
+
+add_executable(tile_example_fmha_fwd EXCLUDE_FROM_ALL example_fmha_fwd.cpp)
+target_link_libraries(tile_example_fmha_fwd PRIVATE kiln_example_fmha_fwd tile_fmha_fwd_instances)

@@ -1,0 +1,25 @@
+// The flags that say how an example runs, whatever its operation.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "ck_tile/host/stream_config.hpp"
+#include "common/command_line.hpp"
+#include "common/report.hpp"
+#include "kiln/reference/attention.hpp"
+
+namespace kiln::example {
+
+struct RunOptions {
+  std::optional<reference::Processor> checker;  // -v
+  ck_tile::stream_config stream;                // -kname, -warmup, -repeat, -timer
+  std::optional<std::string> json_path;         // -json, -jsonfile
+};
+
+RunOptions read_run_options(const CommandLine& line);
+
+// Throws if there is no GPU, and warns before the emulator takes on minutes of work.
+void check_device(const RunOptions& options, const Work& work);
+
+}  // namespace kiln::example

@@ -1,0 +1,132 @@
+#include "forward/options.hpp"
+
+#include <cmath>
+
+#include "ck_tile/fmha_fwd_adapter.hpp"
+
+namespace kiln::example {
+
+namespace {
+
+constexpr Flag kFlags[] = {
+    {"v", "1", "check against float64: 0 no, 1 on the CPU, 2 on the GPU"},
+    {"mode", "0", "0 batch, 1 group (packed sequences)"},
+    {"b", "2", "sequences"},
+    {"h", "8", "query heads"},
+    {"h_k", "-1", "key and value heads, a divisor of -h; -1 is -h"},
+    {"s", "3328", "queries; in group mode a list, and missing lengths vary around its last"},
+    {"s_k", "-1", "keys, likewise; -1 is -s"},
+    {"s_qpad", "-1", "group mode: each sequence's query rows, padding included"},
+    {"s_kpad", "-1", "group mode: each sequence's key rows, padding included"},
+    {"q_eff_lens", "", "batch mode: each sequence's real queries"},
+    {"kv_eff_lens", "", "batch mode: each sequence's real keys"},
+    {"d", "128", "head size of Q and K"},
+    {"d_v", "-1", "head size of V; -1 is -d"},
+    {"scale_s", "0", "scale of the scores; 0 is 1/sqrt(d)"},
+    {"prec", "fp16", "fp16 or bf16 (not supported: fp32, fp8, bf8, fp8bf16, fp8fp32)"},
+    {"mask", "0", "0, t, b (causal), t:left,right, b:left,right, xt:width, xb:width or g:y,x"},
+    {"lse", "0", "also write each row's log-sum-exp"},
+    {"iperm", "1", "layout of Q, K and V: 1 bhsd, 0 bshd"},
+    {"operm", "1", "layout of O: 1 bhsd, 0 bshd"},
+    {"init", "uf", "uf or 1 uniform; ui or 0 integers; nf, ni normal; tf or 2 sine; 3 whole range"},
+    {"seed", "11939", "seed of the inputs and lengths; 0 draws one"},
+    {"kname", "0", "print the kernel's name"},
+    {"timer", "gpu", "gpu or cpu"},
+    {"warmup", "5", "runs before the timed ones"},
+    {"repeat", "20", "timed runs"},
+    {"json", "0", "also write the result to -jsonfile"},
+    {"jsonfile", "fmha_fwd.json", "the file that -json=1 replaces"},
+    {"bias", "n", "n (not supported: e elementwise, a ALiBi)"},
+    {"logits_soft_cap", "0", "0 (not supported: a cap on the scores)"},
+    {"qscale", "n", "n (not supported: pt per tensor)"},
+    {"vlayout", "r", "r row-major (not supported: c column-major)"},
+    {"p_drop", "0", "0 (not supported: dropout)"},
+    {"drop_seed", "1", "dropout's seed"},
+    {"drop_offset", "0", "dropout's offset"},
+    {"drop_prefs", "0", "pass dropout's seed and offset in device memory"},
+    {"s_knew", "0", "ignored: keys to append to a cache"},
+    {"rotary_dim", "0", "ignored: channels to rotate while appending"},
+    {"rotary_interleaved", "1", "ignored: rotate neighbouring channels"},
+    {"num_splits", "1", "ignored: splits of the keys"},
+    {"page_block_size", "0", "ignored: keys in a page of the cache"},
+    {"cache_batch_idx", "0", "ignored: reach the cache through an index"},
+};
+
+// A flag that has no effect must still be well formed.
+void read_cache_flags(const CommandLine& line) {
+  line.integer("s_knew", -1);
+  line.integer("rotary_dim", 0);
+  line.boolean("rotary_interleaved");
+  line.ignore({"s_knew", "rotary_dim", "rotary_interleaved"}, "because fwd_appendkv is not built");
+  line.integer("num_splits", 0, 128);
+  line.integer("page_block_size", 0);
+  line.boolean("cache_batch_idx");
+  line.ignore({"num_splits", "page_block_size", "cache_batch_idx"},
+              "because fwd_splitkv and pagedkv_prefill are not built");
+}
+
+float read_dropout(const CommandLine& line) {
+  const float p_drop = line.real("p_drop");
+  if (p_drop < 0 || p_drop > 1) line.reject("p_drop", "must be from 0 to 1");
+  line.unsigned64("drop_seed");
+  line.unsigned64("drop_offset");
+  line.boolean("drop_prefs");
+  if (p_drop == 0) line.ignore({"drop_seed", "drop_offset", "drop_prefs"}, "because -p_drop=0");
+  return p_drop;
+}
+
+void read_scores(const CommandLine& line, ForwardOptions& options) {
+  const AttentionShape& shape = options.shape;
+  options.scale = line.real("scale_s");
+  if (options.scale == 0) options.scale = static_cast<float>(1 / std::sqrt(shape.head_dim_qk));
+  options.soft_cap = line.real("logits_soft_cap");
+  if (options.soft_cap < 0) line.reject("logits_soft_cap", "must not be negative");
+  options.bias = line.decoded("bias", bias_info::decode);
+  options.qscale = line.decoded("qscale", quant_scale_info::decode);
+  options.mask_text = line.text("mask");
+  options.mask = line.decoded("mask", [&](const std::string& text) {
+    return mask_info::decode(text, shape.queries.lengths.front(), shape.keys.lengths.front());
+  });
+}
+
+}  // namespace
+
+std::span<const Flag> forward_flags() { return kFlags; }
+
+ForwardOptions read_forward_options(const CommandLine& line, Random& random) {
+  ForwardOptions options;
+  options.data_type = line.text("prec");
+  if (!upstream::is_forward_data_type(options.data_type)) {
+    line.misread("prec", "unknown data type; use fp16 or bf16");
+  }
+  options.shape = read_attention_shape(line, random);
+  read_effective_lengths(line, options.shape);
+  read_scores(line, options);
+  options.p_drop = read_dropout(line);
+  options.row_major_v = line.choice<bool>("vlayout", {{"r", true}, {"c", false}});
+  options.lse = line.boolean("lse");
+  options.init = read_init(line);
+  if (options.init == Init::kWholeRange && options.data_type == name_of(DataType::kBf16)) {
+    line.reject("init", "products over bf16's whole range overflow the float32 scores");
+  }
+  options.run = read_run_options(line);
+  read_cache_flags(line);
+  return options;
+}
+
+fmha_fwd_traits traits_of(const ForwardOptions& options) {
+  return {.hdim_q = options.shape.head_dim_qk,
+          .hdim_v = options.shape.head_dim_v,
+          .data_type = options.data_type,
+          .is_group_mode = options.shape.group_mode,
+          .is_v_rowmajor = options.row_major_v,
+          .has_logits_soft_cap = options.soft_cap > 0,
+          .mask_type = options.mask.type,
+          .bias_type = options.bias.type,
+          .has_lse = options.lse,
+          .has_dropout = options.p_drop > 0,
+          .qscale_type = options.qscale.type,
+          .has_sink = options.mask.sink > 0};
+}
+
+}  // namespace kiln::example
