@@ -1,0 +1,70 @@
+// A case made real: its tensors on the device, its float64 answer, and the checks between them.
+//
+//   AttentionCall call(c);
+//   for (const ForwardInstance* instance : call.servers()) verdict = call.run(instance);
+//
+// or, to launch it some other way: launch(call.args()), wait for it, then call.check().
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "kiln/attention_instances.hpp"
+#include "kiln/reference/attention.hpp"
+#include "support/attention_case.hpp"
+#include "support/sequence_table.hpp"
+#include "support/tensor.hpp"
+
+namespace kiln::test {
+
+using reference::Verdict;
+
+class AttentionCall {
+ public:
+  // May overwrite the drawn inputs, through views of the host's copy.
+  using Edit = std::function<void(const TensorView<void>& q, const TensorView<void>& k,
+                                  const TensorView<void>& v)>;
+
+  // For the current target. Throws std::invalid_argument if the case has a flaw.
+  explicit AttentionCall(const AttentionCase& c, const Edit& edit = {});
+
+  const AttentionArgs& args() const { return device_args_; }
+  // The same call on the host's copies, for reading the inputs.
+  const AttentionArgs& host_args() const { return host_args_; }
+  const reference::AttentionResult& expected();
+
+  // The dispatcher's choice. Throws if it refuses the call.
+  const ForwardInstance* chosen() const;
+  std::vector<const ForwardInstance*> servers() const;
+
+  // Runs the instance, or with none the dispatcher, and checks the result.
+  Verdict run(const ForwardInstance* instance = nullptr);
+
+  // Judges O and LSE, and that nothing else was written. Then makes them poison again.
+  Verdict check();
+
+  bool outputs_untouched() const;
+
+ private:
+  AttentionArgs args_in(Memory memory) const;
+  void fill(Tensor& tensor, const SequenceTable& table, const Values& values, int stream);
+  void add_workspace();
+  std::string stray_write();
+
+  AttentionCase case_;
+  SequenceTable queries_;
+  SequenceTable keys_;
+  Tensor q_;
+  Tensor k_;
+  Tensor v_;
+  Tensor o_;
+  Tensor lse_;
+  std::optional<GuardedBuffer> workspace_;
+  AttentionArgs host_args_;
+  AttentionArgs device_args_;
+  std::optional<reference::AttentionResult> expected_;
+};
+
+}  // namespace kiln::test

@@ -1,0 +1,33 @@
+#include "support/targets.hpp"
+
+#include <algorithm>
+
+#include "kiln/attention_instances.hpp"
+#include "kiln/host/runtime.hpp"
+#include "kiln/reference/device_buffer.hpp"
+
+namespace kiln::test {
+
+std::vector<Target> targets() {
+  if (int index = 0; !kEmulated && runtime::current_device(index).ok()) {
+    return {current_device().target};
+  }
+  std::vector<Target> built;
+  for (const Target target : kTargets) {
+    const auto runs_there = [&](const ForwardInstance& instance) {
+      return instance.config.family == family_of(target);
+    };
+    if (std::ranges::any_of(attention_forward_instances(), runs_there)) built.push_back(target);
+  }
+  return built;
+}
+
+Device current_device() {
+  int index = 0;
+  Device device{};
+  reference::throw_if_error(runtime::current_device(index));
+  reference::throw_if_error(runtime::describe_device(index, device));
+  return device;
+}
+
+}  // namespace kiln::test

@@ -1,0 +1,84 @@
+#include "support/tensor.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+#include <vector>
+
+namespace kiln::test {
+namespace {
+
+enum AxisIndex { kBatch, kHead, kRow };
+
+// Slices that are this many bytes apart get guard bands of their own, and nothing in between.
+constexpr std::int64_t kFarBytes = 1 << 24;
+
+std::array<AxisIndex, 3> innermost_first(Order order) {
+  switch (order) {
+    case Order::kBhsd: return {kRow, kHead, kBatch};
+    case Order::kBshd: return {kHead, kRow, kBatch};
+    case Order::kSbhd: return {kHead, kBatch, kRow};
+    case Order::kHbsd: break;
+  }
+  return {kRow, kBatch, kHead};
+}
+
+std::array<std::int64_t, 3> strides_of(const Shape& shape, const Layout& layout) {
+  const std::array axes{layout.batch, layout.head, layout.row};
+  std::array<std::int64_t, 3> strides{};
+  std::int64_t extent = shape.channels;
+  for (const AxisIndex index : innermost_first(layout.order)) {
+    strides[index] = (extent + axes[index].gap) * static_cast<int>(axes[index].step);
+    const std::int64_t distance = std::abs(strides[index]);
+    extent =
+        std::max(extent, distance) + distance * std::max<std::int64_t>(shape.counts[index] - 1, 0);
+  }
+  return strides;
+}
+
+std::vector<ByteRange> footprint(const Shape& shape, const std::array<std::int64_t, 3>& strides,
+                                 std::int64_t offset_bytes) {
+  std::vector<ByteRange> ranges{
+      {offset_bytes, offset_bytes + shape.channels * shape.element_bytes}};
+  for (const AxisIndex index : {kBatch, kHead, kRow}) {
+    const std::int64_t step = strides[index] * shape.element_bytes;
+    const std::int64_t last = std::max<std::int64_t>(shape.counts[index] - 1, 0);
+    std::vector<ByteRange> grown;
+    for (const auto [begin, end] : ranges) {
+      if (std::abs(step) < kFarBytes) {
+        grown.push_back({std::min(begin, begin + last * step), std::max(end, end + last * step)});
+        continue;
+      }
+      for (std::int64_t i = 0; i <= last; ++i) grown.push_back({begin + i * step, end + i * step});
+    }
+    ranges = std::move(grown);
+  }
+  return ranges;
+}
+
+}  // namespace
+
+Tensor::Tensor(const Shape& shape, const Layout& layout, Role role)
+    : shape_(shape),
+      offset_bytes_(std::int64_t{layout.offset} * shape.element_bytes),
+      strides_(strides_of(shape, layout)),
+      buffer_(footprint(shape, strides_, offset_bytes_), role) {}
+
+TensorView<void> Tensor::view(Memory memory) const {
+  std::byte* origin = memory == Memory::kHost ? buffer_.host() : buffer_.device();
+  return {origin + offset_bytes_, strides_[kBatch], strides_[kHead], strides_[kRow]};
+}
+
+std::byte* Tensor::row_at(const reference::Extent& extent, int head, int row) const {
+  const std::int64_t element = extent.batch * strides_[kBatch] + head * strides_[kHead] +
+                               (extent.first_row + row) * strides_[kRow];
+  return buffer_.host() + (offset_bytes_ + element * shape_.element_bytes);
+}
+
+std::optional<std::int64_t> Tensor::first_written() const {
+  const std::optional<std::int64_t> byte = buffer_.first_written();
+  if (!byte) return std::nullopt;
+  return ((*byte & -shape_.element_bytes) - offset_bytes_) / shape_.element_bytes;
+}
+
+}  // namespace kiln::test
