@@ -1,0 +1,30 @@
+find_package(Boost 1.69 REQUIRED CONFIG COMPONENTS context)
+find_package(Threads REQUIRED)
+
+add_library(
+  kiln_emulator STATIC
+  arithmetic.cpp
+  banks.cpp
+  barriers.cpp
+  cluster.cpp
+  device.cpp
+  fiber.cpp
+  lanes.cpp
+  matrix.cpp
+  mbarrier.cpp
+  memory.cpp
+  shared_memory.cpp
+  tma.cpp
+  wgmma.cpp)
+set_target_properties(kiln_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON
+                                               CXX_VISIBILITY_PRESET hidden)
+target_link_libraries(
+  kiln_emulator
+  PUBLIC kiln_headers
+  PRIVATE Boost::context Threads::Threads)
+# Without -fno-trapping-math, GCC does not vectorise the decoding of fp16.
+target_compile_options(kiln_emulator PRIVATE -fno-trapping-math $<$<NOT:$<CONFIG:Debug>>:-O3>)
+
+list(JOIN KILN_TARGETS "," built_targets)
+set_source_files_properties(device.cpp PROPERTIES COMPILE_DEFINITIONS
+                                                  "KILN_BUILT_TARGETS=\"${built_targets}\"")

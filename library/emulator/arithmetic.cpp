@@ -1,0 +1,81 @@
+// The emulator's inner loops. The product of two 16-bit values is exact in fp32 unless it leaves
+// fp32's range, so CPUs with and without fused multiply-add give the same sums.
+#include "arithmetic.hpp"
+
+#include <cstddef>
+#include <cstring>
+
+#include "fault.hpp"
+#include "kiln/numeric/float16.hpp"
+
+#if defined(__x86_64__) && defined(__GLIBC__)
+#define KILN_FOR_EACH_CPU __attribute__((target_clones("arch=x86-64-v3", "default")))
+#else
+#define KILN_FOR_EACH_CPU
+#endif
+
+namespace kiln::emulator {
+namespace {
+
+constexpr int kWidth = 8;
+// NOLINTNEXTLINE(modernize-use-using): Clang ignores a lowered alignment on an alias.
+typedef float Vector __attribute__((vector_size(kWidth * sizeof(float)), aligned(4), may_alias));
+
+template <class T>
+[[gnu::always_inline]] inline void widen(const void* elements, int count, float* values) {
+  for (int i = 0; i < count; ++i) {
+    std::uint16_t bits = 0;
+    std::memcpy(&bits, static_cast<const std::byte*>(elements) + i * sizeof(bits), sizeof(bits));
+    values[i] = T{bits}.to_float();
+  }
+}
+
+KILN_FOR_EACH_CPU void decode_fp16(const void* elements, int count, float* values) {
+  widen<Fp16>(elements, count, values);
+}
+
+KILN_FOR_EACH_CPU void decode_bf16(const void* elements, int count, float* values) {
+  widen<Bf16>(elements, count, values);
+}
+
+// A tile of sums that fits the vector registers.
+constexpr int kTileVectors = 2;
+constexpr int kTileColumns = 4;
+
+[[gnu::always_inline]] inline void multiply_tile(const Product& p, int m, int n) {
+  Vector sums[kTileColumns][kTileVectors] = {};
+  const float* a = p.a + m;
+  const float* b = p.b + n * p.b_stride_n;
+  for (int k = 0; k < p.k; ++k, a += p.m, b += p.b_stride_k) {
+    for (int column = 0; column < kTileColumns; ++column) {
+      for (int i = 0; i < kTileVectors; ++i) {
+        sums[column][i] += reinterpret_cast<const Vector*>(a)[i] * b[column * p.b_stride_n];
+      }
+    }
+  }
+  for (int column = 0; column < kTileColumns; ++column) {
+    auto* d = reinterpret_cast<Vector*>(p.d + (n + column) * p.m + m);
+    for (int i = 0; i < kTileVectors; ++i) d[i] += sums[column][i];
+  }
+}
+
+KILN_FOR_EACH_CPU void multiply_tiles(const Product& product) {
+  const Product p = product;  // A copy that the stores cannot alias.
+  for (int n = 0; n < p.n; n += kTileColumns) {
+    for (int m = 0; m < p.m; m += kTileVectors * kWidth) multiply_tile(p, m, n);
+  }
+}
+
+}  // namespace
+
+void decode(DataType type, const void* elements, int count, float* values) {
+  switch (type) {
+    case DataType::kFp16: return decode_fp16(elements, count, values);
+    case DataType::kBf16: return decode_bf16(elements, count, values);
+  }
+  fault("no matrix instruction takes data type ", static_cast<int>(type));
+}
+
+void multiply_add(const Product& product) { multiply_tiles(product); }
+
+}  // namespace kiln::emulator

@@ -1,0 +1,67 @@
+// Where the hardware keeps the elements of D = A·B + C, with A as [m, k] and B as [k, n]. Each
+// function takes a lane and the number of an element in its registers; 16-bit elements count the
+// low half of a register first.
+//
+// These are written apart from the kernels' lane maps, and share nothing with them: NVIDIA's from
+// the PTX ISA, AMD's from the tables in test/emulator/data.
+#pragma once
+
+namespace kiln::emulator {
+
+struct Position {
+  int row;
+  int column;
+};
+
+// v_mfma_f32_32x32x8 and v_mfma_f32_32x32x16.
+template <int kDepth>
+struct MfmaLayout {
+  static constexpr int kM = 32, kN = 32, kK = kDepth, kLanes = 64;
+
+  static constexpr Position a(int lane, int i) { return {lane % 32, lane / 32 * (kK / 2) + i}; }
+  static constexpr Position b(int lane, int i) { return {lane / 32 * (kK / 2) + i, lane % 32}; }
+  static constexpr Position d(int lane, int i) {
+    return {i / 4 * 8 + lane / 32 * 4 + i % 4, lane % 32};
+  }
+};
+
+// mma.m16n8k16.
+struct MmaLayout {
+  static constexpr int kM = 16, kN = 8, kK = 16, kLanes = 32;
+
+  static constexpr Position a(int lane, int i) {
+    return {lane / 4 + i / 2 % 2 * 8, i / 4 * 8 + lane % 4 * 2 + i % 2};
+  }
+  static constexpr Position b(int lane, int i) {
+    return {i / 2 * 8 + lane % 4 * 2 + i % 2, lane / 4};
+  }
+  static constexpr Position d(int lane, int i) { return a(lane, i); }
+};
+
+// wgmma.m64nNk16, by the lane of the warpgroup. Each wave has 16 rows, laid out as mma's.
+struct WgmmaLayout {
+  static constexpr int kM = 64, kMaxN = 256, kK = 16, kLanes = 128;
+
+  static constexpr Position a(int lane, int i) {
+    const Position in_wave = MmaLayout::a(lane % 32, i);
+    return {lane / 32 * 16 + in_wave.row, in_wave.column};
+  }
+  static constexpr Position d(int lane, int i) { return a(lane, i); }
+};
+
+// The loads that exchange elements give the source of each: the lane whose address it was read
+// from as the row, and its number at that address as the column.
+
+constexpr Position ds_read_tr_source(int lane, int i) {
+  return {lane / 16 * 16 + i * 4 + lane % 16 / 4, lane % 4};
+}
+
+constexpr Position ldmatrix_source(int lane, int i) {
+  return {i / 2 * 8 + lane / 4, lane % 4 * 2 + i % 2};
+}
+
+constexpr Position ldmatrix_trans_source(int lane, int i) {
+  return {i / 2 * 8 + lane % 4 * 2 + i % 2, lane / 4};
+}
+
+}  // namespace kiln::emulator

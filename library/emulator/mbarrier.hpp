@@ -1,0 +1,64 @@
+// Hopper's mbarrier, and the tensor copies that signal one.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "clock.hpp"
+#include "kiln/arch/tensor_map.hpp"
+#include "shared_memory.hpp"
+
+namespace kiln::emulator {
+
+struct Block;
+struct Lane;
+struct Wave;
+
+// The 128-byte swizzle of TMA and wgmma: address bits 7-9 flip bits 4-6.
+constexpr std::uint32_t swizzled(std::uint32_t address) { return address ^ (address >> 3 & 0x70); }
+
+struct TensorCopy {
+  arch::TensorMapSpec map;
+  std::array<std::int32_t, arch::TensorMapSpec::kRank> coordinates;
+  std::uint32_t address;
+
+  std::uint32_t bytes() const;
+  void deliver(SharedMemory& shared) const;
+};
+
+class Mbarrier {
+ public:
+  Mbarrier(SharedMemory& shared, std::uint32_t address, Actor actor, int count);
+
+  // The one that mbarrier_init put at `address` of the block.
+  static Mbarrier& find(Block& block, std::uint32_t address, const Wave& user);
+
+  void arrive(Wave& wave, int expected_bytes);
+  void wait(Lane& lane, int parity);
+  // The copy lands once a lane waits here.
+  void begin_copy(const TensorCopy& copy, const Wave& issuer);
+
+  std::uint32_t offset() const { return address_ - kSharedBase; }
+  bool has_copies_in_flight() const { return !copies_.empty(); }
+
+ private:
+  void make_progress();
+  void end_phase_if_complete();
+  void inform(Wave& wave);
+
+  SharedMemory* shared_;
+  std::uint32_t address_;
+  Actor actor_;
+  int count_;
+  int pending_arrivals_;
+  std::int64_t pending_bytes_ = 0;  // Negative if a copy lands before it is expected.
+  Time phase_ = 0;
+  std::vector<TensorCopy> copies_;
+  std::vector<Lane*> waiting_;
+  Clock arrivals_;
+  Clock completed_;                 // arrivals_ as the latest phase ended.
+  const Wave* informed_ = nullptr;  // A wave that has learnt completed_ already.
+};
+
+}  // namespace kiln::emulator

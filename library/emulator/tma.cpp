@@ -1,0 +1,131 @@
+// Hopper's copy engine: tensor maps, and loads of one box.
+#include <algorithm>
+#include <cstring>
+#include <optional>
+
+#include "cluster.hpp"
+#include "fault.hpp"
+#include "kiln/arch/emulator/instructions.hpp"
+#include "mbarrier.hpp"
+
+namespace kiln::emulator {
+namespace {
+
+using arch::TensorMapSpec;
+
+constexpr Instruction kLoad{"tma_load", kHopper};
+constexpr Instruction kPrefetch{"tma_prefetch", kHopper};
+
+constexpr int kRank = TensorMapSpec::kRank;
+constexpr std::uint32_t kElementBytes = 2;
+constexpr std::uint32_t kRowBytes = 128;  // The span of the swizzle.
+constexpr std::uint32_t kRowElements = kRowBytes / kElementBytes;
+constexpr std::uint32_t kChunk = 16;  // What the swizzle moves, and the unit of every alignment.
+
+// What a TensorMap holds here.
+struct EncodedMap {
+  static constexpr std::uint64_t kMagic = 0x70616d726f736e74;
+  std::uint64_t magic;
+  TensorMapSpec spec;
+};
+static_assert(sizeof(EncodedMap) <= sizeof(arch::TensorMap));
+
+bool driver_accepts(const TensorMapSpec& spec) {
+  const auto is_extent = [](std::uint64_t extent) { return extent >= 1 && extent <= 1ULL << 32; };
+  const auto is_stride = [](std::uint64_t bytes) {
+    return bytes % kChunk == 0 && bytes < 1ULL << 40;
+  };
+  const auto is_box = [](std::uint32_t size) { return size >= 1 && size <= 256; };
+  return spec.address % kChunk == 0 && std::ranges::all_of(spec.extents, is_extent) &&
+         std::ranges::all_of(spec.stride_bytes, is_stride) &&
+         std::ranges::all_of(spec.box, is_box) && spec.box[0] <= kRowElements &&
+         spec.box[0] * kElementBytes % kChunk == 0;
+}
+
+TensorCopy describe_copy(const arch::TensorMap& map, const std::int32_t* coordinates,
+                         std::uint32_t address) {
+  EncodedMap encoded{};
+  std::memcpy(&encoded, &map, sizeof(encoded));
+  if (encoded.magic != EncodedMap::kMagic) fault("the tensor map was never encoded");
+  if (coordinates[0] * kElementBytes % kChunk != 0) {
+    fault("a TMA box cannot start at element ", coordinates[0], ": it is no multiple of 16 bytes");
+  }
+  TensorCopy copy{.map = encoded.spec, .coordinates = {}, .address = address};
+  std::copy_n(coordinates, kRank, copy.coordinates.begin());
+  return copy;
+}
+
+// Where element 0 of the tensor's row lies, unless that row of the box is outside the tensor.
+std::optional<std::uint64_t> row_address(const TensorCopy& copy, std::uint32_t row) {
+  std::uint64_t address = copy.map.address;
+  for (int dimension = 1; dimension < kRank; ++dimension) {
+    const auto coordinate = static_cast<std::uint64_t>(std::int64_t{copy.coordinates[dimension]} +
+                                                       row % copy.map.box[dimension]);
+    if (coordinate >= copy.map.extents[dimension]) return std::nullopt;
+    address += coordinate * copy.map.stride_bytes[dimension - 1];
+    row /= copy.map.box[dimension];
+  }
+  return address;
+}
+
+std::array<std::byte, kRowBytes> fetch_row(const TensorCopy& copy, std::uint32_t row) {
+  std::array<std::byte, kRowBytes> bytes{};
+  const std::int64_t start = copy.coordinates[0];
+  const std::int64_t first = std::max<std::int64_t>(start, 0);
+  const std::int64_t end =
+      std::min(start + kRowElements, static_cast<std::int64_t>(copy.map.extents[0]));
+  if (const auto address = row_address(copy, row); address && first < end) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): a map holds an integer.
+    const auto* source = reinterpret_cast<const void*>(*address + first * kElementBytes);
+    std::memcpy(&bytes[(first - start) * kElementBytes], source, (end - first) * kElementBytes);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::uint32_t TensorCopy::bytes() const {
+  std::uint64_t total = kElementBytes;
+  for (const std::uint32_t size : map.box) total *= size;
+  return static_cast<std::uint32_t>(std::min<std::uint64_t>(total, 1U << 31));
+}
+
+void TensorCopy::deliver(SharedMemory& shared) const {
+  const std::uint32_t rows = bytes() / kRowBytes;
+  for (std::uint32_t row = 0; row < rows; ++row) {
+    const auto data = fetch_row(*this, row);
+    for (std::uint32_t offset = 0; offset < kRowBytes; offset += kChunk) {
+      std::memcpy(shared.at(swizzled(address + row * kRowBytes + offset)), &data[offset], kChunk);
+    }
+  }
+}
+
+bool encode_tensor_map(arch::TensorMap& map, const TensorMapSpec& spec) {
+  if (!driver_accepts(spec)) return false;
+  const EncodedMap encoded{EncodedMap::kMagic, spec};
+  map = {};
+  std::memcpy(&map, &encoded, sizeof(encoded));
+  return true;
+}
+
+void tma_load(std::uint32_t address, const arch::TensorMap& map, const std::int32_t* coordinates,
+              std::uint32_t barrier, std::uint16_t multicast_mask) {
+  const Lane& lane = issue(kLoad);
+  const TensorCopy copy = describe_copy(map, coordinates, address);
+  if (copy.map.box[0] != kRowElements) fault("only TMA boxes with rows of 128 bytes are emulated");
+  if (address % kRowBytes != 0) {
+    fault("misaligned TMA destination at shared offset ", address - kSharedBase);
+  }
+  unsigned ranks = multicast_mask != 0 ? multicast_mask : 1U << lane.block().rank;
+  for (; ranks != 0; ranks &= ranks - 1) {
+    Block& block = lane.cluster().peer(std::countr_zero(ranks));
+    Mbarrier::find(block, barrier, *lane.wave).begin_copy(copy, *lane.wave);
+  }
+}
+
+void tma_prefetch(const arch::TensorMap& map, const std::int32_t* coordinates) {
+  issue(kPrefetch);
+  describe_copy(map, coordinates, 0);
+}
+
+}  // namespace kiln::emulator
