@@ -1,0 +1,106 @@
+# Compiles kernels: written ones with kiln_device_sources(), generated ones with
+# kiln_add_instance_library().
+
+# kiln_device_sources(<target> <file>...)
+#
+# Adds sources that hold kernels, compiled for all of KILN_TARGETS.
+function(kiln_device_sources target)
+  set(sources "")
+  foreach(source IN LISTS ARGN)
+    cmake_path(ABSOLUTE_PATH source NORMALIZE)
+    list(APPEND sources "${source}")
+  endforeach()
+  target_sources(${target} PRIVATE ${sources})
+  kiln_compile_for_device(${target} "${KILN_TARGETS}" "${sources}")
+endfunction()
+
+# Asks the generator which files it would write into the folder.
+function(kiln_list_blobs folder command out)
+  execute_process(COMMAND ${command} "--list_blobs=${folder}/blobs.txt"
+                  RESULT_VARIABLE failed ERROR_VARIABLE remarks ERROR_STRIP_TRAILING_WHITESPACE)
+  # An indented message is printed as it is.
+  string(REPLACE "\n" "\n " indented " ${remarks}")
+  if(failed)
+    message(FATAL_ERROR "${indented}")
+  elseif(remarks MATCHES "warning:")
+    message(WARNING "${indented}")
+  elseif(remarks)
+    message(STATUS "${remarks}")
+  endif()
+  file(STRINGS "${folder}/blobs.txt" paths ENCODING UTF-8)
+  list(TRANSFORM paths REPLACE ".*/" "")
+  set(${out} "${paths}" PARENT_SCOPE)
+endfunction()
+
+# Writes the translation units that include one family's blobs, and returns their paths.
+#
+# A blob's name alone decides its batch, so adding or dropping one recompiles one batch. Only the
+# number of batches follows the number of blobs: it doubles when they would average more than 16.
+function(kiln_write_batches folder family blobs out)
+  list(LENGTH blobs blob_count)
+  set(batch_count 8)
+  math(EXPR needed "(${blob_count} + 15) / 16")
+  while(batch_count LESS needed)
+    math(EXPR batch_count "${batch_count} * 2")
+  endwhile()
+
+  foreach(blob IN LISTS blobs)
+    string(MD5 hash "${blob}")
+    string(SUBSTRING "${hash}" 0 6 hash)
+    math(EXPR batch "1 + 0x${hash} % ${batch_count}")
+    string(APPEND includes_${batch} "#include \"../blobs/${blob}\"\n")
+  endforeach()
+
+  set(sources "")
+  foreach(batch RANGE 1 ${batch_count})
+    if(DEFINED includes_${batch})
+      set(source "${folder}/batches/${family}_${batch}.cpp")
+      file(CONFIGURE OUTPUT "${source}" CONTENT "${includes_${batch}}" @ONLY)
+      list(APPEND sources "${source}")
+    endif()
+  endforeach()
+  set(${out} "${sources}" PARENT_SCOPE)
+endfunction()
+
+# kiln_add_instance_library(<name> COMMAND <generator> <argument>... DEPENDS <file>...)
+#
+# Makes an OBJECT library, outside `all`, of what the generator writes. A file that is named
+# *_<family>.cpp holds a kernel of that family; any other is host code.
+function(kiln_add_instance_library name)
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "COMMAND;DEPENDS")
+  set(folder "${CMAKE_CURRENT_BINARY_DIR}/${name}")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${arg_DEPENDS})
+  kiln_list_blobs("${folder}/blobs" "${arg_COMMAND}" blobs)
+
+  # The blobs are by-products: those that did not change keep their times, and no command line
+  # grows with their number.
+  list(TRANSFORM blobs PREPEND "${folder}/blobs/" OUTPUT_VARIABLE blob_paths)
+  add_custom_command(OUTPUT "${folder}/generated.stamp" BYPRODUCTS ${blob_paths}
+                     COMMAND ${arg_COMMAND} "--output_dir=${folder}/blobs"
+                     COMMAND "${CMAKE_COMMAND}" -E touch "${folder}/generated.stamp"
+                     DEPENDS ${arg_DEPENDS} COMMENT "Generating the blobs of ${name}" VERBATIM)
+  add_custom_target(${name}_blobs DEPENDS "${folder}/generated.stamp")
+
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL)
+  add_dependencies(${name} ${name}_blobs)
+  set_target_properties(${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
+  target_link_libraries(${name} PUBLIC kiln_runtime)
+
+  foreach(gpu_target IN LISTS KILN_TARGETS)
+    kiln_family_of(${gpu_target} family)
+    list(APPEND families ${family})
+    list(APPEND targets_of_${family} ${gpu_target})
+  endforeach()
+  list(REMOVE_DUPLICATES families)
+  foreach(family IN LISTS families)
+    set(kernels ${blobs})
+    list(FILTER kernels INCLUDE REGEX "_${family}\\.cpp$")
+    list(FILTER blob_paths EXCLUDE REGEX "_${family}\\.cpp$")
+    kiln_write_batches("${folder}" ${family} "${kernels}" batches)
+    if(batches)
+      target_sources(${name} PRIVATE ${batches})
+      kiln_compile_for_device(${name} "${targets_of_${family}}" "${batches}")
+    endif()
+  endforeach()
+  target_sources(${name} PRIVATE ${blob_paths})
+endfunction()

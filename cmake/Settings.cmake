@@ -1,0 +1,30 @@
+# How Kiln's own folders are compiled. Nothing here reaches a project that adds Kiln.
+
+if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "The kind of build" FORCE)
+endif()
+
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
+set(CMAKE_BUILD_RPATH_USE_ORIGIN ON) # So bin/ and lib/ can be carried to another machine.
+
+add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
+
+find_program(KILN_CCACHE ccache DOC "The compiler cache; OFF for none")
+foreach(language IN ITEMS C CXX CUDA)
+  set(launcher CMAKE_${language}_COMPILER_LAUNCHER)
+  if(KILN_CCACHE AND NOT DEFINED ${launcher} AND NOT DEFINED ENV{${launcher}})
+    set(${launcher} "${KILN_CCACHE}")
+  endif()
+endforeach()
+
+find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+
+function(kiln_add_existing folder)
+  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
+    add_subdirectory(${folder})
+  endif()
+  file(GLOB ignored CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.tx[t]")
+endfunction()

@@ -1,0 +1,1 @@
+"""The generator: which kernel instances exist, what they are called, and their source files."""

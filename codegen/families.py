@@ -1,0 +1,48 @@
+"""The families of targets, and what each one's hardware allows. Mirrors kiln::Family."""
+
+import re
+from dataclasses import dataclass
+
+from codegen.diagnostics import GeneratorError
+
+KB = 1024
+
+
+@dataclass(frozen=True)
+class Family:
+    name: str
+    header: str  # Defines kiln::arch::<type_name>.
+    wave_tile: tuple[int, int, int]  # M, N and K of one wave's matrix instruction.
+    shared_limit_bytes: int
+    crosses_features: bool  # Whether each value of each feature gets its own instance.
+    has_v3: bool = False
+
+    @property
+    def type_name(self) -> str:
+        return self.name.capitalize()
+
+
+GFX9 = Family("gfx9", "kiln/arch/cdna/gfx9.hpp", (32, 32, 16), 64 * KB, crosses_features=True)
+GFX950 = Family(
+    "gfx950", "kiln/arch/cdna/gfx950.hpp", (32, 32, 16), 160 * KB, crosses_features=True
+)
+SM80 = Family("sm80", "kiln/arch/sm80/sm80.hpp", (16, 16, 16), 99 * KB, crosses_features=False)
+SM90 = Family(
+    "sm90", "kiln/arch/sm90/sm90.hpp", (16, 16, 16), 227 * KB, crosses_features=False, has_v3=True
+)
+FAMILIES = {family.name: family for family in (GFX9, GFX950, SM80, SM90)}
+
+# The first match wins. AMD's names go by prefix, so that gfx942:xnack- is of gfx9.
+_TARGET_PATTERNS = (("gfx950.*", GFX950), ("gfx9.*", GFX9), ("sm_?80", SM80), ("sm_?90a?", SM90))
+_KNOWN_TARGETS = "gfx9 (such as gfx942), gfx950, sm_80 and sm_90a"
+
+
+def family_of(target: str) -> Family:
+    for pattern, family in _TARGET_PATTERNS:
+        if re.fullmatch(pattern, target):
+            return family
+    if target.startswith("gfx12"):
+        raise GeneratorError(
+            f"--targets: '{target}' has no tiles yet; there are tiles for {_KNOWN_TARGETS}"
+        )
+    raise GeneratorError(f"--targets: unknown target '{target}'; the targets are {_KNOWN_TARGETS}")

@@ -1,0 +1,75 @@
+"""Narrows the forward instances to those that a request asks for."""
+
+from collections import Counter
+
+from codegen.diagnostics import GeneratorError, report
+from codegen.forward.instance import DATA_TYPES, Instance, instances_of
+from codegen.forward.receipts import RECEIPTS
+from codegen.forward.tiles import Tile
+from codegen.request import Request
+
+
+def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
+    """The instances to build, in the order of their symbols. There is at least one."""
+    tiles = _with_head_dims([tile for tile in tiles if tile.family in request.families], request)
+    instances = [each for tile in tiles for each in instances_of(tile, request.generic_masks)]
+    _check_unique(instances)
+
+    receipt = RECEIPTS[request.receipt]
+    covered = [instance for instance in instances if receipt.covers(instance)]
+    if not covered:
+        raise GeneratorError(
+            f"--receipt {request.receipt} selects no instance of fwd: the only data types so far "
+            f"are {' and '.join(DATA_TYPES)}"
+        )
+
+    wanted = [instance for instance in covered if _passes_filter(instance, request)]
+    chosen = [each for each in wanted if not each.general and receipt.specialises(each)]
+    if request.general_instances:
+        served = {_calls_of(instance) for instance in wanted}
+        chosen += [each for each in covered if each.general and _calls_of(each) in served]
+    _check_something_is_left(chosen, request, example=covered[0])
+    return sorted(chosen, key=lambda instance: instance.symbol)
+
+
+def _with_head_dims(tiles: list[Tile], request: Request) -> list[Tile]:
+    if request.head_dims is None:
+        return tiles
+    known = sorted({tile.head_dim_qk for tile in tiles})
+    kept = [tile for tile in tiles if tile.head_dim_qk in request.head_dims]
+    if unknown := [size for size in request.head_dims if size not in known]:
+        message = f"--optdim: fwd has no bucket {unknown}; its buckets are {known}"
+        if not kept:
+            raise GeneratorError(message)
+        report("warning", message)
+    return kept
+
+
+def _check_unique(instances: list[Instance]) -> None:
+    for symbol, count in Counter(instance.symbol for instance in instances).items():
+        if count > 1:
+            raise GeneratorError(f"two rows of the tile table both give {symbol}")
+
+
+def _passes_filter(instance: Instance, request: Request) -> bool:
+    # A general instance stands in for everything, so its aliases would let any filter pass.
+    aliases = [instance] if instance.general else instance.aliases(request.generic_masks)
+    covers = RECEIPTS[request.receipt].covers
+    return request.matches_any(alias.name for alias in aliases if covers(alias))
+
+
+def _calls_of(instance: Instance) -> tuple[str, str, tuple[int, int]]:
+    """What one general instance stands behind."""
+    return instance.tile.family.name, instance.dtype, instance.tile.bucket
+
+
+def _check_something_is_left(chosen: list[Instance], request: Request, example: Instance) -> None:
+    asked = f"--filter '{request.pattern or '*'}' with --receipt {request.receipt}"
+    if not chosen:
+        raise GeneratorError(
+            f"{asked} matches no instance of fwd. A pattern must match a whole name, such as "
+            f"{example.name}"
+        )
+    for family in request.families:
+        if all(instance.tile.family != family for instance in chosen):
+            report("warning", f"{asked} matches no instance of fwd for {family.name}")

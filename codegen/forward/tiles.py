@@ -1,0 +1,138 @@
+"""Reads the tile table of forward attention, and decides which tiles are legal."""
+
+import csv
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from codegen.diagnostics import GeneratorError
+from codegen.families import FAMILIES, Family
+
+TABLE = Path(__file__).resolve().parents[2] / "instances" / "attention_forward.csv"
+
+_ELEMENT_BYTES = 2
+_V3_SWIZZLE_ELEMENTS = 64  # v3 keeps rows in 128-byte pieces.
+_V3_CONTROL_BYTES = 1024  # Its barriers and scheduler.
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A row of the table, whose header explains the fields."""
+
+    family: Family
+    pipeline: str
+    head_dim_qk: int
+    head_dim_v: int
+    mask: str
+    block_m: int
+    block_n: int
+    waves: int
+    stages: int
+    cluster: int
+    blocks_per_cu: int
+    q_in_registers: bool
+    speed: int
+    backs_general: bool
+    lean: bool
+
+    @property
+    def bucket(self) -> tuple[int, int]:
+        return self.head_dim_qk, self.head_dim_v
+
+    @property
+    def shared_bytes(self) -> int:
+        step = _V3_SWIZZLE_ELEMENTS if self.pipeline == "v3" else 1
+        qk, v = (-(-size // step) * step for size in self.bucket)
+        q_bytes = _ELEMENT_BYTES * self.block_m * qk
+        kv_bytes = _ELEMENT_BYTES * self.block_n * (qk + v)
+        if self.pipeline == "v3":
+            return q_bytes + self.stages * kv_bytes + _V3_CONTROL_BYTES
+        return max(q_bytes, kv_bytes) if self.q_in_registers else q_bytes + kv_bytes
+
+
+def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
+    """Whether each rule holds, and what it asks."""
+    family = tile.family
+    rows, columns, _ = family.wave_tile
+    yield tile.block_m % (tile.waves * rows) == 0, f"m must be a multiple of waves * {rows}"
+    yield tile.block_n % columns == 0, f"n must be a multiple of {columns}"
+    if tile.pipeline == "v2":
+        yield tile.stages == 1, "v2 has one stage"
+        yield tile.cluster == 1, "v2 has a cluster of 1"
+    else:
+        yield family.has_v3, f"{family.name} has no v3"
+        yield tile.block_m == rows * tile.waves, f"v3 needs m = {rows} * waves"
+        yield tile.waves in (8, 12, 16), "v3 needs 8, 12 or 16 waves"
+        yield tile.stages >= 2, "v3 needs at least 2 stages"
+        yield tile.cluster in (1, 2), "v3 has a cluster of 1 or 2"
+        yield not tile.backs_general, "a general instance needs a v2 tile"
+    yield (
+        tile.shared_bytes <= family.shared_limit_bytes,
+        f"it needs {tile.shared_bytes} bytes of shared memory, and {family.name} has "
+        f"{family.shared_limit_bytes}",
+    )
+
+
+def _parse_row(row: Mapping[str, str]) -> Tile:
+    def choice(column: str, *values: str) -> str:
+        if row.get(column) not in values:
+            raise ValueError(f"{column} must be one of {', '.join(values)}")
+        return row[column]
+
+    def number(column: str) -> int:
+        if not row.get(column, "").isdecimal() or int(row[column]) == 0:
+            raise ValueError(f"{column} must be a positive integer")
+        return int(row[column])
+
+    def flag(column: str) -> bool:
+        return choice(column, "0", "1") == "1"
+
+    tile = Tile(
+        family=FAMILIES[choice("family", *FAMILIES)],
+        pipeline=choice("pipeline", "v2", "v3"),
+        head_dim_qk=number("qk"),
+        head_dim_v=number("v"),
+        mask=choice("mask", "off", "on", "any"),
+        block_m=number("m"),
+        block_n=number("n"),
+        waves=number("waves"),
+        stages=number("stages"),
+        cluster=number("cluster"),
+        blocks_per_cu=number("blocks"),
+        q_in_registers=flag("q_regs"),
+        speed=number("speed"),
+        backs_general=flag("general"),
+        lean=flag("lean"),
+    )
+    if broken := [rule for holds, rule in _rules(tile) if not holds]:
+        raise ValueError("; ".join(broken))
+    return tile
+
+
+def _check_general_rows(tiles: list[Tile], path: Path) -> None:
+    counts = Counter((tile.family, tile.bucket) for tile in tiles if tile.backs_general)
+    for tile in tiles:
+        if counts[tile.family, tile.bucket] != 1:
+            raise GeneratorError(
+                f"{path}: {tile.family.name}'s bucket {tile.head_dim_qk}/{tile.head_dim_v} needs "
+                "exactly one row with general = 1"
+            )
+
+
+def read_tiles(path: Path = TABLE) -> list[Tile]:
+    (_, header), *rows = (
+        (number, [cell.strip() for cell in next(csv.reader([line]))])
+        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1)
+        if line.strip() and not line.startswith("#")
+    )
+    tiles = []
+    for number, cells in rows:
+        try:
+            if len(cells) != len(header):
+                raise ValueError(f"the row has {len(cells)} columns, not {len(header)}")
+            tiles.append(_parse_row(dict(zip(header, cells, strict=True))))
+        except ValueError as error:
+            raise GeneratorError(f"{path}:{number}: {error}") from None
+    _check_general_rows(tiles, path)
+    return tiles

@@ -1,0 +1,78 @@
+# tile_fmha_fwd_instances: the forward kernels, and the entry points that choose among them.
+
+set(FMHA_FWD_ENABLE_APIS fwd CACHE STRING
+    "A list of fwd, fwd_splitkv, fwd_appendkv and pagedkv_prefill, or all")
+set(FMHA_FWD_FILTER "" CACHE STRING "The generator's --filter: a pattern for each API")
+set(FMHA_FWD_RECEIPT 0 CACHE STRING "The generator's --receipt: a number, lean or test")
+set(FMHA_FWD_OPTDIM -1 CACHE STRING "The generator's --optdim: the head-size buckets, or -1 for all")
+option(KILN_GENERAL_INSTANCES "Put an instance that takes every call behind each bucket" ON)
+option(FMHA_FWD_FAST_EXP2 "Compute the softmax in base 2" ON)
+option(CK_USE_OCP_FP8 "fp8 and bf8 mean the OCP formats, not FNUZ" OFF)
+set(CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT 0 CACHE STRING "Rounding to bf16: 0 or 3, both nearest even")
+
+# The APIs to build, in the order that pairs them with the filter's patterns.
+function(kiln_forward_apis out)
+  set(known fwd fwd_splitkv fwd_appendkv pagedkv_prefill)
+  string(REGEX MATCHALL "[^;, ]+" apis "${FMHA_FWD_ENABLE_APIS}")
+  foreach(api IN LISTS apis)
+    if(NOT api IN_LIST known AND NOT api STREQUAL "all")
+      message(FATAL_ERROR "FMHA_FWD_ENABLE_APIS: unknown API '${api}'. The APIs are ${known}, "
+                          "or all.")
+    endif()
+  endforeach()
+  if(BUILD_TESTING OR "all" IN_LIST apis)
+    set(apis ${known})
+  elseif(NOT "fwd" IN_LIST apis)
+    list(PREPEND apis fwd)
+  endif()
+  list(REMOVE_DUPLICATES apis)
+  set(${out} "${apis}" PARENT_SCOPE)
+endfunction()
+
+# Appends --flag=value to the generator's command. A CMake list becomes a comma list.
+function(kiln_pass flag value)
+  string(REPLACE ";" "," value "${value}")
+  list(APPEND generate "--${flag}=${value}")
+  set(generate "${generate}" PARENT_SCOPE)
+endfunction()
+
+if(NOT CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT MATCHES "^[03]$")
+  message(FATAL_ERROR "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT is ${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}, "
+                      "but Kiln only rounds to nearest even: 0 or 3.")
+endif()
+
+kiln_forward_apis(apis)
+set(filter "${FMHA_FWD_FILTER}")
+if(BUILD_TESTING AND filter STREQUAL "")
+  set(filter "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv")
+endif()
+
+set(generate "${Python3_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/generate.py")
+kiln_pass(targets "${KILN_TARGETS}")
+kiln_pass(api "${apis}")
+kiln_pass(receipt "${FMHA_FWD_RECEIPT}")
+kiln_pass(optdim "${FMHA_FWD_OPTDIM}")
+if(NOT KILN_GENERAL_INSTANCES)
+  kiln_pass(general_instances off)
+endif()
+kiln_pass(filter "${filter}")
+
+file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/codegen/*.py"
+                                                    "${PROJECT_SOURCE_DIR}/codegen/*.jinja")
+kiln_add_instance_library(tile_fmha_fwd_instances
+  COMMAND ${generate}
+  DEPENDS "${PROJECT_SOURCE_DIR}/generate.py" ${generator_files}
+          "${CMAKE_CURRENT_SOURCE_DIR}/attention_forward.csv")
+
+target_include_directories(tile_fmha_fwd_instances
+  PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/01_fmha")
+target_compile_definitions(tile_fmha_fwd_instances
+  PUBLIC CK_TILE_FMHA_FWD_FAST_EXP2=$<BOOL:${FMHA_FWD_FAST_EXP2}>
+         CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}
+         $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>
+  INTERFACE "CK_TILE_FMHA_FWD_SPLITKV_API=$<IN_LIST:fwd_splitkv,${apis}>"
+            "CK_TILE_FMHA_FWD_APPENDKV_API=$<IN_LIST:fwd_appendkv,${apis}>"
+            "CK_TILE_FMHA_FWD_PAGEDKV_API=$<IN_LIST:pagedkv_prefill,${apis}>")
+if(FMHA_FWD_FAST_EXP2 AND KILN_BACKEND STREQUAL "hip")
+  target_compile_options(tile_fmha_fwd_instances PRIVATE -fgpu-flush-denormals-to-zero)
+endif()
