@@ -1,1 +1,1 @@
-kiln_add_existing(ck_tile/01_fmha)
+add_subdirectory(ck_tile/01_fmha)

@@ -1,0 +1,39 @@
+#!/usr/bin/env bash
+# Checks the format of all C++ and Python, and runs clang-tidy, ruff and mypy.
+# KILN_PYTHON names an interpreter to use in place of build/venv.
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+source script/setup.sh
+
+want_build_tools
+want_emulator
+want git command -v git
+want libgmock-dev test -e /usr/include/gmock/gmock.h
+want clang-format-22 command -v clang-format-22
+want clang-tidy-22 command -v clang-tidy-22
+install_missing
+set_up_python
+
+sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
+
+# Kernels are templates, so clang-tidy sees them through blobs: one of each family and pipeline.
+sample_blobs() {
+  local names=build/emu/instances/tile_fmha_fwd_instances/blobs/blobs.txt
+  grep -m1 '_api\.cpp$' $names
+  grep -m1 '_qr_async_' $names
+  for family in gfx9 gfx950 sm80; do grep -m1 "_general_$family\.cpp$" $names; done
+}
+
+say "ruff and mypy"
+"$python" -m ruff format --check .
+"$python" -m ruff check .
+"$python" -m mypy
+
+say "clang-format"
+sources '*.hpp' '*.cpp' '*.h' '*.c' | xargs -d '\n' clang-format-22 --dry-run --Werror
+
+say "clang-tidy"
+cmake --preset emu -DPython3_EXECUTABLE="$python" >/dev/null
+cmake --build build/emu --target tile_fmha_fwd_instances_blobs >/dev/null
+{ sample_blobs && sources '*.cpp' '*.c'; } |
+  xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy-22 -p build/emu --quiet
