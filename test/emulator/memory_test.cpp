@@ -1,0 +1,128 @@
+// Shared memory, buffer loads and cp.async.
+#include <array>
+#include <numeric>
+
+#include "kiln/numeric/float16.hpp"
+#include "run.hpp"
+
+namespace kiln::emulator {
+namespace {
+
+using Words = std::array<std::uint32_t, 4>;
+
+struct Source {
+  alignas(16) std::array<std::uint32_t, 512> words{};
+
+  Source() { std::iota(words.begin(), words.end(), 100); }
+};
+
+TEST(EmulatorShared, EveryBlockStartsWithPoison) {
+  const auto kernel = [] {
+    const std::uint32_t offset = 4 * thread_index();
+    EXPECT_TRUE(std::isnan(load<float>(offset)));
+    EXPECT_TRUE(std::isnan(load<Fp16>(offset).to_float()));
+    EXPECT_TRUE(std::isnan(load<Bf16>(offset + 2).to_float()));
+    store(offset, 0);
+  };
+  EXPECT_THAT(run({.blocks = 8}, kernel), Succeeds());
+}
+
+TEST(EmulatorShared, ChecksEveryAddress) {
+  const Shape shape{.shared_bytes = 40};
+  EXPECT_THAT(run(shape, [] { load<std::uint64_t>(32); }), Succeeds());
+  EXPECT_THAT(run(shape, [] { load<Words>(32); }), FaultsWith("outside the 40 bytes"));
+  EXPECT_THAT(run(shape, [] { store(40, 0); }), FaultsWith("outside the 40 bytes"));
+  EXPECT_THAT(run(shape, [] { load(-4); }), FaultsWith("offset -4 is outside"));
+  EXPECT_THAT(run(shape, [] { store(8, Words{}); }), FaultsWith("misaligned access of 16 bytes"));
+  EXPECT_THAT(run(shape, [] { load<std::array<int, 3>>(0); }), FaultsWith("moves 12 bytes"));
+}
+
+Words resource_of(const void* base, std::uint32_t bytes, std::uint32_t flags = 0x00020000) {
+  const auto address = reinterpret_cast<std::uintptr_t>(base);
+  return {static_cast<std::uint32_t>(address), static_cast<std::uint32_t>(address >> 32), bytes,
+          flags};
+}
+
+Status load_buffer(const Words& resource, std::uint32_t offset, Words& loaded) {
+  loaded.fill(1);
+  return run({.target = Target::kGfx942},
+             [&] { buffer_load_b128(loaded.data(), resource.data(), offset); });
+}
+
+TEST(EmulatorBuffer, ChecksTheRangeOfEachDword) {
+  const Source source;
+  for (const auto& [offset, expected] : {std::pair{4U, Words{101, 102, 103, 104}},
+                                         {16U, Words{104, 105, 0, 0}},
+                                         {24U, Words{}},
+                                         {0xfffffffcU, Words{}}}) {
+    for (const std::uint32_t flags : {0x00020000, 0x00027000}) {
+      Words loaded{};
+      EXPECT_THAT(load_buffer(resource_of(&source, 26, flags), offset, loaded), Succeeds());
+      EXPECT_EQ(loaded, expected) << "offset " << offset;
+    }
+  }
+}
+
+TEST(EmulatorBuffer, FaultsOnOtherResourcesAndMisalignment) {
+  const Source source;
+  Words loaded{};
+  Words strided = resource_of(&source, 64);
+  strided[1] |= 16 << 16;
+  EXPECT_THAT(load_buffer(strided, 0, loaded), FaultsWith("not a raw one"));
+  EXPECT_THAT(load_buffer(resource_of(&source, 64, 0), 0, loaded), FaultsWith("not a raw one"));
+  EXPECT_THAT(load_buffer(resource_of(&source, 64), 2, loaded), FaultsWith("misaligned"));
+}
+
+// Each lane copies 16 bytes in one group, and 16 zeros in the next, 1024 bytes on.
+void copy_two_groups(const Source& source) {
+  const std::uint32_t address = shared_base() + 16 * thread_index();
+  cp_async_16(address, &source.words[4 * thread_index()], 16);
+  cp_async_commit_group();
+  cp_async_16(address + 1024, nullptr, 0);
+  cp_async_commit_group();
+}
+
+TEST(EmulatorCpAsync, DeliversAGroupAtTheWaitThatCoversIt) {
+  const Source source;
+  const Shape shape{.target = Target::kSm80, .waves = 2};
+  expect_in_every_order(shape, Succeeds(), [&] {
+    const std::uint32_t other = 63 - thread_index();
+    copy_two_groups(source);
+    cp_async_wait_group(1);
+    sync_block();
+    EXPECT_EQ(load<Words>(16 * other)[3], 103 + 4 * other);
+    cp_async_wait_group(0);
+    EXPECT_EQ(load<Words>(1024 + 16 * thread_index()), Words{});
+  });
+  expect_in_every_order(shape, FaultsWith("still in flight"), [&] {
+    copy_two_groups(source);
+    cp_async_wait_group(1);
+    load(1024 + 16 * thread_index());
+  });
+}
+
+TEST(EmulatorCpAsync, OtherWavesNeedABarrierAfterTheWait) {
+  const Source source;
+  expect_in_every_order({.target = Target::kSm80, .waves = 2}, FaultsWith("race"), [&] {
+    copy_two_groups(source);
+    sync_block();
+    cp_async_wait_group(0);
+    load(16 * (63 - thread_index()));
+  });
+}
+
+TEST(EmulatorCpAsync, FaultsOnMisuse) {
+  const Source source;
+  const auto copy_without_commit = [&](const void* from, int bytes) {
+    return run({.target = Target::kSm80}, [&] {
+      cp_async_16(shared_base() + 16 * thread_index(), from, bytes);
+      cp_async_wait_group(0);
+    });
+  };
+  EXPECT_THAT(copy_without_commit(&source, 16), FaultsWith("ends with a cp.async in flight"));
+  EXPECT_THAT(copy_without_commit(&source.words[1], 16), FaultsWith("misaligned source"));
+  EXPECT_THAT(copy_without_commit(&source, 8), FaultsWith("0 or 16 bytes"));
+}
+
+}  // namespace
+}  // namespace kiln::emulator
