@@ -4,7 +4,7 @@
 
 namespace kiln::test {
 
-SequenceTable::SequenceTable(const Side& side, Mode mode, int batch) {
+SequenceTable::SequenceTable(const Side& side, Mode mode, int batch) : first_row_(side.first_row) {
   std::vector<std::int32_t> lengths;
   std::vector<std::int32_t> totals{0};
   std::vector<std::int32_t> starts{side.first_row};

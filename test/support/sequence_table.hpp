@@ -22,7 +22,7 @@ class SequenceTable {
 
   // Of a tensor that holds these sequences, padding included.
   Shape shape(int heads, int channels, int element_bytes) const {
-    return {{batch_entries_, heads, rows_}, channels, element_bytes};
+    return {{batch_entries_, heads, rows_}, channels, element_bytes, first_row_};
   }
 
   bool intact() const;
@@ -32,6 +32,7 @@ class SequenceTable {
 
   std::int64_t batch_entries_ = 1;
   std::int64_t rows_ = 0;
+  std::int64_t first_row_;
   Sequences host_;
   Sequences device_;
   std::vector<std::unique_ptr<GuardedBuffer>> arrays_;

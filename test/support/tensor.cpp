@@ -36,8 +36,8 @@ std::array<std::int64_t, 3> strides_of(const Shape& shape, const Layout& layout)
   return strides;
 }
 
-std::vector<ByteRange> footprint(const Shape& shape, const std::array<std::int64_t, 3>& strides,
-                                 std::int64_t offset_bytes) {
+std::vector<ByteRange> slices(const Shape& shape, const std::array<std::int64_t, 3>& strides,
+                              std::int64_t offset_bytes) {
   std::vector<ByteRange> ranges{
       {offset_bytes, offset_bytes + shape.channels * shape.element_bytes}};
   for (const AxisIndex index : {kBatch, kHead, kRow}) {
@@ -53,6 +53,17 @@ std::vector<ByteRange> footprint(const Shape& shape, const std::array<std::int64
     }
     ranges = std::move(grown);
   }
+  return ranges;
+}
+
+// Leaves out the unused first rows if they are many, but keeps the tensor's base in the buffer.
+std::vector<ByteRange> footprint(Shape shape, const std::array<std::int64_t, 3>& strides,
+                                 std::int64_t offset_bytes) {
+  const std::int64_t unused_bytes = shape.first_row * strides[kRow] * shape.element_bytes;
+  if (std::abs(unused_bytes) < kFarBytes) return slices(shape, strides, offset_bytes);
+  shape.counts[kRow] -= shape.first_row;
+  std::vector<ByteRange> ranges = slices(shape, strides, offset_bytes + unused_bytes);
+  ranges.push_back({offset_bytes, offset_bytes + shape.element_bytes});
   return ranges;
 }
 

@@ -58,6 +58,7 @@ struct Shape {
   std::array<std::int64_t, 3> counts;  // Batch, head, row.
   int channels;
   int element_bytes;
+  std::int64_t first_row;  // Those before it are not used.
 };
 
 enum class Memory { kHost, kDevice };

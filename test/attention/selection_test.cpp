@@ -1,0 +1,127 @@
+// The dispatcher gives a call the fastest kind of instance that is right for it, and says why.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <string>
+#include <vector>
+
+#include "attention/fixtures.hpp"
+
+namespace kiln::test {
+namespace {
+
+using testing::HasSubstr;
+
+// Both the receipts "test" and "lean" specialise it.
+AttentionCase common_call() {
+  return {.batch = 2,
+          .num_heads_kv = 2,
+          .head_dim_qk = 128,
+          .head_dim_v = 128,
+          .queries = {.lengths = {20}},
+          .keys = {.lengths = {30}}};
+}
+
+AttentionCase common_call_with(const std::string& word) {
+  AttentionCase c = common_call();
+  set_field(c, word);
+  return c;
+}
+
+void expect_dispatched_to(Kind kind, const AttentionCase& c) {
+  SCOPED_TRACE(replay_command(c, current_device().target));
+  AttentionCall call(c);
+  EXPECT_EQ(kind_of(*call.chosen()), kind) << call.chosen()->name;
+  EXPECT_EQ(call.run().failure, "");
+}
+
+KILN_TEST_SUITE_ON(Selection, each_target());
+
+TEST_P(Selection, ACommonCallGetsTheFastestKindInTheSmallestBucket) {
+  for (const std::string word : {"dtype=fp16", "dtype=bf16", "workspace=on", "head_dim_qk=120"}) {
+    expect_dispatched_to(fastest_kind(GetParam().target), common_call_with(word));
+    EXPECT_EQ(AttentionCall(common_call_with(word)).chosen()->config.head_dim_qk, 128);
+  }
+}
+
+TEST_P(Selection, WhatOnlyAGeneralInstanceTakesGoesToOne) {
+  for (const std::string word :
+       {"q.offset=1", "k.offset=4", "v.offset=7", "o.offset=2", "q.row.gap=4", "k.head.gap=1",
+        "v.batch.gap=2", "o.row.gap=1", "k.row.gap=-8", "v.row.step=broadcast",
+        "q.row.step=backward", "k.head.step=backward", "v.batch.step=backward", "head_dim_qk=1",
+        "head_dim_v=127", "scale=0", "scale=-0.3"}) {
+    expect_dispatched_to(Kind::kGeneral, common_call_with(word));
+  }
+}
+
+TEST_P(Selection, ZeroAndNegativeScalesKeepTheMask) {
+  AttentionCase c = common_call_with("lse=on");
+  c.mask = {.left = 4, .right = 0};
+  for (const float scale : {0.F, -0.3F}) {
+    c.scale = scale;
+    expect_dispatched_to(Kind::kGeneral, c);
+  }
+}
+
+TEST_P(Selection, EveryHeadSizeHasAnInstance) {
+  for (const DataType type : {DataType::kFp16, DataType::kBf16}) {
+    const AttentionCall call(
+        {.dtype = type, .head_dim_qk = kMaxHeadDim, .head_dim_v = kMaxHeadDim});
+    AttentionArgs args = call.args();
+    for (args.head_dim_qk = 1; args.head_dim_qk <= kMaxHeadDim; ++args.head_dim_qk) {
+      for (const int head_dim_v : {1, args.head_dim_qk, kMaxHeadDim}) {
+        args.head_dim_v = head_dim_v;
+        const ForwardChoice choice = explain_attention_forward(args);
+        ASSERT_EQ(choice.status.message(), "");
+        ASSERT_GE(choice.chosen->config.head_dim_qk, args.head_dim_qk);
+        ASSERT_GE(choice.chosen->config.head_dim_v, args.head_dim_v);
+      }
+    }
+  }
+}
+
+TEST_P(Selection, AForcedPipelineIsUsedOrRefused) {
+  expect_dispatched_to(Kind::kV2, common_call_with("pipeline=v2"));
+  AttentionCase c = common_call_with("pipeline=v3");
+  if (fastest_kind(GetParam().target) == Kind::kV3) {
+    expect_dispatched_to(Kind::kV3, c);
+    c.q.layout.offset = 1;
+  }
+  const AttentionCall call(c);
+  const Status status = attention_forward(call.args());
+  EXPECT_EQ(status.code(), StatusCode::kUnsupported);
+  EXPECT_THAT(status.message(), HasSubstr("v3"));
+  EXPECT_TRUE(call.outputs_untouched());
+}
+
+TEST_P(Selection, DescribeNamesTheChoiceAndWhyEachBetterOneLost) {
+  const AttentionCall call(common_call_with("k.offset=1"));
+  const ForwardChoice choice = explain_attention_forward(call.args());
+  const std::string text = choice.describe();
+  ASSERT_NE(choice.chosen, choice.candidates.front().instance);
+  for (const auto& [instance, refusal] : choice.candidates) {
+    EXPECT_THAT(text, HasSubstr(instance->name));
+    if (instance == choice.chosen) break;
+    ASSERT_NE(refusal, nullptr);
+    EXPECT_THAT(text, HasSubstr(refusal));
+  }
+}
+
+TEST_P(Selection, AnInstanceThatCannotServeACallRefusesIt) {
+  const AttentionCall call(common_call_with("k.offset=1"));
+  const std::vector<const ForwardInstance*> servers = call.servers();
+  for (const ForwardInstance& instance : attention_forward_instances()) {
+    const ForwardConfig& config = instance.config;
+    if (config.general && config.family == family_of(GetParam().target) &&
+        config.dtype == DataType::kFp16 && config.head_dim_qk >= 128 && config.head_dim_v >= 128) {
+      continue;
+    }
+    EXPECT_THAT(servers, testing::Not(testing::Contains(&instance))) << instance.name;
+    EXPECT_EQ(attention_forward(call.args(), instance).code(), StatusCode::kUnsupported)
+        << instance.name;
+  }
+  EXPECT_TRUE(call.outputs_untouched());
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,20 @@
+add_library(kiln_sweep_parts STATIC draw_attention.cpp options.cpp report.cpp)
+target_link_libraries(kiln_sweep_parts PUBLIC kiln_test_support)
+
+add_executable(kiln_sweep main.cpp)
+target_link_libraries(kiln_sweep PRIVATE kiln_sweep_parts)
+
+kiln_add_gtest(test_sweep
+  SOURCES draw_test.cpp options_test.cpp shrink_test.cpp sweep_test.cpp
+  LIBRARIES kiln_sweep_parts)
+
+if(KILN_BACKEND STREQUAL "emulator")
+  # A seed each, so that the slices add up.
+  set(seed 0)
+  foreach(target IN LISTS KILN_TARGETS)
+    math(EXPR seed "${seed} + 1")
+    add_test(NAME Sweep.${target} COMMAND kiln_sweep --target=${target} --seed=${seed} --count=40)
+  endforeach()
+else()
+  add_test(NAME Sweep.device COMMAND kiln_sweep --count=300)
+endif()

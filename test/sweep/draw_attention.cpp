@@ -1,0 +1,154 @@
+// Draws valid attention calls. Each option is drawn apart from the others, so that all are crossed.
+#include "sweep/draw_attention.hpp"
+
+#include <algorithm>
+#include <iterator>
+#include <tuple>
+
+namespace kiln::test {
+namespace {
+
+class Drawer {
+ public:
+  Drawer(Random& random, int max_length) : random_(random), max_length_(max_length) {}
+
+  AttentionCase draw() {
+    c_.dtype = random_.pick({DataType::kFp16, DataType::kBf16});
+    c_.mode = random_.pick({Mode::kBatch, Mode::kGroup});
+    c_.lse = !random_.one_in(3);
+    c_.workspace = random_.one_in(2);
+    c_.pipeline = random_.one_in(16) ? Pipeline::kV2 : Pipeline::kAuto;
+    c_.seed = random_.between(0, 9999);
+    draw_sizes();
+    draw_mask();
+    draw_layouts();
+    draw_values();
+    if (random_.one_in(3)) add_awkwardness();
+    return c_;
+  }
+
+ private:
+  // Zero, tiny, next to a multiple of a tile's size, or anything.
+  int length() {
+    if (random_.one_in(16)) return 0;
+    const int limit = random_.one_in(2) ? max_length_ : (max_length_ + 3) / 4;
+    if (random_.one_in(6)) return random_.between(1, std::min(limit, 8));
+    const int any = random_.between(1, limit);
+    const int tile = random_.pick({16, 64, 128});
+    if (random_.one_in(2)) return any;
+    return std::clamp((any + tile / 2) / tile * tile + random_.between(-1, 1), 1, max_length_);
+  }
+
+  Side side() {
+    using enum LengthForm;
+    Side side{.lengths = {length()}, .form = random_.pick({kImplied, kLengths, kCumulative})};
+    const bool group = c_.mode == Mode::kGroup;
+    while ((group || side.form != kImplied) && std::ssize(side.lengths) < std::min(c_.batch, 5)) {
+      side.lengths.push_back(length());
+    }
+    if (side.form != kImplied) side.padding = random_.pick({0, 1, 7, 130});
+    if (group) side.first_row = random_.pick({0, 0, 1, 67});
+    if (group) side.slack = random_.pick({0, 0, 1, 200});
+    return side;
+  }
+
+  int head_dim() {
+    return random_.one_in(3) ? 8 * random_.between(1, kMaxHeadDim / 8)
+                             : random_.pick({32, 64, 64, 96, 128, 128, 192, 256});
+  }
+
+  void draw_sizes() {
+    c_.batch = random_.one_in(64) ? 0 : random_.pick({1, 2, 2, 3, 4, 5, 40});
+    c_.queries = side();
+    c_.keys = side();
+    if (random_.one_in(4) && c_.keys.form != LengthForm::kImplied) {
+      c_.keys.lengths = c_.queries.lengths;
+    }
+    if (c_.mode == Mode::kGroup && random_.one_in(4)) c_.keys.slack = kUnknownLength;
+    c_.head_dim_qk = head_dim();
+    c_.head_dim_v = random_.one_in(3) ? head_dim() : c_.head_dim_qk;
+    c_.num_heads_kv = random_.pick({1, 2, 3, 5});
+    c_.head_ratio = random_.pick({1, 1, 2, 3, 8});
+    // Long sequences come in few heads and short ones in many, so that calls cost about the same.
+    const int longest =
+        std::max({std::ranges::max(c_.queries.lengths), std::ranges::max(c_.keys.lengths), 64});
+    const int budget = std::max(4 * max_length_ / longest, 1);
+    while (c_.batch * c_.num_heads_kv * c_.head_ratio > budget) {
+      int& count = *random_.pick({&c_.batch, &c_.num_heads_kv, &c_.head_ratio});
+      count = (count + 1) / 2;
+    }
+  }
+
+  void draw_mask() {
+    using enum Mask::Alignment;
+    const auto bound = [&] { return random_.pick({-1, 0, length(), length(), 0x7fffffff}); };
+    const Mask::Alignment alignment = random_.pick({kBottomRight, kTopLeft});
+    c_.mask = random_.pick({Mask{.alignment = alignment}, Mask::causal(alignment),
+                            Mask{.left = bound(), .right = bound(), .alignment = alignment}});
+  }
+
+  Layout layout(bool input) {
+    using enum Order;
+    Layout layout{.order = random_.pick({kBhsd, kBshd, kBshd, kSbhd, kHbsd})};
+    for (Axis* axis : {&layout.batch, &layout.head, &layout.row}) {
+      if (random_.one_in(4)) axis->gap = random_.pick({8, 24, 64});
+      if (input && axis != &layout.row && random_.one_in(12)) axis->step = Step::kBroadcast;
+    }
+    return layout;
+  }
+
+  void draw_layouts() {
+    for (Input* input : {&c_.q, &c_.k, &c_.v}) input->layout = layout(true);
+    c_.o = layout(false);
+    if (!c_.lse || random_.one_in(2)) return;
+    c_.lse_layout = {.order = random_.pick({Order::kBhsd, Order::kHbsd}),
+                     .offset = random_.between(0, 3),
+                     .batch = {.gap = random_.between(0, 5)},
+                     .head = {.gap = random_.between(0, 5)}};
+  }
+
+  void draw_values() {
+    using enum Distribution;
+    const bool half = c_.dtype == DataType::kFp16;
+    if (random_.one_in(3)) c_.scale = random_.pick({1.F, 0.25F, 0.01F, 1e-6F});
+    for (const auto& [input, huge, tiny] :
+         {std::tuple{&c_.q, half ? 65504 : 1e12F, half ? 1e-6F : 1e-15F},
+          std::tuple{&c_.k, half ? 65504 : 1e12F, half ? 1e-6F : 1e-15F},
+          std::tuple{&c_.v, half ? 65504 : 1e30F, half ? 1e-6F : 1e-30F}}) {
+      if (!random_.one_in(4)) continue;
+      input->values = {random_.pick({kNormal, kConstant, kPositive, kEdge, kOutliers, kRamp}),
+                       random_.pick({1.F, -1.F, 8.F, 0.02F, -0.02F, 0.F, huge, tiny})};
+    }
+  }
+
+  // One or more of the things that only a general instance takes.
+  void add_awkwardness() {
+    Layout& input = random_.pick({&c_.q, &c_.k, &c_.v})->layout;
+    Layout& any = random_.one_in(4) ? c_.o : input;
+    const auto axis_of = [&](Layout& layout) -> Axis& {
+      return *random_.pick({&layout.batch, &layout.head, &layout.row});
+    };
+    switch (random_.between(0, 6)) {
+      case 0: any.offset = random_.between(1, 7); break;
+      case 1: axis_of(any).gap = random_.between(1, 7); break;
+      case 2: axis_of(input).step = Step::kBackward; break;
+      case 3: input.row = random_.pick({Axis{.gap = -8}, Axis{.step = Step::kBroadcast}}); break;
+      case 4: c_.head_dim_qk = random_.between(1, kMaxHeadDim); break;
+      case 5: c_.head_dim_v = random_.between(1, kMaxHeadDim); break;
+      default: c_.scale = random_.pick({0.F, -0.125F, -1.F});
+    }
+    if (random_.one_in(2)) add_awkwardness();
+  }
+
+  Random& random_;
+  int max_length_;
+  AttentionCase c_;
+};
+
+}  // namespace
+
+AttentionCase AttentionOperation::draw(Random& random, int max_length) {
+  return Drawer(random, max_length).draw();
+}
+
+}  // namespace kiln::test

@@ -1,0 +1,81 @@
+// kiln_sweep: the differential sweep (docs/testing.md). A new operation joins `Operations`.
+#include <exception>
+#include <iostream>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+#include "sweep/draw_attention.hpp"
+#include "sweep/options.hpp"
+#include "sweep/sweep.hpp"
+
+namespace kiln::test {
+namespace {
+
+template <class... Operation>
+struct OperationList {
+  static void print_fields() {
+    const auto print = []<class Case>(const Case& c) {
+      std::cout << "\nThe fields of " << Case::kOperation << ", and their defaults:\n";
+      for (const std::string& word : words_of(c)) std::cout << "  " << word << '\n';
+    };
+    (print(typename Operation::Case{}), ...);
+  }
+
+  // The operations take turns.
+  static void draw_and_run(Sweep& sweep, int index, Target target) {
+    using Step = void (Sweep::*)(int, Target);
+    constexpr Step kSteps[] = {&Sweep::draw_and_run<Operation>...};
+    (sweep.*kSteps[index % sizeof...(Operation)])(index, target);
+  }
+
+  static void replay(Sweep& sweep, std::span<const std::string> words, Target target) {
+    const auto attempt = [&]<class One>(One /*tag*/) {
+      if (words.front() != One::Case::kOperation) return false;
+      sweep.run<One>(parse_record<typename One::Case>(words.subspan(1)), target);
+      return true;
+    };
+    if (!(attempt(Operation{}) || ...)) {
+      throw std::invalid_argument(words.front() + ": there is no such operation; see --help");
+    }
+  }
+};
+
+using Operations = OperationList<AttentionOperation>;
+
+int run(const SweepOptions& options) {
+  if (options.help) {
+    std::cout << sweep_usage();
+    Operations::print_fields();
+    return 0;
+  }
+  print_note_on_fatal_signals();
+  const std::vector<Target> chosen = options.target ? std::vector{*options.target} : targets();
+  Sweep sweep(options, std::cout);
+  if (!options.replay.empty()) {
+    for (const Target target : chosen) Operations::replay(sweep, options.replay, target);
+  }
+  for (int index = 0; options.replay.empty() && index < options.count; ++index) {
+    for (const Target target : chosen) {
+      if (!sweep.should_stop()) Operations::draw_and_run(sweep, index, target);
+    }
+  }
+  return sweep.finish() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace kiln::test
+
+int main(int argc, char** argv) {
+  try {
+    const std::vector<std::string> words(argv + 1, argv + argc);
+    return kiln::test::run(kiln::test::parse_options(words));
+  } catch (const std::invalid_argument& error) {
+    std::cerr << "kiln_sweep: " << error.what() << '\n';
+    return 2;
+  } catch (const std::exception& error) {
+    std::cerr << "kiln_sweep: " << error.what() << '\n';
+    return 1;
+  }
+}
