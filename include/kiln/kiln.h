@@ -1,0 +1,149 @@
+/* Kiln's C ABI: link libkiln.so. It mirrors kiln/attention.hpp, and docs/api.md describes both.
+ *
+ * An argument struct starts with its own size and grows only at its end, and zero is the default of
+ * every optional field. So a program runs with any later library, and with an earlier one as long
+ * as it leaves the newer fields at zero. Every function is thread-safe, and none throws.
+ */
+#ifndef KILN_KILN_H_
+#define KILN_KILN_H_
+
+/* NOLINTBEGIN(modernize-*,readability-identifier-naming): this is C. */
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef int32_t kiln_status;
+enum {
+  KILN_OK = 0,
+  KILN_INVALID_ARGUMENT = 1, /* The call is wrong. The message starts with the argument's name. */
+  KILN_UNSUPPORTED = 2,      /* The call is right, but this build has no kernel for it. */
+  KILN_NO_DEVICE = 3,        /* There is no GPU, or no driver for it. */
+  KILN_DEVICE_ERROR = 4      /* The runtime or the emulator reported a failure. */
+};
+
+/* Of this thread's latest failed call. The text lasts until the thread's next failure. */
+kiln_status kiln_last_error_code(void);
+const char* kiln_last_error_message(void);
+
+/* "hip", "cuda" or "emulator". */
+const char* kiln_backend(void);
+/* The targets of this build, such as "gfx942,gfx950". */
+const char* kiln_targets(void);
+/* The target of the current device, or the one that the emulator plays. */
+kiln_status kiln_current_target(const char** name);
+
+enum { KILN_DTYPE_FP16 = 1, KILN_DTYPE_BF16 = 2 };
+
+/* v2 is the portable pipeline; v3 is a chip's own schedule. AUTO obeys the environment variable
+ * KILN_PIPELINE if that is set, and otherwise takes v3 wherever it applies. */
+enum { KILN_PIPELINE_AUTO = 0, KILN_PIPELINE_V2 = 2, KILN_PIPELINE_V3 = 3 };
+
+enum { KILN_MASK_NONE = 0, KILN_MASK_BOTTOM_RIGHT = 1, KILN_MASK_TOP_LEFT = 2 };
+
+enum { KILN_UNKNOWN_LENGTH = 1 << 29 };
+
+/* [batch, head, row, channel] in device memory. Channels are contiguous. Strides count elements;
+ * an input's may be zero or negative. Group mode does not use batch_stride. */
+typedef struct kiln_input {
+  const void* data;
+  int64_t batch_stride;
+  int64_t head_stride;
+  int64_t row_stride;
+} kiln_input;
+
+typedef struct kiln_output {
+  void* data;
+  int64_t batch_stride;
+  int64_t head_stride;
+  int64_t row_stride;
+} kiln_output;
+
+/* [batch, head, row] in device memory, with contiguous rows. */
+typedef struct kiln_lse {
+  float* data;
+  int64_t batch_stride;
+  int64_t head_stride;
+} kiln_lse;
+
+/* Where the queries, or the keys, of each sequence lie. The arrays are in device memory. */
+typedef struct kiln_sequences {
+  /* Batch mode: the rows of each batch entry. Group mode: no sequence is longer. For the keys it
+   * may be KILN_UNKNOWN_LENGTH there. */
+  int32_t max_length;
+  /* [batch + 1] first rows of the packed sequences. Set for both sides, it selects group mode. */
+  const int32_t* starts;
+  /* At most one of these shortens the sequences, and leaves their first rows put. */
+  const int32_t* lengths;            /* [batch] */
+  const int32_t* cumulative_lengths; /* [batch + 1] running totals */
+} kiln_sequences;
+
+/* Query i sees key j if i + offset - left <= j <= i + offset + right. The offset is 0 at the top
+ * left, and the sequence's keys less its queries at the bottom right. A negative bound is no bound,
+ * so {KILN_MASK_BOTTOM_RIGHT, -1, 0} is causal. */
+typedef struct kiln_mask {
+  int32_t kind; /* KILN_MASK_* */
+  int32_t left;
+  int32_t right;
+} kiln_mask;
+
+/* Device memory that a call may overwrite. It needs no initial contents, and serves one call at a
+ * time. */
+typedef struct kiln_workspace {
+  void* data;
+  size_t bytes;
+} kiln_workspace;
+
+typedef struct kiln_attention_args {
+  size_t struct_size;
+  int32_t dtype; /* KILN_DTYPE_* */
+  int32_t batch;
+  int32_t num_heads_q;
+  int32_t num_heads_kv; /* Divides num_heads_q. */
+  int32_t head_dim_qk;
+  int32_t head_dim_v;
+  kiln_sequences queries;
+  kiln_sequences keys;
+  kiln_input q;
+  kiln_input k;
+  kiln_input v;
+  kiln_output o;
+  kiln_lse lse;      /* Optional: each row's ln(sum(exp(score))). */
+  int32_t has_scale; /* If 0, the scale is 1 / sqrt(head_dim_qk). */
+  float scale;
+  kiln_mask mask;
+  int32_t pipeline;         /* KILN_PIPELINE_* */
+  kiln_workspace workspace; /* Optional: with it, uneven work is balanced on the device. */
+} kiln_attention_args;
+
+/* Sets every field to its default. Pass sizeof(*args). */
+kiln_status kiln_attention_args_init(kiln_attention_args* args, size_t struct_size);
+
+/* The workspace that lets this call use its fastest schedule. It is often 0. */
+kiln_status kiln_attention_forward_workspace_bytes(const kiln_attention_args* args, size_t* bytes);
+
+/* Enqueues O = softmax(scale * Q * K^T) * V on a hipStream_t or cudaStream_t. It never allocates
+ * device memory or synchronises, so it can be captured in a graph. */
+kiln_status kiln_attention_forward(const kiln_attention_args* args, void* stream);
+
+/* The kernel that a call gets. The library owns this struct, and may append to it. */
+typedef struct kiln_choice {
+  const char* instance;    /* Its name, or NULL if there is none. */
+  const char* explanation; /* The choice, and why each better instance lost: a line each. */
+  int32_t pipeline;        /* KILN_PIPELINE_V2 or KILN_PIPELINE_V3 */
+  int32_t general;         /* 1 for an instance that takes any call, at some cost in speed. */
+} kiln_choice;
+
+/* Launches nothing, and returns what kiln_attention_forward() would say before it launched. *choice
+ * is set whatever the status, and lasts until this thread calls this function again. */
+kiln_status kiln_explain_attention_forward(const kiln_attention_args* args,
+                                           const kiln_choice** choice);
+
+#ifdef __cplusplus
+}
+#endif
+/* NOLINTEND(modernize-*,readability-identifier-naming) */
+
+#endif /* KILN_KILN_H_ */

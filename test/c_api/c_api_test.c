@@ -1,0 +1,198 @@
+/* Uses libkiln.so from C99.
+ *
+ * Q and K are all ones, so every score is equal and a row's output is the mean of the V rows that
+ * it sees. V's row j is all 2j, which makes each mean an integer: its first key plus its last.
+ */
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "device_memory.h"
+#include "kiln/kiln.h"
+
+enum { kQueries = 4, kKeys = 8, kDim = 64, kPoison = 0xFFFF };
+
+static int failures = 0;
+
+#define EXPECT(condition) expect(condition, #condition, __LINE__)
+#define EXPECT_REFUSAL(call, status, start) EXPECT(refused(call, status, start))
+
+static void expect(int holds, const char* text, int line) {
+  if (holds) return;
+  printf("line %d: expected %s (last error: %s)\n", line, text, kiln_last_error_message());
+  ++failures;
+}
+
+static int refused(kiln_status returned, kiln_status status, const char* start) {
+  return returned == status && kiln_last_error_code() == status &&
+         strncmp(kiln_last_error_message(), start, strlen(start)) == 0;
+}
+
+static uint16_t bf16_of(int small_integer) {
+  const float value = (float)small_integer;
+  uint32_t bits = 0;
+  memcpy(&bits, &value, sizeof bits);
+  return (uint16_t)(bits >> 16);
+}
+
+/* A call with buffers of its own. Its outputs start as poison. */
+static kiln_attention_args make_call(void) {
+  uint16_t ones[kKeys * kDim], v[kKeys * kDim], o[kQueries * kDim];
+  const float lse[kQueries] = {NAN, NAN, NAN, NAN};
+  for (int i = 0; i < kKeys * kDim; ++i) {
+    ones[i] = bf16_of(1);
+    v[i] = bf16_of(2 * (i / kDim));
+  }
+  memset(o, 0xFF, sizeof o);
+
+  kiln_attention_args args;
+  EXPECT(kiln_attention_args_init(&args, sizeof args) == KILN_OK);
+  args.dtype = KILN_DTYPE_BF16;
+  args.batch = args.num_heads_q = args.num_heads_kv = 1;
+  args.head_dim_qk = args.head_dim_v = kDim;
+  args.queries.max_length = kQueries;
+  args.keys.max_length = kKeys;
+  args.q = args.k = (kiln_input){to_device(ones, sizeof ones), sizeof ones / 2, kDim, kDim};
+  args.v = (kiln_input){to_device(v, sizeof v), sizeof v / 2, kDim, kDim};
+  args.o = (kiln_output){to_device(o, sizeof o), sizeof o / 2, kDim, kDim};
+  args.lse = (kiln_lse){to_device(lse, sizeof lse), kQueries, kQueries};
+  return args;
+}
+
+static void free_call(const kiln_attention_args* args) {
+  release((void*)args->q.data);
+  release((void*)args->v.data);
+  release(args->o.data);
+  release(args->lse.data);
+}
+
+/* Whether the call runs, and its second query sees the keys from `first` to `last` at `score`. */
+static int sees(const kiln_attention_args* args, int first, int last, double score) {
+  uint16_t o[kQueries][kDim];
+  float lse[kQueries];
+  if (kiln_attention_forward(args, NULL) != KILN_OK) return 0;
+  to_host(o, args->o.data, sizeof o);
+  to_host(lse, args->lse.data, sizeof lse);
+  for (int channel = 0; channel < kDim; ++channel) {
+    if (o[1][channel] != bf16_of(first + last)) return 0;
+  }
+  return fabs(lse[1] - (score + log(last - first + 1))) < 1e-4;
+}
+
+static void test_library(void) {
+  const char* target = NULL;
+  EXPECT(strlen(kiln_backend()) > 0 && strstr("hip cuda emulator", kiln_backend()));
+  EXPECT(kiln_current_target(&target) == KILN_OK && strlen(target) > 0);
+  EXPECT(strstr(kiln_targets(), "gfx") || strstr(kiln_targets(), "sm_"));
+  EXPECT_REFUSAL(kiln_current_target(NULL), KILN_INVALID_ARGUMENT, "name:");
+}
+
+static void test_masks_and_scale(kiln_attention_args args) {
+  EXPECT(sees(&args, 0, 7, 8));
+  args.mask = (kiln_mask){0, 0, 0};
+  EXPECT(sees(&args, 0, 7, 8));
+  args.mask = (kiln_mask){KILN_MASK_BOTTOM_RIGHT, -1, 0};
+  EXPECT(sees(&args, 0, 5, 8));
+  args.mask = (kiln_mask){KILN_MASK_TOP_LEFT, -1, 0};
+  EXPECT(sees(&args, 0, 1, 8));
+  args.mask = (kiln_mask){KILN_MASK_BOTTOM_RIGHT, 2, 1};
+  EXPECT(sees(&args, 3, 6, 8));
+  args.has_scale = 1;
+  EXPECT(sees(&args, 3, 6, 0));
+  args.scale = 0.25F;
+  EXPECT(sees(&args, 3, 6, 16));
+}
+
+static void test_sequences(kiln_attention_args args) {
+  const int32_t host[] = {0, kQueries, 2, 6};
+  int32_t* numbers = to_device(host, sizeof host);
+  args.keys.lengths = numbers + 2;
+  EXPECT(sees(&args, 0, 1, 8));
+  args.keys = (kiln_sequences){.max_length = kKeys, .cumulative_lengths = numbers + 2};
+  EXPECT(sees(&args, 0, 3, 8));
+  args.queries.starts = numbers;
+  args.keys = (kiln_sequences){.max_length = KILN_UNKNOWN_LENGTH, .starts = numbers + 2};
+  EXPECT(sees(&args, 2, 5, 8));
+  release(numbers);
+}
+
+static void test_workspace(kiln_attention_args args) {
+  static const char junk[4096] = {1, 2, 3, 4};
+  size_t bytes = sizeof junk + 1;
+  args.mask = (kiln_mask){KILN_MASK_BOTTOM_RIGHT, -1, 0};
+  EXPECT(kiln_attention_forward_workspace_bytes(&args, &bytes) == KILN_OK && bytes <= sizeof junk);
+  args.workspace = (kiln_workspace){to_device(junk, sizeof junk), bytes};
+  EXPECT(sees(&args, 0, 5, 8));
+  release(args.workspace.data);
+  EXPECT_REFUSAL(kiln_attention_forward_workspace_bytes(&args, NULL), KILN_INVALID_ARGUMENT,
+                 "bytes:");
+}
+
+static void test_explanation(kiln_attention_args args) {
+  const kiln_choice* choice = NULL;
+  args.pipeline = KILN_PIPELINE_V2;
+  EXPECT(kiln_explain_attention_forward(&args, &choice) == KILN_OK);
+  EXPECT(choice->instance && strstr(choice->instance, "d64_bf16"));
+  EXPECT(choice->instance && strstr(choice->explanation, choice->instance));
+  EXPECT(choice->pipeline == KILN_PIPELINE_V2);
+
+  args.batch = -1;
+  EXPECT_REFUSAL(kiln_explain_attention_forward(&args, &choice), KILN_INVALID_ARGUMENT, "batch:");
+  EXPECT(choice->instance == NULL);
+  EXPECT_REFUSAL(kiln_explain_attention_forward(&args, NULL), KILN_INVALID_ARGUMENT, "choice:");
+}
+
+static void test_newer_header(kiln_attention_args args) {
+  struct {
+    kiln_attention_args known;
+    int64_t newer;
+  } grown;
+  grown.newer = 1;
+  EXPECT(kiln_attention_args_init(&grown.known, sizeof grown) == KILN_OK && grown.newer == 0);
+  args.struct_size = grown.known.struct_size;
+  grown.known = args;
+  EXPECT(sees(&grown.known, 0, 7, 8));
+  grown.newer = 1;
+  EXPECT_REFUSAL(kiln_attention_forward(&grown.known, NULL), KILN_UNSUPPORTED, "args:");
+}
+
+#define EXPECT_INVALID(change, start)                                                 \
+  do {                                                                                \
+    kiln_attention_args bad = args;                                                   \
+    bad.change;                                                                       \
+    EXPECT_REFUSAL(kiln_attention_forward(&bad, NULL), KILN_INVALID_ARGUMENT, start); \
+  } while (0)
+
+static void test_bad_calls(kiln_attention_args args) {
+  uint16_t first_output = 0;
+  EXPECT_REFUSAL(kiln_attention_forward(NULL, NULL), KILN_INVALID_ARGUMENT, "args:");
+  EXPECT_REFUSAL(kiln_attention_args_init(NULL, sizeof args), KILN_INVALID_ARGUMENT, "args:");
+  EXPECT_REFUSAL(kiln_attention_args_init(&args, 8), KILN_INVALID_ARGUMENT, "struct_size:");
+  EXPECT_INVALID(struct_size = 0, "struct_size:");
+  EXPECT_INVALID(struct_size = (size_t)-1, "struct_size:");
+  EXPECT_INVALID(dtype = 0, "dtype:");
+  EXPECT_INVALID(dtype = 99, "dtype:");
+  EXPECT_INVALID(q.data = NULL, "q");
+  EXPECT_INVALID(keys.max_length = -1, "keys.max_length:");
+  EXPECT_INVALID(num_heads_kv = 2, "num_heads_kv:");
+  EXPECT_INVALID(scale = 2, "has_scale:");
+  EXPECT_INVALID(mask.right = 0, "mask.kind:");
+  EXPECT_INVALID(mask.kind = 3, "mask.kind:");
+  EXPECT_INVALID(pipeline = 1, "pipeline:");
+  to_host(&first_output, args.o.data, sizeof first_output);
+  EXPECT(first_output == kPoison);
+}
+
+int main(void) {
+  void (*const tests[])(kiln_attention_args) = {test_masks_and_scale, test_sequences,
+                                                test_workspace,       test_explanation,
+                                                test_newer_header,    test_bad_calls};
+  test_library();
+  for (size_t i = 0; i < sizeof tests / sizeof *tests; ++i) {
+    const kiln_attention_args args = make_call();
+    tests[i](args);
+    free_call(&args);
+  }
+  printf("%d failures\n", failures);
+  return failures != 0;
+}
