@@ -1,0 +1,19 @@
+"""Kiln's kernels for PyTorch, with flash-attn 2's interface.
+
+Importing this package loads no library and touches no device: the first call does.
+"""
+
+from kiln_kernels._attention import flash_attn_func, flash_attn_varlen_func
+from kiln_kernels._dispatch import Choice, force_pipeline, record_choices
+from kiln_kernels._library import LibraryInfo, current_target, library_info
+
+__all__ = [
+    "Choice",
+    "LibraryInfo",
+    "current_target",
+    "flash_attn_func",
+    "flash_attn_varlen_func",
+    "force_pipeline",
+    "library_info",
+    "record_choices",
+]

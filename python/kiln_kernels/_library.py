@@ -1,0 +1,100 @@
+"""Finds and loads libkiln.so, and turns its statuses into exceptions."""
+
+import ctypes
+import functools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NoReturn
+
+_EXCEPTIONS: dict[int, type[Exception]] = {1: ValueError, 2: NotImplementedError}
+
+# The Python argument that each field of kiln.h comes from.
+_ARGUMENTS = {
+    "batch": "q",
+    "num_heads_q": "q",
+    "num_heads_kv": "k",
+    "head_dim_qk": "q",
+    "head_dim_v": "v",
+    "queries.max_length": "q",
+    "keys.max_length": "k",
+    "scale": "softmax_scale",
+}
+
+
+class CChoice(ctypes.Structure):
+    """kiln_choice."""
+
+    _fields_ = (
+        ("instance", ctypes.c_char_p),
+        ("explanation", ctypes.c_char_p),
+        ("pipeline", ctypes.c_int32),
+        ("general", ctypes.c_int32),
+    )
+
+
+@dataclass(frozen=True)
+class LibraryInfo:
+    """What the loaded library was built for."""
+
+    path: Path
+    backend: str  # "cuda", "hip" or "emulator"
+    targets: tuple[str, ...]
+    device_type: str  # Of the tensors that it takes: "cuda" or "cpu".
+
+
+class Library:
+    """The functions of kiln.h. Argument structs are passed as bytes."""
+
+    def __init__(self, path: Path) -> None:
+        dll = ctypes.CDLL(str(path))
+        for text in (dll.kiln_backend, dll.kiln_targets, dll.kiln_last_error_message):
+            text.restype = ctypes.c_char_p
+        self._last_error_message = dll.kiln_last_error_message
+        self.current_target = dll.kiln_current_target
+        self.forward = dll.kiln_attention_forward
+        self.forward.argtypes = (ctypes.c_char_p, ctypes.c_void_p)
+        self.forward_workspace_bytes = dll.kiln_attention_forward_workspace_bytes
+        self.explain_forward = dll.kiln_explain_attention_forward
+
+        backend = dll.kiln_backend().decode()
+        targets = tuple(dll.kiln_targets().decode().split(","))
+        self.info = LibraryInfo(path, backend, targets, "cpu" if backend == "emulator" else "cuda")
+
+    def raise_error(self, status: int) -> NoReturn:
+        """Raises the failure that this thread's latest call returned."""
+        message = self._last_error_message().decode(errors="replace")
+        field, _, reason = message.partition(": ")
+        if field in _ARGUMENTS:
+            message = f"{_ARGUMENTS[field]}: {field} {reason}"
+        raise _EXCEPTIONS.get(status, RuntimeError)(message)
+
+
+@functools.cache
+def load() -> Library:
+    """The library that KILN_LIBRARY names, else the package's own."""
+    chosen = os.environ.get("KILN_LIBRARY")
+    path = Path(chosen).absolute() if chosen else Path(__file__).with_name("libkiln.so")
+    try:
+        return Library(path)
+    except (OSError, AttributeError) as error:
+        if chosen:
+            raise RuntimeError(f"KILN_LIBRARY: cannot load Kiln from it: {error}") from None
+        raise RuntimeError(
+            f"cannot load Kiln: {error}. Install the package with `pip install .`, "
+            "or set KILN_LIBRARY to a built libkiln.so"
+        ) from None
+
+
+def library_info() -> LibraryInfo:
+    """Loads the library, and says what it was built for. Touches no device."""
+    return load().info
+
+
+def current_target() -> str:
+    """The target of the current GPU, or the one that the emulator plays, such as "sm_90a"."""
+    library = load()
+    name = ctypes.c_char_p()
+    if status := library.current_target(ctypes.byref(name)):
+        library.raise_error(status)
+    return (name.value or b"").decode()

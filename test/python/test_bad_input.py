@@ -1,0 +1,125 @@
+"""Every bad or unsupported argument is refused by its name."""
+
+import math
+
+import pytest
+import torch
+
+from kiln_kernels import flash_attn_func, flash_attn_varlen_func, force_pipeline
+
+# (argument, what to make of its good value, exception)
+COMMON = [
+    ("dropout_p", lambda _: 0.1, NotImplementedError),
+    ("softcap", lambda _: 30.0, NotImplementedError),
+    ("alibi_slopes", lambda _: torch.ones(4), NotImplementedError),
+    ("v", lambda v: v.requires_grad_(), NotImplementedError),
+    ("q", lambda q: q.tolist(), TypeError),
+    ("k", lambda _: None, TypeError),
+    ("q", lambda q: q.float(), TypeError),
+    ("k", lambda k: k.half(), TypeError),
+    ("v", lambda v: v.to_sparse(), TypeError),
+    ("q", lambda q: q[0], ValueError),
+    ("k", lambda k: k[..., :32], ValueError),
+    ("v", lambda v: v[..., :5, :, :], ValueError),
+    ("v", lambda v: v[..., :1, :], ValueError),
+    ("v", lambda v: v[..., :0], ValueError),
+    ("v", lambda v: v.to("meta"), ValueError),
+    ("q", lambda q: q[..., :1, :, :].expand(*q.shape[:-3], 2**31, -1, -1), ValueError),
+    ("softmax_scale", lambda _: "1", TypeError),
+    ("softmax_scale", lambda _: math.nan, ValueError),
+    ("softmax_scale", lambda _: 1e39, ValueError),
+    ("causal", lambda _: "no", TypeError),
+    ("window_size", lambda _: 5, TypeError),
+    ("window_size", lambda _: (1, 2, 3), TypeError),
+    ("window_size", lambda _: (1.5, 2), TypeError),
+]
+BATCH = [("k", lambda k: k[:1], ValueError)]
+VARLEN = [
+    ("block_table", lambda _: torch.zeros(2, 1), NotImplementedError),
+    ("cu_seqlens_q", lambda starts: starts.tolist(), TypeError),
+    ("cu_seqlens_k", lambda starts: starts.long(), TypeError),
+    ("cu_seqlens_q", lambda starts: starts[None], ValueError),
+    ("cu_seqlens_q", lambda starts: starts[:0], ValueError),
+    ("cu_seqlens_k", lambda starts: starts[:2], ValueError),
+    ("cu_seqlens_k", lambda starts: starts.to("meta"), ValueError),
+    ("max_seqlen_q", lambda _: -1, ValueError),
+    ("max_seqlen_k", lambda _: 6.0, TypeError),
+]
+
+
+@pytest.fixture
+def batch(randn):
+    return {"q": randn(2, 6, 4, 64), "k": randn(2, 6, 2, 64), "v": randn(2, 6, 2, 64)}
+
+
+@pytest.fixture
+def varlen(batch, device):
+    starts = torch.tensor([0, 6, 12], dtype=torch.int32, device=device)
+    packed = {name: tensor.flatten(0, 1) for name, tensor in batch.items()}
+    return packed | {
+        "cu_seqlens_q": starts,
+        "cu_seqlens_k": starts,
+        "max_seqlen_q": 6,
+        "max_seqlen_k": 6,
+    }
+
+
+def assert_refused(function, arguments, name, spoil, exception):
+    arguments[name] = spoil(arguments.get(name))
+    with pytest.raises(exception, match=f"^{name}: "):
+        function(**arguments)
+
+
+@pytest.mark.parametrize(("name", "spoil", "exception"), COMMON + BATCH)
+def test_batch(batch, name, spoil, exception):
+    assert_refused(flash_attn_func, batch, name, spoil, exception)
+
+
+@pytest.mark.parametrize(("name", "spoil", "exception"), COMMON + VARLEN)
+def test_varlen(varlen, name, spoil, exception):
+    assert_refused(flash_attn_varlen_func, varlen, name, spoil, exception)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("cu_seqlens_q", [-1, 5, 11]),
+        ("cu_seqlens_q", [0, 6, 5]),
+        ("cu_seqlens_k", [1, 7, 13]),
+        ("max_seqlen_q", 5),
+        ("max_seqlen_k", 5),
+    ],
+)
+def test_lengths_that_the_host_can_see(varlen, name, value):
+    # On a GPU the cu_seqlens arrays are refused for being on the host, before their values count.
+    arguments = varlen | {"cu_seqlens_" + name[-1]: varlen["cu_seqlens_q"].cpu()}
+    arguments[name] = torch.tensor(value, dtype=torch.int32)
+    wanted = f"^cu_seqlens_{name[-1]}: is on cpu" if varlen["q"].is_cuda else f"^{name}: "
+    with pytest.raises(ValueError, match=wanted):
+        flash_attn_varlen_func(**arguments)
+
+
+def test_heads_that_do_not_divide(randn):
+    with pytest.raises(ValueError, match=r"^k: its 3 heads do not divide q's 4"):
+        flash_attn_func(randn(1, 2, 4, 64), *randn(2, 1, 2, 3, 64))
+
+
+def test_head_too_large(randn):
+    with pytest.raises((ValueError, NotImplementedError), match=r"^q: head_dim_qk .*256"):
+        flash_attn_func(*randn(3, 1, 2, 1, 264))
+
+
+def test_device_that_the_library_does_not_serve(batch, device):
+    other = "cpu" if device == "cuda" else "meta"
+    with pytest.raises(ValueError, match=f"^q: is on {other}, .* takes {device} tensors"):
+        flash_attn_func(*(tensor.to(other) for tensor in batch.values()))
+
+
+def test_unknown_pipeline():
+    with pytest.raises(ValueError, match=r"^pipeline: "), force_pipeline("v4"):
+        pass
+
+
+def test_pipeline_that_cannot_serve(randn):
+    with pytest.raises(NotImplementedError, match="v3"), force_pipeline("v3"):
+        flash_attn_func(*randn(3, 1, 2, 1, 7))

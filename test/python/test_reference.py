@@ -1,0 +1,33 @@
+"""kiln_kernels.testing agrees with PyTorch, and fails what is wrong."""
+
+import math
+
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+from kiln_kernels.testing import Reference
+
+
+@pytest.fixture
+def inputs(randn):
+    return randn(2, 30, 4, 64), randn(2, 50, 2, 64), randn(2, 50, 2, 64)
+
+
+def test_agrees_with_pytorch(inputs):
+    visible = torch.ones(30, 50, dtype=torch.bool).tril(20 + 3).triu(20 - 7)
+    q, k, v = (tensor.cpu().double().transpose(1, 2) for tensor in inputs)
+    expected = scaled_dot_product_attention(q, k, v, visible, enable_gqa=True).transpose(1, 2)
+    torch.testing.assert_close(Reference(*inputs, window_size=(7, 3)).out.cpu(), expected)
+
+
+def test_fails_a_small_error_in_a_picked_row_and_nan_in_any(inputs):
+    right = Reference(*inputs, causal=True).out.bfloat16()
+    reference = Reference(*inputs, causal=True, rows=torch.tensor([3, 29]))
+    assert reference.judge(right).ok
+    for row, change in [(29, 0.05), (3, math.nan), (4, math.nan)]:
+        wrong = right.clone()
+        wrong[1, row, 2, 5] += change
+        assert not reference.judge(wrong).ok
+    with pytest.raises(ValueError, match=r"^out: "):
+        reference.judge(right[:1])
