@@ -1,0 +1,1 @@
+"""Races Kiln against its peers on a GPU. Run `python -m bench --help`."""

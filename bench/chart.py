@@ -1,0 +1,41 @@
+"""Draws a report: a line for each shape, with a mark for each contender's speed."""
+
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from bench.results import Report
+
+# Kiln's entries come first, and are warm. The marks differ too, for readers without colour.
+_STYLES = [("o", "#D55E00"), ("x", "#E69F00"), ("^", "#CC79A7"), ("s", "#0072B2"), ("D", "#7F7F7F")]
+
+
+def draw(report: Report, path: Path) -> None:
+    figure = Figure(figsize=(9, 1.9 + 0.28 * len(report.rows)), layout="constrained")
+    axes = figure.subplots()
+    for index, name in enumerate(report.contenders):
+        points = [(x, y) for y, row in enumerate(report.rows) if (x := row.tflops(name))]
+        if points:
+            marker, colour = _STYLES[index % len(_STYLES)]
+            xs, ys = zip(*points, strict=True)
+            axes.scatter(xs, ys, marker=marker, color=colour, label=name, zorder=10 - index)
+
+    axes.set_yticks(range(len(report.rows)), [row.shape for row in report.rows])
+    axes.set_ylim(len(report.rows) - 0.5, -0.5)
+    axes.set_xlim(left=0)
+    axes.set_xlabel("TFLOP/s (higher is better)")
+    axes.grid(color="#E5E5E5")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.set_title(_title(report), loc="left")
+    if axes.collections:
+        figure.legend(loc="outside lower center", ncols=len(report.contenders), frameon=False)
+    figure.savefig(path, dpi=120)
+
+
+def _title(report: Report) -> str:
+    lines = [f"{report.title}, {report.environment['card']}"]
+    lines += [
+        f"{c.contender} over {c.peer}: geometric mean {c.mean:.2f}, worst {c.worst:.2f}"
+        for c in report.comparisons()[:1]
+    ]
+    return "\n".join(lines)

@@ -1,0 +1,121 @@
+"""The benchmark. On the emulator, a stand-in for the GPU lets the whole command run."""
+
+import contextlib
+import json
+
+import pytest
+import torch
+
+from bench import attention_forward, cli, race, report
+from bench.attention_shapes import GRIDS, Shape
+from bench.results import Comparison, Entry, Report, Row
+
+
+class HostAsGpu:
+    device = "cpu"
+    session = contextlib.nullcontext
+
+    def describe(self):
+        return {"card": "none"}
+
+    def release_memory(self):
+        pass
+
+    def peak_bytes(self, work):
+        out = work()
+        return out, out.nbytes
+
+    def capture(self, work):
+        out = work()
+        return lambda: out.copy_(work()), out
+
+    def microseconds(self, replay):
+        return 1.0
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path, device):
+    """Runs the command on one small shape. Gives its exit code and the shape's entries."""
+    monkeypatch.setattr(race, "ROTATED_BYTES", 1)
+    if device == "cpu":
+        monkeypatch.setattr(cli, "open_gpu", HostAsGpu)
+
+    def run_shape(shape, *flags):
+        code = cli.main(["--out", str(tmp_path), "--rounds", "2", "--shape", shape, *flags])
+        rows = json.loads((tmp_path / "attention_forward.json").read_text())["rows"]
+        assert [row["shape"] for row in rows] == [shape]
+        return code, rows[0]["entries"]
+
+    return run_shape
+
+
+def test_main_grid():
+    names = [str(shape) for shape in GRIDS["main"]]
+    assert len(set(names)) == 19
+    assert names[0] == "b16 s1024 h32/32 d64 full"
+    assert names[-2:] == ["b1 s16384 h8/8 d256 causal", "b1 s8192 h32/8 d128 causal"]
+    assert all(Shape.parse(str(shape)) == shape for grid in GRIDS.values() for shape in grid)
+
+
+@pytest.mark.parametrize(
+    ("name", "flops"),
+    [
+        ("b2 s100 h3 d64", 4 * 2 * 3 * 100**2 * 64),
+        ("b2,s100,h4/1,d64,causal", 2 * 2 * 4 * 100**2 * 64),
+        ("b1 s10/100 h1 d192/128 causal", 2 * 950 * 320),
+        ("b1 s100/10 h1 d64 causal fp16", 2 * 50 * 128),
+    ],
+)
+def test_flops(name, flops):
+    assert Shape.parse(name).forward_flops == flops
+
+
+def test_means_use_medians_of_the_shapes_that_both_ran():
+    def row(shape, ours, theirs):
+        return Row(shape, 1e9, 0, {"kiln": Entry(ours), "cudnn": Entry(theirs)})
+
+    rows = [row("a", [1, 1, 50], [8]), row("b", [4], [2]), row("c", [1], [])]
+    found = Report("Title", {}, ["kiln", "cudnn"], [("kiln", "cudnn"), ("kiln", "fa2")], rows)
+    assert found.comparisons() == [Comparison("kiln", "cudnn", 2, pytest.approx(2), 0.5, "b")]
+    lines = [line.replace("|", " ").split() for line in report.to_markdown(found).splitlines()]
+    assert ["a", "1000", "125", "8.00"] in lines
+    assert ["c", "1000", "-", "-"] in lines
+
+
+def test_whole_run_survives_a_refusal(run, tmp_path, hopper):
+    code, entries = run("b2 s70/90 h4/2 d64 causal")
+    assert code == 0
+    assert entries["cudnn"]["problem"].startswith("refused")
+    for name in ("kiln", "kiln-fmha_fwd", "kiln-v2", "fa2"):
+        assert len(entries[name]["microseconds"]) == 2, entries[name]
+    assert (entries["kiln"]["instance"] != entries["kiln-v2"]["instance"]) == (hopper == "v3")
+    assert entries["kiln"]["instance"] in (tmp_path / "attention_forward.md").read_text()
+    assert (tmp_path / "attention_forward.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_wrong_output_is_not_timed(run, monkeypatch):
+    monkeypatch.setitem(attention_forward.CONTENDERS, "kiln", lambda q, *_, **__: torch.sin(q))
+    code, entries = run("b1 s20 h2/2 d64 full", "--contenders", "kiln", "fa2")
+    assert code == 1
+    assert entries["kiln"]["wrong"]
+    assert entries["kiln"]["median"] is None
+    assert entries["fa2"]["median"] > 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--shape", "b0 s1 h1 d1"], "--shape: "),
+        (["--shape", "b1 s1 h4/3 d1"], "do not divide"),
+        (["--only", "d65"], "--only: "),
+        (["--rounds", "0"], "--rounds: "),
+        ([], "pass --overwrite"),
+    ],
+)
+def test_bad_flags_leave_earlier_results(tmp_path, capsys, flags, message):
+    earlier = tmp_path / "attention_forward.json"
+    earlier.write_text("earlier")
+    with pytest.raises(SystemExit):
+        cli.main(["--out", str(tmp_path), *flags])
+    assert message in capsys.readouterr().err
+    assert earlier.read_text() == "earlier"
