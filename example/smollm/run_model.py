@@ -1,0 +1,133 @@
+"""Runs SmolLM2-135M-Instruct with Kiln as its attention, on the device that the library serves."""
+
+import argparse
+import sys
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save
+from torch import Tensor
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+import kiln_attention
+import kiln_kernels
+
+MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+CHECKED_TOKENS = 256
+
+
+@dataclass(frozen=True)
+class Distance:
+    """Between a run's logits and the fp32 model's."""
+
+    rms: float
+    largest: float
+
+    @classmethod
+    def between(cls, logits: Tensor, exact: Tensor) -> "Distance":
+        difference = logits.double() - exact.double()
+        return cls(float(difference.square().mean().sqrt()), float(difference.abs().max()))
+
+    def within_twice(self, other: "Distance") -> bool:
+        return self.rms <= 2 * other.rms and self.largest <= 2 * other.largest
+
+
+def load(name: str, attention: str = "kiln", dtype: torch.dtype = torch.bfloat16) -> Any:
+    kiln_attention.register()
+    model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation=attention)
+    return model.to(kiln_kernels.library_info().device_type).requires_grad_(False)
+
+
+def sample_tokens(name: str) -> Tensor:
+    text = Path(__file__).with_name("text.txt").read_text().replace("\n", " ")
+    tokens: Tensor = AutoTokenizer.from_pretrained(name)(text, return_tensors="pt").input_ids
+    return tokens[:, :CHECKED_TOKENS].to(kiln_kernels.library_info().device_type)
+
+
+def generate(name: str, prompts: list[str], new_tokens: int) -> list[str]:
+    """Answers the prompts greedily, in one batch that is padded on the left."""
+    model, tokenizer = load(name), AutoTokenizer.from_pretrained(name, padding_side="left")
+    inputs = tokenizer.apply_chat_template(
+        [[{"role": "user", "content": prompt}] for prompt in prompts],
+        add_generation_prompt=True,
+        padding=True,
+        return_tensors="pt",
+    ).to(model.device)
+    tokens = model.generate(**inputs, max_new_tokens=new_tokens, do_sample=False)
+    answers = tokens[:, inputs.input_ids.shape[1] :]
+    return list(tokenizer.batch_decode(answers, skip_special_tokens=True))
+
+
+def check(name: str) -> bool:
+    """Whether Kiln's bf16 logits are within twice PyTorch's own distance from the fp32 model's."""
+    tokens = sample_tokens(name)
+    exact = load(name, "sdpa", torch.float32)(tokens).logits
+    pytorch = Distance.between(load(name, "sdpa")(tokens).logits, exact)
+    kiln = Distance.between(load(name)(tokens).logits, exact)
+    print(f"Distance from the fp32 model's logits, on {tokens.shape[1]} tokens:")
+    for label, distance in (("PyTorch", pytorch), ("Kiln", kiln)):
+        print(f"  {label:8} bf16: RMS {distance.rms:.4f}, largest {distance.largest:.3f}")
+    passed = kiln.within_twice(pytorch)
+    print("passed" if passed else "FAILED")
+    return passed
+
+
+def save_qkv(name: str, path: Path, layers: list[int] | None) -> None:
+    """Saves what each layer gives Kiln on the sample text, as "<layer>.q", ".k" and ".v"."""
+    if path.exists():
+        raise FileExistsError(f"{path} exists")
+    model = load(name)
+    count = model.config.num_hidden_layers
+    if not set(layers or ()) <= set(range(count)):
+        raise ValueError(f"--layers: the model's are 0 to {count - 1}")
+    saved: dict[int, tuple[Tensor, Tensor, Tensor]] = {}
+    model(sample_tokens(name), saved_qkv=saved)
+    tensors = {
+        f"{layer}.{part}": tensor.contiguous().cpu()
+        for layer in layers or saved
+        for part, tensor in zip("qkv", saved[layer], strict=True)
+    }
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("xb") as file:
+        file.write(save(tensors, metadata={"model": name}))
+    print(f"Saved {len(tensors) // 3} layers to {path}")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--model", default=MODEL, help="a hub name or a folder")
+    commands = parser.add_subparsers(dest="command", required=True)
+    answer = commands.add_parser("generate", help="answer prompts")
+    answer.add_argument("prompt", nargs="+")
+    answer.add_argument("--tokens", type=int, default=32, help="the most for each answer")
+    commands.add_parser("check", help="compare the logits with the fp32 model's")
+    keep = commands.add_parser("save", help="save the layers' Q, K and V for replay.py")
+    keep.add_argument("file", type=Path)
+    keep.add_argument("--layers", type=int, nargs="+", help="default: all, at 0.5 MB each")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    parser = _parser()
+    options = parser.parse_args(argv)
+    passed = True
+    try:
+        with kiln_kernels.record_choices() as choices:
+            if options.command == "generate":
+                print(*generate(options.model, options.prompt, options.tokens), sep="\n\n")
+            elif options.command == "check":
+                passed = check(options.model)
+            else:
+                save_qkv(options.model, options.file, options.layers)
+    except (OSError, ValueError, RuntimeError) as error:
+        parser.error(str(error))
+    for instance, calls in Counter(choice.instance for choice in choices).items():
+        print(f"{calls} calls of {instance}", file=sys.stderr)
+    return 0 if passed else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
