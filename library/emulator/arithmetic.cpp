@@ -18,8 +18,14 @@ namespace kiln::emulator {
 namespace {
 
 constexpr int kWidth = 8;
-// NOLINTNEXTLINE(modernize-use-using): Clang ignores a lowered alignment on an alias.
-typedef float Vector __attribute__((vector_size(kWidth * sizeof(float)), aligned(4), may_alias));
+using Vector = float __attribute__((vector_size(kWidth * sizeof(float))));
+
+// sum += floats[0..kWidth) · factor, wherever the floats lie.
+[[gnu::always_inline]] inline void add_scaled(Vector& sum, const float* floats, float factor) {
+  Vector term;
+  std::memcpy(&term, floats, sizeof(term));
+  sum += term * factor;
+}
 
 template <class T>
 [[gnu::always_inline]] inline void widen(const void* elements, int count, float* values) {
@@ -49,13 +55,16 @@ constexpr int kTileColumns = 4;
   for (int k = 0; k < p.k; ++k, a += p.m, b += p.b_stride_k) {
     for (int column = 0; column < kTileColumns; ++column) {
       for (int i = 0; i < kTileVectors; ++i) {
-        sums[column][i] += reinterpret_cast<const Vector*>(a)[i] * b[column * p.b_stride_n];
+        add_scaled(sums[column][i], a + i * kWidth, b[column * p.b_stride_n]);
       }
     }
   }
   for (int column = 0; column < kTileColumns; ++column) {
-    auto* d = reinterpret_cast<Vector*>(p.d + (n + column) * p.m + m);
-    for (int i = 0; i < kTileVectors; ++i) d[i] += sums[column][i];
+    for (int i = 0; i < kTileVectors; ++i) {
+      float* d = p.d + (n + column) * p.m + m + i * kWidth;
+      add_scaled(sums[column][i], d, 1);
+      std::memcpy(d, &sums[column][i], sizeof(Vector));
+    }
   }
 }
 
