@@ -37,7 +37,6 @@ add_subdirectory(instances)
 add_subdirectory(library)
 add_subdirectory(example EXCLUDE_FROM_ALL)
 add_subdirectory(bench EXCLUDE_FROM_ALL)
-add_subdirectory(bench EXCLUDE_FROM_ALL)
 
 if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
   enable_language(C)
