@@ -24,3 +24,14 @@
 #define KILN_UNROLL
 #define KILN_NO_UNROLL
 #endif
+
+// 1 lets the softmax flush probabilities below 2⁻¹²⁶ to zero, which saves instructions on every
+// score. CMake's FMHA_FWD_FAST_EXP2 sets it.
+#if !defined(CK_TILE_FMHA_FWD_FAST_EXP2)
+#define CK_TILE_FMHA_FWD_FAST_EXP2 0
+#endif
+
+#if defined(CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT) && CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT != 0 && \
+    CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT != 3
+#error "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT: Kiln rounds to nearest even, which is mode 0 or 3"
+#endif

@@ -6,17 +6,10 @@
 #include <type_traits>
 
 #include "kiln/config.hpp"
+#include "kiln/numeric/basics.hpp"
 #include "kiln/types.hpp"
 
 namespace kiln {
-
-template <class To, class From>
-KILN_HOST_DEVICE To bit_cast(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  __builtin_memcpy(&to, &from, sizeof(To));
-  return to;
-}
 
 struct Fp16 {
   static constexpr DataType kType = DataType::kFp16;

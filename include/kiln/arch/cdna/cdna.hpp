@@ -1,0 +1,42 @@
+// What the CDNA families share: 32×32 MFMA on waves of 64, fed from LDS that is filled through
+// registers. docs/architecture.md lists what a target's type provides.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/arch/cdna/instructions.hpp"
+#include "kiln/arch/cdna/wave.hpp"
+#include "kiln/arch/lane_map.hpp"
+
+namespace kiln::arch {
+
+struct Cdna : CdnaWave {
+  static constexpr int kMaxBlocks = 1 << 22;  // A launch has fewer than 2³² threads.
+  static constexpr bool kAsyncCopies = false;
+
+  // The product is 32×32×16. MFMA gives a lane one column of its result, so mma() swaps the
+  // operands: it computes the transpose, and the lane gets one row.
+  using Lanes = LaneMap<kWaveSize, 32, 4, 2, 32>;
+  using Fragment = Vector;
+  static constexpr int kMmaN = 32;
+  static constexpr int kMmaK = 16;
+
+  // A product sums over k in any order that both operands share. These two give each half of the
+  // wave eight adjacent k, which is one 128-bit read. A result that is fed back as A comes in runs
+  // of four instead, and load_b_transposed() follows that.
+  template <class Tile>
+  KILN_DEVICE static Fragment load_a(const Tile& tile, int m, int k) {
+    return load_shared<4>(tile.address(lane() % 32, lane() / 32 * 8, m, k));
+  }
+  template <class Tile>
+  KILN_DEVICE static Fragment load_b(const Tile& tile, int n, int k) {
+    return load_a(tile, n, k);
+  }
+
+  KILN_DEVICE static Vector load_guarded(const void* base, std::uint32_t bytes,
+                                         std::uint32_t offset) {
+    return amdgcn::buffer_load_b128(base, bytes, offset);
+  }
+};
+
+}  // namespace kiln::arch

@@ -1,0 +1,38 @@
+// CDNA before gfx950: 64 KB of LDS in 32 banks, MFMA eight deep, and no transposing read.
+#pragma once
+
+#include "kiln/arch/cdna/cdna.hpp"
+
+namespace kiln::arch {
+
+struct Gfx9 : Cdna {
+#if defined(KILN_BACKEND_EMULATOR) || defined(__gfx942__)
+  static constexpr bool kCompiling = true;
+#else
+  static constexpr bool kCompiling = false;
+#endif
+  static constexpr int kMaxSharedBytes = 64 * 1024;
+  static constexpr bool kTransposingLoads = false;
+
+  template <class T>
+  KILN_DEVICE static void mma(float* d, const Fragment& a, const Fragment& b) {
+    amdgcn::mfma_32x32x8<T::kType>(d, {b[0], b[1]}, {a[0], a[1]});
+    amdgcn::mfma_32x32x8<T::kType>(d, {b[2], b[3]}, {a[2], a[3]});
+  }
+
+  // A 128-bit read serves eight lanes at a time, whose rows differ modulo 8.
+  template <int kPitchBytes>
+  KILN_DEVICE static int swizzle(int row) {
+    return kPitchBytes == 128 ? row % 8 : row / 2 % 4;
+  }
+
+  // From an InterleavedTile, where four adjacent k of one n lie together.
+  template <class Tile>
+  KILN_DEVICE static Fragment load_b_transposed(const Tile& tile, int k, int n) {
+    const auto low = load_shared<2>(tile.address(lane() / 32 * 4, lane() % 32, k, n));
+    const auto high = load_shared<2>(tile.address(lane() / 32 * 4, lane() % 32, k + 8, n));
+    return {low[0], low[1], high[0], high[1]};
+  }
+};
+
+}  // namespace kiln::arch

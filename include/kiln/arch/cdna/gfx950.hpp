@@ -1,0 +1,40 @@
+// CDNA 4: 160 KB of LDS in 64 banks, MFMA sixteen deep, and transposing LDS reads.
+#pragma once
+
+#include "kiln/arch/cdna/cdna.hpp"
+
+namespace kiln::arch {
+
+struct Gfx950 : Cdna {
+#if defined(KILN_BACKEND_EMULATOR) || defined(__gfx950__)
+  static constexpr bool kCompiling = true;
+#else
+  static constexpr bool kCompiling = false;
+#endif
+  static constexpr int kMaxSharedBytes = 160 * 1024;
+  static constexpr bool kTransposingLoads = true;
+
+  template <class T>
+  KILN_DEVICE static void mma(float* d, const Fragment& a, const Fragment& b) {
+    amdgcn::mfma_32x32x16<T::kType>(d, b, a);
+  }
+
+  // A 128-bit read serves sixteen lanes at a time, whose rows differ modulo 16. A transposing read
+  // takes 64 bytes from each of four adjacent rows, so every second pair of rows swaps its halves.
+  template <int kPitchBytes>
+  KILN_DEVICE static int swizzle(int row) {
+    return row / 4 % 4 + (kPitchBytes == 128 ? row / 2 % 2 * 4 : 0);
+  }
+
+  // From a tile stored [k][n].
+  template <class Tile>
+  KILN_DEVICE static Fragment load_b_transposed(const Tile& tile, int k, int n) {
+    const int row = lane() / 32 * 4 + lane() % 16 / 4;
+    const int column = lane() / 16 % 2 * 16 + lane() % 4 * 4;
+    const auto low = amdgcn::ds_read_b64_tr_b16(tile.address(row, column, k, n));
+    const auto high = amdgcn::ds_read_b64_tr_b16(tile.address(row + 8, column, k, n));
+    return {low[0], low[1], high[0], high[1]};
+  }
+};
+
+}  // namespace kiln::arch

@@ -1,0 +1,84 @@
+// The operations that every target has, on AMD. Only builtins are used, so no device library is
+// linked.
+#pragma once
+
+#include "kiln/config.hpp"
+
+#if defined(KILN_BACKEND_EMULATOR)
+#include "kiln/arch/emulator/wave.hpp"
+
+namespace kiln::arch {
+using CdnaWave = EmulatedWave<64>;
+}
+#else
+#include <cstdint>
+
+#include "kiln/numeric/basics.hpp"
+#include "kiln/numeric/float16.hpp"
+
+namespace kiln::arch {
+
+template <class T, int kSize>
+using Native = T __attribute__((ext_vector_type(kSize)));
+
+template <class T>
+KILN_DEVICE auto* lds_pointer(std::uint32_t address) {
+  return reinterpret_cast<__attribute__((address_space(3))) T*>(std::uintptr_t{address});
+}
+
+struct CdnaWave {
+  static constexpr int kWaveSize = 64;
+
+  KILN_DEVICE static int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+  KILN_DEVICE static int lane() { return __builtin_amdgcn_workitem_id_x() % kWaveSize; }
+  KILN_DEVICE static int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
+  // Kernels declare no LDS of their own, so what the launch asks for starts at zero.
+  KILN_DEVICE static std::uint32_t shared_base() { return 0; }
+  KILN_DEVICE static void sync_block() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_s_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+  }
+
+  KILN_DEVICE static std::uint32_t shuffle_xor(std::uint32_t value, int mask) {
+    return __builtin_amdgcn_ds_bpermute((lane() ^ mask) * 4, value);
+  }
+  KILN_DEVICE static bool any(bool predicate) {
+    return __builtin_amdgcn_ballot_w64(predicate) != 0;
+  }
+  // Moves a value that all lanes agree on to a scalar register.
+  KILN_DEVICE static int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
+
+  template <int kWords>
+  KILN_DEVICE static Words<kWords> load_shared(std::uint32_t address) {
+    const Native<std::uint32_t, kWords> words =
+        *lds_pointer<Native<std::uint32_t, kWords>>(address);
+    return bit_cast<Words<kWords>>(words);
+  }
+  KILN_DEVICE static void store_shared(std::uint32_t address, const Vector& vector) {
+    *lds_pointer<Native<std::uint32_t, 4>>(address) = bit_cast<Native<std::uint32_t, 4>>(vector);
+  }
+  KILN_DEVICE static void store_global(void* pointer, const Vector& vector) {
+    *static_cast<Native<std::uint32_t, 4>*>(pointer) = bit_cast<Native<std::uint32_t, 4>>(vector);
+  }
+
+  KILN_DEVICE static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+  KILN_DEVICE static float max(float a, float b) { return __builtin_fmaxf(a, b); }
+  KILN_DEVICE static float exp2(float x) {
+    return CK_TILE_FMHA_FWD_FAST_EXP2 != 0 ? __builtin_amdgcn_exp2f(x) : __builtin_exp2f(x);
+  }
+  // These two take normal numbers.
+  KILN_DEVICE static float log2(float x) { return __builtin_amdgcn_logf(x); }
+  KILN_DEVICE static float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+
+  template <class T>
+  KILN_DEVICE static std::uint32_t pack(float low, float high) {
+    // gfx950 has one instruction for either; for earlier chips the compiler spells bf16's out.
+    using Element = std::conditional_t<T::kType == DataType::kFp16, _Float16, __bf16>;
+    return bit_cast<std::uint32_t>(
+        __builtin_convertvector((Native<float, 2>{low, high}), Native<Element, 2>));
+  }
+};
+
+}  // namespace kiln::arch
+#endif

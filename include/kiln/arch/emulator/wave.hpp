@@ -1,0 +1,68 @@
+// The operations that every target has, on the emulator. cdna/wave.hpp and sm80/wave.hpp hold the
+// same for the real chips.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+
+#include "kiln/arch/emulator/instructions.hpp"
+#include "kiln/numeric/basics.hpp"
+#include "kiln/numeric/float16.hpp"
+
+namespace kiln::arch {
+
+template <int kLanes>
+struct EmulatedWave {
+  static constexpr int kWaveSize = kLanes;
+
+  static int thread_index() { return emulator::thread_index(); }
+  static int lane() { return thread_index() % kWaveSize; }
+  static int block_index() { return emulator::block_index(); }
+  static int block_count() { return emulator::block_count(); }
+  static std::uint32_t shared_base() { return emulator::shared_base(); }
+  static void sync_block() { emulator::sync_block(); }
+  static void sync_wave() { emulator::sync_wave(); }
+
+  static std::uint32_t shuffle_xor(std::uint32_t value, int mask) {
+    return emulator::shuffle(value, lane() ^ mask);
+  }
+  static bool any(bool predicate) { return emulator::ballot(predicate) != 0; }
+  static int uniform(int value) { return static_cast<int>(emulator::shuffle(value, 0)); }
+
+  template <int kWords>
+  static Words<kWords> load_shared(std::uint32_t address) {
+    Words<kWords> words;
+    emulator::load_shared(words.data, address, sizeof(words));
+    return words;
+  }
+  static void store_shared(std::uint32_t address, const Vector& vector) {
+    emulator::store_shared(address, vector.data, sizeof(vector));
+  }
+  static void store_global(void* pointer, const Vector& vector) {
+    // The chip would fault, or write elsewhere.
+    if (reinterpret_cast<std::uintptr_t>(pointer) % sizeof(vector) != 0) std::abort();
+    std::memcpy(pointer, vector.data, sizeof(vector));
+  }
+  static std::uint32_t atomic_increment(std::uint32_t* counter) {
+    return emulator::atomic_add(counter, 1);
+  }
+
+  // A double holds the product exactly, and this is much quicker than a software fmaf.
+  static float fma(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
+  static float max(float a, float b) { return a < b || std::isnan(a) ? b : a; }
+  static float exp2(float x) {
+    const float result = std::exp2(x);
+    return CK_TILE_FMHA_FWD_FAST_EXP2 != 0 && result < kSmallestNormalFloat ? 0.F : result;
+  }
+  static float log2(float x) { return std::log2(x); }
+  static float reciprocal(float x) { return 1.F / x; }
+
+  template <class T>
+  static std::uint32_t pack(float low, float high) {
+    return pack_pair<T>(low, high);
+  }
+};
+
+}  // namespace kiln::arch

@@ -1,0 +1,50 @@
+// The one GPU entry point, which runs any Kernel: a type with Arch, Params, kName, kThreads,
+// kBlocksPerCu, kCluster, kSharedBytes and run(params).
+//
+// A file may be compiled for chips outside its kernel's family. There the entry point is a trap,
+// which the dispatcher never reaches.
+#pragma once
+
+#include "kiln/config.hpp"
+
+namespace kiln::arch {
+
+#if defined(KILN_BACKEND_EMULATOR)
+
+template <class Kernel>
+void entry(const void* params) {
+  Kernel::run(*static_cast<const typename Kernel::Params*>(params));
+}
+
+#elif defined(KILN_BACKEND_HIP)
+
+// A compute unit has four execution units.
+template <class Kernel>
+__attribute__((
+    global, amdgpu_flat_work_group_size(Kernel::kThreads, Kernel::kThreads),
+    amdgpu_waves_per_eu((Kernel::kBlocksPerCu * Kernel::kThreads / Kernel::Arch::kWaveSize + 3) /
+                        4))) void
+entry(const typename Kernel::Params params) {
+  if constexpr (Kernel::Arch::kCompiling) {
+    Kernel::run(params);
+  } else {
+    __builtin_trap();
+  }
+}
+
+#else
+
+// The copy engine reads its tensor maps straight from the parameters.
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, Kernel::kBlocksPerCu)
+    entry(const __grid_constant__ typename Kernel::Params params) {
+  if constexpr (Kernel::Arch::kCompiling) {
+    Kernel::run(params);
+  } else {
+    __trap();
+  }
+}
+
+#endif
+
+}  // namespace kiln::arch

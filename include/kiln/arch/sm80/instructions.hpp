@@ -1,0 +1,84 @@
+// sm_80's matrix and copy instructions, one to a function.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/numeric/basics.hpp"
+#include "kiln/types.hpp"
+
+#if defined(KILN_BACKEND_EMULATOR)
+#include "kiln/arch/emulator/instructions.hpp"
+#endif
+
+namespace kiln::arch::ptx {
+
+template <DataType kType>
+KILN_DEVICE void mma_m16n8k16(float* d, const Vector& a, const std::uint32_t* b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::mma_m16n8k16(kType, d, a.data, b);
+#else
+#define KILN_MMA(type)                                                           \
+  asm volatile("mma.sync.aligned.m16n8k16.row.col.f32." type "." type            \
+               ".f32 "                                                           \
+               "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+               : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                  \
+               : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+  if constexpr (kType == DataType::kFp16) {
+    KILN_MMA("f16");
+  } else {
+    KILN_MMA("bf16");
+  }
+#undef KILN_MMA
+#endif
+}
+
+// Four 8×8 matrices. Lanes 8i to 8i + 7 give the addresses of matrix i's rows.
+template <bool kTransposed>
+KILN_DEVICE Vector ldmatrix_x4(std::uint32_t address) {
+  Vector d;
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::ldmatrix_x4(d.data, address, kTransposed);
+#else
+#define KILN_LDMATRIX(modifier)                                                               \
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4" modifier ".shared.b16 {%0, %1, %2, %3}, [%4];" \
+               : "=r"(d[0]), "=r"(d[1]), "=r"(d[2]), "=r"(d[3])                               \
+               : "r"(address)                                                                 \
+               : "memory")
+  if constexpr (kTransposed) {
+    KILN_LDMATRIX(".trans");
+  } else {
+    KILN_LDMATRIX("");
+  }
+#undef KILN_LDMATRIX
+#endif
+  return d;
+}
+
+KILN_DEVICE void cp_async_16(std::uint32_t address, const void* source, int source_bytes) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::cp_async_16(address, source, source_bytes);
+#else
+  asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(address), "l"(source),
+               "r"(source_bytes)
+               : "memory");
+#endif
+}
+
+KILN_DEVICE void cp_async_commit_group() {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::cp_async_commit_group();
+#else
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
+
+template <int kPending>
+KILN_DEVICE void cp_async_wait_group() {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::cp_async_wait_group(kPending);
+#else
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+#endif
+}
+
+}  // namespace kiln::arch::ptx

@@ -1,0 +1,70 @@
+// NVIDIA from Ampere on: warp-wide MMA, fed by ldmatrix and asynchronous copies.
+// docs/architecture.md lists what a target's type provides.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/arch/lane_map.hpp"
+#include "kiln/arch/sm80/instructions.hpp"
+#include "kiln/arch/sm80/wave.hpp"
+
+namespace kiln::arch {
+
+struct Sm80 : NvidiaWave {
+#if defined(KILN_BACKEND_EMULATOR) || __CUDA_ARCH__ >= 800
+  static constexpr bool kCompiling = true;
+#else
+  static constexpr bool kCompiling = false;
+#endif
+  static constexpr int kMaxSharedBytes = 99 * 1024;  // sm_86 and sm_89 run this code too.
+  static constexpr int kMaxBlocks = 0x7fffffff;
+  static constexpr bool kAsyncCopies = true;
+  static constexpr bool kTransposingLoads = true;
+
+  // The product is 16×16×16: two instructions side by side, which one ldmatrix feeds.
+  using Lanes = LaneMap<kWaveSize, 16, 2, 4, 1>;
+  using Fragment = Vector;
+  static constexpr int kMmaN = 16;
+  static constexpr int kMmaK = 16;
+
+  template <class T>
+  KILN_DEVICE static void mma(float* d, const Fragment& a, const Fragment& b) {
+    ptx::mma_m16n8k16<T::kType>(d, a, &b[0]);
+    ptx::mma_m16n8k16<T::kType>(d + 4, a, &b[2]);
+  }
+
+  // Eight rows that ldmatrix reads together fall in different banks. At a pitch of 128 bytes this
+  // is also the swizzle of TMA and wgmma.
+  template <int kPitchBytes>
+  KILN_DEVICE static int swizzle(int row) {
+    return kPitchBytes == 128 ? row % 8 : row / 2 % 4;
+  }
+
+  // From a tile stored [m][k].
+  template <class Tile>
+  KILN_DEVICE static Fragment load_a(const Tile& tile, int m, int k) {
+    return ptx::ldmatrix_x4<false>(tile.address(lane() % 16, lane() / 16 * 8, m, k));
+  }
+
+  // From a tile stored [n][k].
+  template <class Tile>
+  KILN_DEVICE static Fragment load_b(const Tile& tile, int n, int k) {
+    const int row = lane() % 8 + lane() / 16 * 8;
+    return ptx::ldmatrix_x4<false>(tile.address(row, lane() / 8 % 2 * 8, n, k));
+  }
+
+  // From a tile stored [k][n].
+  template <class Tile>
+  KILN_DEVICE static Fragment load_b_transposed(const Tile& tile, int k, int n) {
+    return ptx::ldmatrix_x4<true>(tile.address(lane() % 16, lane() / 16 * 8, k, n));
+  }
+
+  // One vector to shared memory; zeros if it is not valid.
+  KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {
+    ptx::cp_async_16(address, source, valid ? 16 : 0);
+  }
+  KILN_DEVICE static void commit_copies() { ptx::cp_async_commit_group(); }
+  KILN_DEVICE static void wait_copies() { ptx::cp_async_wait_group<0>(); }
+};
+
+}  // namespace kiln::arch

@@ -1,0 +1,98 @@
+// The operations that every target has, on NVIDIA.
+#pragma once
+
+#include "kiln/config.hpp"
+
+#if defined(KILN_BACKEND_EMULATOR)
+#include "kiln/arch/emulator/wave.hpp"
+
+namespace kiln::arch {
+using NvidiaWave = EmulatedWave<32>;
+}
+#else
+#include <cstdint>
+
+#include "kiln/numeric/basics.hpp"
+#include "kiln/numeric/float16.hpp"
+
+namespace kiln::arch {
+
+struct NvidiaWave {
+  static constexpr int kWaveSize = 32;
+  static constexpr unsigned kAllLanes = 0xffffffffU;
+
+  KILN_DEVICE static int thread_index() { return threadIdx.x; }
+  KILN_DEVICE static int lane() { return threadIdx.x % kWaveSize; }
+  KILN_DEVICE static int block_index() { return blockIdx.x; }
+  KILN_DEVICE static int block_count() { return gridDim.x; }
+  KILN_DEVICE static std::uint32_t shared_base() {
+    extern __shared__ __align__(1024) unsigned char shared_memory[];
+    return static_cast<std::uint32_t>(__cvta_generic_to_shared(shared_memory));
+  }
+  KILN_DEVICE static void sync_block() { __syncthreads(); }
+  KILN_DEVICE static void sync_wave() { __syncwarp(); }
+
+  KILN_DEVICE static std::uint32_t shuffle_xor(std::uint32_t value, int mask) {
+    return __shfl_xor_sync(kAllLanes, value, mask);
+  }
+  KILN_DEVICE static bool any(bool predicate) { return __any_sync(kAllLanes, predicate); }
+  // Tells the compiler that all lanes agree on a value, so that it may use a uniform register.
+  KILN_DEVICE static int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
+
+  template <int kWords>
+  KILN_DEVICE static Words<kWords> load_shared(std::uint32_t address) {
+    static_assert(kWords == 4, "only whole vectors are loaded on NVIDIA");
+    Vector v;
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                 : "r"(address)
+                 : "memory");
+    return v;
+  }
+  KILN_DEVICE static void store_shared(std::uint32_t address, const Vector& v) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(address), "r"(v[0]), "r"(v[1]),
+                 "r"(v[2]), "r"(v[3])
+                 : "memory");
+  }
+  KILN_DEVICE static void store_global(void* pointer, const Vector& v) {
+    asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(pointer), "r"(v[0]), "r"(v[1]),
+                 "r"(v[2]), "r"(v[3]));
+  }
+  KILN_DEVICE static std::uint32_t atomic_increment(std::uint32_t* counter) {
+    return atomicAdd(counter, 1U);
+  }
+
+  KILN_DEVICE static float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+  KILN_DEVICE static float max(float a, float b) { return fmaxf(a, b); }
+  KILN_DEVICE static float exp2(float x) {
+    if constexpr (CK_TILE_FMHA_FWD_FAST_EXP2 != 0) {
+      asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    } else {
+      asm("ex2.approx.f32 %0, %0;" : "+f"(x));
+    }
+    return x;
+  }
+  // These two take normal numbers.
+  KILN_DEVICE static float log2(float x) {
+    asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+  KILN_DEVICE static float reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
+
+  template <class T>
+  KILN_DEVICE static std::uint32_t pack(float low, float high) {
+    std::uint32_t word;
+    if constexpr (T::kType == DataType::kFp16) {
+      asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    } else {
+      asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+    }
+    return word;
+  }
+};
+
+}  // namespace kiln::arch
+#endif

@@ -1,0 +1,129 @@
+// sm_90a's barriers and copy engine, one instruction to a function. wgmma.hpp has the products.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/arch/tensor_map.hpp"
+#include "kiln/numeric/basics.hpp"
+
+// An instruction's two bodies: the emulator's call, then the operands of asm volatile.
+#if defined(KILN_BACKEND_EMULATOR)
+#include "kiln/arch/emulator/instructions.hpp"
+#define KILN_PTX(emulated, ...) emulator::emulated
+#else
+#define KILN_PTX(emulated, ...) asm volatile(__VA_ARGS__)
+#endif
+
+namespace kiln::arch::ptx {
+
+using Coordinates = Array<std::int32_t, TensorMapSpec::kRank>;
+
+template <int kRegisters>
+KILN_DEVICE void setmaxnreg_increase() {
+  KILN_PTX(setmaxnreg(kRegisters, true), "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <int kRegisters>
+KILN_DEVICE void setmaxnreg_decrease() {
+  KILN_PTX(setmaxnreg(kRegisters, false), "setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+KILN_DEVICE void bar_sync(int barrier, int threads) {
+  KILN_PTX(bar_sync(barrier, threads), "bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
+}
+
+KILN_DEVICE void bar_arrive(int barrier, int threads) {
+  KILN_PTX(bar_arrive(barrier, threads), "bar.arrive %0, %1;" ::"r"(barrier),
+           "r"(threads) : "memory");
+}
+
+KILN_DEVICE void cluster_sync() {
+  KILN_PTX(cluster_sync(),
+           "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" :: : "memory");
+}
+
+KILN_DEVICE void mbarrier_init(std::uint32_t barrier, int count) {
+  KILN_PTX(mbarrier_init(barrier, count), "mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier),
+           "r"(count) : "memory");
+}
+
+KILN_DEVICE void fence_mbarrier_init() {
+  KILN_PTX(fence_mbarrier_init(), "fence.mbarrier_init.release.cluster;" :: : "memory");
+}
+
+KILN_DEVICE void mbarrier_arrive(std::uint32_t barrier) {
+  KILN_PTX(mbarrier_arrive(barrier),
+           "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+
+KILN_DEVICE void mbarrier_arrive_remote(std::uint32_t barrier, int rank) {
+  KILN_PTX(mbarrier_arrive_remote(barrier, rank),
+           "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
+           "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
+           "r"(rank) : "memory");
+}
+
+KILN_DEVICE void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes) {
+  KILN_PTX(mbarrier_arrive_expect_tx(barrier, bytes),
+           "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
+           "r"(bytes) : "memory");
+}
+
+KILN_DEVICE void mbarrier_wait_parity(std::uint32_t barrier, int parity) {
+  KILN_PTX(mbarrier_wait_parity(barrier, parity),
+           "{ .reg .pred done;"
+           "  again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
+           "  @!done bra again; }" ::"r"(barrier),
+           "r"(parity) : "memory");
+}
+
+KILN_DEVICE void tma_load(std::uint32_t address, const TensorMap& map, const Coordinates& at,
+                          std::uint32_t barrier) {
+  KILN_PTX(tma_load(address, map, at.data, barrier, 0),
+           "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+           " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(address),
+           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+           "r"(barrier) : "memory");
+}
+
+// To the same address, and counted on the same barrier, in each block of the mask.
+KILN_DEVICE void tma_multicast(std::uint32_t address, const TensorMap& map, const Coordinates& at,
+                               std::uint32_t barrier, std::uint16_t mask) {
+  KILN_PTX(tma_load(address, map, at.data, barrier, mask),
+           "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
+           ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(address),
+           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(barrier),
+           "h"(mask) : "memory");
+}
+
+KILN_DEVICE void tma_prefetch(const TensorMap& map, const Coordinates& at) {
+  KILN_PTX(tma_prefetch(map, at.data),
+           "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
+           "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]) : "memory");
+}
+
+KILN_DEVICE void wgmma_fence() {
+  KILN_PTX(wgmma_fence(), "wgmma.fence.sync.aligned;" :: : "memory");
+}
+
+KILN_DEVICE void wgmma_commit_group() {
+  KILN_PTX(wgmma_commit_group(), "wgmma.commit_group.sync.aligned;" :: : "memory");
+}
+
+template <int kPending>
+KILN_DEVICE void wgmma_wait_group() {
+  KILN_PTX(wgmma_wait_group(kPending),
+           "wgmma.wait_group.sync.aligned %0;" ::"n"(kPending) : "memory");
+}
+
+// No instruction. The compiler does not know that wgmma goes on after its asm statement; this
+// keeps the uses of a register on their own side of a fence or a wait.
+KILN_DEVICE void pin([[maybe_unused]] float& value) {
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm volatile("" : "+f"(value)::"memory");
+#endif
+}
+
+}  // namespace kiln::arch::ptx
+
+#undef KILN_PTX

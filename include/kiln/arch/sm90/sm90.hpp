@@ -1,0 +1,88 @@
+// Hopper. It does all that Sm80 does, and adds what a warp-specialised pipeline needs: products by
+// groups of four warps, a copy engine, barriers in shared memory, and clusters of blocks.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/arch/sm80/sm80.hpp"
+#include "kiln/arch/sm90/instructions.hpp"
+#include "kiln/arch/sm90/wgmma.hpp"
+#include "kiln/arch/tensor_map.hpp"
+
+namespace kiln::arch {
+
+struct Sm90 : Sm80 {
+#if defined(KILN_BACKEND_EMULATOR) || defined(__CUDA_ARCH_FEAT_SM90_ALL)
+  static constexpr bool kCompiling = true;
+#else
+  static constexpr bool kCompiling = false;
+#endif
+  static constexpr int kMaxSharedBytes = 227 * 1024;
+  static constexpr int kGroupThreads = 128;
+  static constexpr int kGroupRows = 64;
+
+  using Coordinates = ptx::Coordinates;
+  using MatrixDescriptor = ptx::MatrixDescriptor;
+
+  // Registers move between the groups of a block.
+  template <int kRegisters>
+  KILN_DEVICE static void claim_registers() {
+    ptx::setmaxnreg_increase<kRegisters>();
+  }
+  template <int kRegisters>
+  KILN_DEVICE static void yield_registers() {
+    ptx::setmaxnreg_decrease<kRegisters>();
+  }
+
+  // A product's result is laid out as Lanes says, sixteen rows to a warp. A is a Fragment or a
+  // MatrixDescriptor.
+  template <class T, int kN, bool kTransposedB, class A>
+  KILN_DEVICE static void group_mma(float* d, const A& a, MatrixDescriptor b, bool accumulate) {
+    ptx::Wgmma<kN>::template issue<T::kType, kTransposedB>(d, a, b, accumulate);
+  }
+  KILN_DEVICE static void begin_products() { ptx::wgmma_fence(); }
+  KILN_DEVICE static void commit_products() { ptx::wgmma_commit_group(); }
+  template <int kPending>
+  KILN_DEVICE static void wait_products() {
+    ptx::wgmma_wait_group<kPending>();
+  }
+  KILN_DEVICE static void pin(float& value) { ptx::pin(value); }
+
+  // Numbered barriers among some of a block's threads. Number 0 is sync_block().
+  KILN_DEVICE static void sync_some(int number, int threads) { ptx::bar_sync(number, threads); }
+  KILN_DEVICE static void signal_some(int number, int threads) { ptx::bar_arrive(number, threads); }
+  KILN_DEVICE static void sync_cluster() { ptx::cluster_sync(); }
+
+  // A barrier in shared memory ends a phase when its arrivals and its expected bytes are in.
+  static constexpr int kBarrierBytes = 8;
+  KILN_DEVICE static void init_barrier(std::uint32_t barrier, int arrivals) {
+    ptx::mbarrier_init(barrier, arrivals);
+  }
+  KILN_DEVICE static void publish_barriers() { ptx::fence_mbarrier_init(); }
+  KILN_DEVICE static void arrive(std::uint32_t barrier) { ptx::mbarrier_arrive(barrier); }
+  KILN_DEVICE static void arrive_in_block(std::uint32_t barrier, int rank) {
+    ptx::mbarrier_arrive_remote(barrier, rank);
+  }
+  KILN_DEVICE static void arrive_and_expect(std::uint32_t barrier, int bytes) {
+    ptx::mbarrier_arrive_expect_tx(barrier, bytes);
+  }
+  KILN_DEVICE static void wait_phase(std::uint32_t barrier, int parity) {
+    ptx::mbarrier_wait_parity(barrier, parity);
+  }
+
+  // One box of a tensor to every block of a cluster of kCluster.
+  template <int kCluster>
+  KILN_DEVICE static void load_box(std::uint32_t address, const TensorMap& map,
+                                   const Coordinates& at, std::uint32_t barrier) {
+    if constexpr (kCluster == 1) {
+      ptx::tma_load(address, map, at, barrier);
+    } else {
+      ptx::tma_multicast(address, map, at, barrier, (1U << kCluster) - 1);
+    }
+  }
+  KILN_DEVICE static void prefetch_box(const TensorMap& map, const Coordinates& at) {
+    ptx::tma_prefetch(map, at);
+  }
+};
+
+}  // namespace kiln::arch

@@ -1,0 +1,134 @@
+// wgmma.mma_async: four warps multiply 64×16 by 16×N, and go on while the product is made.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/numeric/basics.hpp"
+#include "kiln/types.hpp"
+
+#if defined(KILN_BACKEND_EMULATOR)
+#include "kiln/arch/emulator/instructions.hpp"
+#endif
+
+namespace kiln::arch::ptx {
+
+// Names an operand in shared memory that has the 128-byte swizzle.
+struct MatrixDescriptor {
+  std::uint32_t low;
+
+  // Eight rows are 1024 bytes. Only a transposed operand, whose n runs along the rows, needs the
+  // distance between its 64-column panels.
+  KILN_DEVICE static MatrixDescriptor at(std::uint32_t address, std::uint32_t panel_bytes) {
+    return {(address & 0x3ffffU) >> 4 | panel_bytes >> 4 << 16};
+  }
+  KILN_DEVICE MatrixDescriptor operator+(std::uint32_t bytes) const { return {low + (bytes >> 4)}; }
+  KILN_DEVICE std::uint64_t bits() const {
+    constexpr std::uint64_t kHigh = 1024U >> 4 | 1U << 30;
+    return kHigh << 32 | low;
+  }
+};
+
+#if defined(KILN_BACKEND_EMULATOR)
+
+template <int kN>
+struct Wgmma {
+  template <DataType kType, bool kTransposedB>
+  static void issue(float* d, MatrixDescriptor a, MatrixDescriptor b, bool accumulate) {
+    emulator::wgmma({kType, kN, d, nullptr, a.bits(), b.bits(), kTransposedB, accumulate});
+  }
+  template <DataType kType, bool kTransposedB>
+  static void issue(float* d, const Vector& a, MatrixDescriptor b, bool accumulate) {
+    emulator::wgmma({kType, kN, d, a.data, 0, b.bits(), kTransposedB, accumulate});
+  }
+};
+
+#else
+
+// asm has no way to loop over operands, so the preprocessor spells out the N / 2 results of each
+// N, and the table at the end gives the numbers of the operands that follow them.
+template <int kN>
+struct Wgmma;
+
+// clang-format off
+#define KILN_EIGHT(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
+                      "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define KILN_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
+#define KILN_NAMES_32 KILN_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
+#define KILN_NAMES_48 KILN_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
+#define KILN_NAMES_64 KILN_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define KILN_NAMES_80 KILN_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
+#define KILN_NAMES_96 KILN_NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
+#define KILN_NAMES_112 KILN_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
+#define KILN_NAMES_128 KILN_NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define KILN_NAMES_144 KILN_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
+#define KILN_NAMES_160 KILN_NAMES_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
+#define KILN_NAMES_176 KILN_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
+#define KILN_NAMES_192 KILN_NAMES_176 ", %88, %89, %90, %91, %92, %93, %94, %95"
+#define KILN_NAMES_208 KILN_NAMES_192 ", %96, %97, %98, %99, %100, %101, %102, %103"
+#define KILN_NAMES_224 KILN_NAMES_208 ", %104, %105, %106, %107, %108, %109, %110, %111"
+#define KILN_NAMES_240 KILN_NAMES_224 ", %112, %113, %114, %115, %116, %117, %118, %119"
+#define KILN_NAMES_256 KILN_NAMES_240 ", %120, %121, %122, %123, %124, %125, %126, %127"
+#define KILN_RESULTS_16 KILN_EIGHT(0)
+#define KILN_RESULTS_32 KILN_RESULTS_16, KILN_EIGHT(8)
+#define KILN_RESULTS_48 KILN_RESULTS_32, KILN_EIGHT(16)
+#define KILN_RESULTS_64 KILN_RESULTS_48, KILN_EIGHT(24)
+#define KILN_RESULTS_80 KILN_RESULTS_64, KILN_EIGHT(32)
+#define KILN_RESULTS_96 KILN_RESULTS_80, KILN_EIGHT(40)
+#define KILN_RESULTS_112 KILN_RESULTS_96, KILN_EIGHT(48)
+#define KILN_RESULTS_128 KILN_RESULTS_112, KILN_EIGHT(56)
+#define KILN_RESULTS_144 KILN_RESULTS_128, KILN_EIGHT(64)
+#define KILN_RESULTS_160 KILN_RESULTS_144, KILN_EIGHT(72)
+#define KILN_RESULTS_176 KILN_RESULTS_160, KILN_EIGHT(80)
+#define KILN_RESULTS_192 KILN_RESULTS_176, KILN_EIGHT(88)
+#define KILN_RESULTS_208 KILN_RESULTS_192, KILN_EIGHT(96)
+#define KILN_RESULTS_224 KILN_RESULTS_208, KILN_EIGHT(104)
+#define KILN_RESULTS_240 KILN_RESULTS_224, KILN_EIGHT(112)
+#define KILN_RESULTS_256 KILN_RESULTS_240, KILN_EIGHT(120)
+
+#define KILN_ISSUE_AS(type, n, flag, tail, ...)                                                 \
+  asm volatile("{ .reg .pred add; setp.ne.b32 add, %" #flag ", 0;"                              \
+               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                  \
+               " {" KILN_NAMES_##n "}, " tail "; }"                                             \
+               : KILN_RESULTS_##n                                                               \
+               : "r"(int{accumulate}), "n"(int{kTransposedB}), "l"(b.bits()), __VA_ARGS__)
+#define KILN_ISSUE(...)                                                                         \
+  if constexpr (kType == DataType::kFp16) KILN_ISSUE_AS("f16", __VA_ARGS__);                    \
+  else KILN_ISSUE_AS("bf16", __VA_ARGS__)
+#define KILN_WGMMA(n, flag, transposed, b_, a0, a1, a2, a3)                                     \
+  template <>                                                                                   \
+  struct Wgmma<n> {                                                                             \
+    template <DataType kType, bool kTransposedB>                                                \
+    KILN_DEVICE static void issue(float* d, MatrixDescriptor a, MatrixDescriptor b,             \
+                                  bool accumulate) {                                            \
+      KILN_ISSUE(n, flag, "%" #a0 ", %" #b_ ", add, 1, 1, 0, %" #transposed, "l"(a.bits()));    \
+    }                                                                                           \
+    template <DataType kType, bool kTransposedB>                                                \
+    KILN_DEVICE static void issue(float* d, const Vector& a, MatrixDescriptor b,                \
+                                  bool accumulate) {                                            \
+      KILN_ISSUE(n, flag,                                                                       \
+                 "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b_ ", add, 1, 1, %" #transposed, \
+                 "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                   \
+    }                                                                                           \
+  };
+
+KILN_WGMMA(16, 8, 9, 10, 11, 12, 13, 14)
+KILN_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
+KILN_WGMMA(48, 24, 25, 26, 27, 28, 29, 30)
+KILN_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
+KILN_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
+KILN_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
+KILN_WGMMA(112, 56, 57, 58, 59, 60, 61, 62)
+KILN_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
+KILN_WGMMA(144, 72, 73, 74, 75, 76, 77, 78)
+KILN_WGMMA(160, 80, 81, 82, 83, 84, 85, 86)
+KILN_WGMMA(176, 88, 89, 90, 91, 92, 93, 94)
+KILN_WGMMA(192, 96, 97, 98, 99, 100, 101, 102)
+KILN_WGMMA(208, 104, 105, 106, 107, 108, 109, 110)
+KILN_WGMMA(224, 112, 113, 114, 115, 116, 117, 118)
+KILN_WGMMA(240, 120, 121, 122, 123, 124, 125, 126)
+KILN_WGMMA(256, 128, 129, 130, 131, 132, 133, 134)
+// clang-format on
+
+#endif
+
+}  // namespace kiln::arch::ptx

@@ -1,0 +1,97 @@
+// The way of a forward call: validate, find the device, select, launch.
+#pragma once
+
+#include <algorithm>
+#include <cstdio>
+#include <string>
+
+#include "kiln/host/attention_params.hpp"
+#include "kiln/host/attention_selection.hpp"
+#include "kiln/host/attention_validation.hpp"
+#include "kiln/host/environment.hpp"
+#include "kiln/host/runtime.hpp"
+
+namespace kiln::host {
+
+// The device that holds the call's memory, or the current one if any could reach it all.
+inline Status find_device(const AttentionArgs& args, Device& device) {
+  int current = 0;
+  KILN_RETURN_IF_ERROR(runtime::current_device(current));
+  int owner = kEveryDevice;
+  for (const NamedPointer& argument : pointers_of(args)) {
+    if (argument.pointer == nullptr || has_no_rows(args)) continue;
+    int index = kEveryDevice;
+    KILN_RETURN_IF_ERROR(runtime::device_of(argument.pointer, index));
+    if (index == kHostOnly) return invalid_argument(argument.name, "is not in device memory");
+    if (owner == kEveryDevice) owner = index;
+    if (index != kEveryDevice && index != owner) {
+      return invalid_argument(argument.name, "is on device " + std::to_string(index) +
+                                                 ", but other arguments are on device " +
+                                                 std::to_string(owner));
+    }
+  }
+  return runtime::describe_device(owner == kEveryDevice ? current : owner, device);
+}
+
+inline bool is_built(Family family) {
+  return std::ranges::any_of(attention_forward_instances(), [&](const ForwardInstance& instance) {
+    return instance.config.family == family;
+  });
+}
+
+inline Status prepare(const AttentionArgs& args, ForwardCall& call) {
+  KILN_RETURN_IF_ERROR(environment().status);
+  KILN_RETURN_IF_ERROR(validate(args));
+  KILN_RETURN_IF_ERROR(find_device(args, call.device));
+  call.params = make_params(args);
+  call.dtype = args.dtype;
+  call.pipeline = args.pipeline == Pipeline::kAuto ? environment().pipeline : args.pipeline;
+  call.family = family_of(call.device.target);
+  // Hopper runs sm_80 code too.
+  if (call.family == Family::kSm90 && !is_built(Family::kSm90)) call.family = Family::kSm80;
+  return {};
+}
+
+// Names the argument that left the call without an instance.
+inline Status no_instance(ForwardCall call) {
+  const std::string target(name_of(call.device.target));
+  const auto unsupported = [](const std::string& message) {
+    return Status{StatusCode::kUnsupported, message};
+  };
+  if (!is_built(call.family)) {
+    return unsupported("this build has no kernels for " + target + "; add it to GPU_TARGETS");
+  }
+  const bool forced = call.pipeline != Pipeline::kAuto;
+  call.pipeline = Pipeline::kAuto;
+  if (forced && select(call) != nullptr) {
+    return unsupported("pipeline: no instance of it serves this call on " + target);
+  }
+  return unsupported("no instance in this build serves " + std::string(name_of(call.dtype)) +
+                     " with head sizes " + std::to_string(call.params.head_dim_qk) + "/" +
+                     std::to_string(call.params.head_dim_v) + " and these options on " + target +
+                     "; widen FMHA_FWD_FILTER and FMHA_FWD_OPTDIM, and keep "
+                     "KILN_GENERAL_INSTANCES on");
+}
+
+inline ForwardChoice explain(const ForwardCall& call) {
+  ForwardChoice choice{.status = {}, .chosen = select(call)};
+  if (choice.chosen == nullptr) choice.status = no_instance(call);
+  for (const ForwardInstance& instance : attention_forward_instances()) {
+    if (instance.config.family == call.family && instance.config.dtype == call.dtype) {
+      choice.candidates.push_back({&instance, refusal(instance.config, call)});
+    }
+  }
+  std::ranges::stable_sort(choice.candidates, {}, [&](const ForwardCandidate& candidate) {
+    return rank(candidate.instance->config, call);
+  });
+  return choice;
+}
+
+inline Status launch(const ForwardInstance& instance, const ForwardCall& call, Stream stream) {
+  if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance.name);
+  runtime::DeviceGuard guard;
+  KILN_RETURN_IF_ERROR(guard.enter(call.device.index));
+  return instance.launch(call.params, call.device, stream);
+}
+
+}  // namespace kiln::host

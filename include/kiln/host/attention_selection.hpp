@@ -1,0 +1,102 @@
+// Which instances can serve a forward call, and which of them is best.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+#include <tuple>
+
+#include "kiln/attention_instances.hpp"
+#include "kiln/host/device.hpp"
+#include "kiln/host/tile_plan.hpp"
+#include "kiln/kernel/attention/params.hpp"
+
+namespace kiln::host {
+
+// A valid call, bound to its device.
+struct ForwardCall {
+  ForwardParams params{};
+  Device device{};
+  Family family{};
+  DataType dtype{};
+  Pipeline pipeline{};
+};
+
+inline bool serves(Feature feature, bool wanted) {
+  return feature == Feature::kDynamic || (feature == Feature::kOn) == wanted;
+}
+
+// A tensor map's strides are unsigned, and below 2⁴⁰ bytes.
+inline bool suits_copy_engine(const TensorView<const void>& tensor) {
+  return (tensor.batch_stride | tensor.head_stride) >> 39 == 0;
+}
+
+// Why the instance cannot serve the call, or null.
+inline const char* refusal(const ForwardConfig& config, const ForwardCall& call) {
+  const ForwardParams& params = call.params;
+  if (config.family != call.family) return "it is for another target";
+  if (config.dtype != call.dtype) return "it is for another data type";
+  if (params.head_dim_qk > config.head_dim_qk || params.head_dim_v > config.head_dim_v) {
+    return "its head size is too small";
+  }
+  if (call.pipeline != Pipeline::kAuto && config.pipeline != call.pipeline) {
+    return "another pipeline was asked for";
+  }
+  if (!serves(config.group_mode, params.queries.starts != nullptr)) return "its mode differs";
+  if (!serves(config.mask, params.masked)) return "its mask setting differs";
+  if (!serves(config.lse, params.lse.data != nullptr)) return "its LSE setting differs";
+  if (config.general) return nullptr;
+  if (!params.vector_inputs || !params.vector_output) {
+    return "it needs rows of whole, aligned 16-byte vectors, in rising order under 8 MB apart";
+  }
+  if (params.scale_log2 < kSmallestNormalFloat) return "it needs a positive scale";
+  if (config.pipeline == Pipeline::kV3) {
+    if (params.keys.max_length == 0) return "it needs at least one key";
+    if (!suits_copy_engine(params.q) || !suits_copy_engine(params.k) ||
+        !suits_copy_engine(params.v)) {
+      return "it needs head and batch strides that are not negative";
+    }
+  }
+  return nullptr;
+}
+
+// In arbitrary units. It weighs a tile's rate against the padding and the idle compute units that
+// its size brings.
+inline double estimated_time(const ForwardConfig& config, const ForwardCall& call) {
+  const ForwardParams& params = call.params;
+  const double rows = config.block_m * config.cluster;
+  const double queries = params.queries.max_length;
+  const double keys = params.keys.max_length == kUnknownLength ? queries : params.keys.max_length;
+  const double workers = call.device.compute_units * config.blocks_per_cu / config.cluster;
+  const double rounds = static_cast<double>(tile_count(params, config)) / workers;
+
+  double longest = std::ceil(keys / config.block_n);
+  double blocks = std::ceil(rounds) * longest;
+  if (params.masked) {
+    // Tiles are uneven and pack well. Their edges cut through blocks.
+    const double window = 1.0 + params.window_left + params.window_right;
+    const double visible = std::min(window, keys - std::min(queries, keys) / 2);
+    const double ragged_edge = std::fmod(rows, config.block_n) == 0 ? 0 : 0.5;
+    longest = std::min(longest, std::ceil((window + rows) / config.block_n));
+    blocks = std::max(longest, rounds * ((visible + rows / 2) / config.block_n + ragged_edge));
+  }
+  return blocks * config.block_n * config.block_m * config.blocks_per_cu / config.speed;
+}
+
+// Lower is better: the tightest bucket, specialised before general, v3 before v2, then the time.
+inline auto rank(const ForwardConfig& config, const ForwardCall& call) {
+  return std::tuple(config.head_dim_qk + config.head_dim_v, config.general,
+                    config.pipeline != Pipeline::kV3, estimated_time(config, call));
+}
+
+// Null if none serves.
+inline const ForwardInstance* select(const ForwardCall& call) {
+  const ForwardInstance* best = nullptr;
+  for (const ForwardInstance& instance : attention_forward_instances()) {
+    if (refusal(instance.config, call) != nullptr) continue;
+    if (best == nullptr || rank(instance.config, call) < rank(best->config, call)) best = &instance;
+  }
+  return best;
+}
+
+}  // namespace kiln::host

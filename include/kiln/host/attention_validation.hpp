@@ -1,0 +1,206 @@
+// Checks a forward call. Every refusal starts with the name of the field at fault.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <cstdint>
+#include <cstdlib>
+#include <numbers>
+#include <string>
+
+#include "kiln/attention.hpp"
+#include "kiln/numeric/basics.hpp"
+
+namespace kiln::host {
+
+inline bool is_aligned(const void* pointer, std::uintptr_t bytes) {
+  return reinterpret_cast<std::uintptr_t>(pointer) % bytes == 0;
+}
+
+inline bool is_group_mode(const AttentionArgs& args) { return args.queries.starts != nullptr; }
+
+inline bool has_no_rows(const AttentionArgs& args) {
+  return args.batch == 0 || args.queries.max_length == 0;
+}
+
+// Whether tiles can differ in their work, so that a counter in the workspace helps.
+inline bool is_uneven(const AttentionArgs& args) {
+  const auto ragged = [](const Sequences& side) {
+    return side.starts != nullptr || side.lengths != nullptr || side.cumulative_lengths != nullptr;
+  };
+  return args.mask.bounded() || ragged(args.queries) || ragged(args.keys);
+}
+
+inline std::size_t workspace_bytes(const AttentionArgs& args) {
+  return is_uneven(args) ? sizeof(std::uint32_t) : 0;
+}
+
+inline double scale_log2(const AttentionArgs& args) {
+  return (args.scale ? *args.scale : 1.0 / std::sqrt(args.head_dim_qk)) * std::numbers::log2e;
+}
+
+inline Status check_at_least(const char* name, std::int64_t value, std::int64_t least) {
+  if (value >= least) return {};
+  return invalid_argument(
+      name, "must be at least " + std::to_string(least) + ", but is " + std::to_string(value));
+}
+
+inline Status check_limit(const char* name, std::int64_t value, std::int64_t limit) {
+  if (value <= limit) return {};
+  return {StatusCode::kUnsupported, std::string(name) + ": " + std::to_string(value) +
+                                        " is over the limit of " + std::to_string(limit)};
+}
+
+inline Status check_sizes(const AttentionArgs& args) {
+  KILN_RETURN_IF_ERROR(check_at_least("batch", args.batch, 0));
+  KILN_RETURN_IF_ERROR(check_at_least("num_heads_q", args.num_heads_q, 1));
+  KILN_RETURN_IF_ERROR(check_at_least("num_heads_kv", args.num_heads_kv, 1));
+  KILN_RETURN_IF_ERROR(check_at_least("head_dim_qk", args.head_dim_qk, 1));
+  KILN_RETURN_IF_ERROR(check_at_least("head_dim_v", args.head_dim_v, 1));
+  KILN_RETURN_IF_ERROR(check_at_least("queries.max_length", args.queries.max_length, 0));
+  KILN_RETURN_IF_ERROR(check_at_least("keys.max_length", args.keys.max_length, 0));
+  if (args.num_heads_q % args.num_heads_kv != 0) {
+    return invalid_argument("num_heads_kv", std::to_string(args.num_heads_kv) +
+                                                " does not divide the " +
+                                                std::to_string(args.num_heads_q) + " query heads");
+  }
+  KILN_RETURN_IF_ERROR(check_limit("head_dim_qk", args.head_dim_qk, kMaxHeadDim));
+  KILN_RETURN_IF_ERROR(check_limit("head_dim_v", args.head_dim_v, kMaxHeadDim));
+  KILN_RETURN_IF_ERROR(check_limit("queries.max_length", args.queries.max_length, kMaxLength));
+  KILN_RETURN_IF_ERROR(check_limit("keys.max_length", args.keys.max_length, kMaxLength));
+
+  // Tiles are numbered in 31 bits. None has fewer than 64 rows, and a sequence may get a spare one.
+  const std::int64_t tiles_per_sequence =
+      std::int64_t{args.num_heads_q} * (ceil_div(args.queries.max_length, 64) + 1);
+  return check_limit("batch", args.batch, INT32_MAX / tiles_per_sequence);
+}
+
+inline Status check_options(const AttentionArgs& args) {
+  if (args.dtype != DataType::kFp16 && args.dtype != DataType::kBf16) {
+    return invalid_argument("dtype", std::to_string(static_cast<int>(args.dtype)) +
+                                         " is not a data type; use fp16 or bf16");
+  }
+  if (args.mask.alignment != Mask::Alignment::kBottomRight &&
+      args.mask.alignment != Mask::Alignment::kTopLeft) {
+    return invalid_argument("mask.alignment", "must be bottom right or top left");
+  }
+  if (args.pipeline != Pipeline::kAuto && args.pipeline != Pipeline::kV2 &&
+      args.pipeline != Pipeline::kV3) {
+    return invalid_argument("pipeline", "must be auto, v2 or v3");
+  }
+  if (args.scale && !(std::abs(scale_log2(args)) <= -kLowestFloat)) {
+    return invalid_argument("scale", "must be finite, and below 2e38 in size");
+  }
+  return {};
+}
+
+inline Status check_sequences(const std::string& side, const Sequences& sequences,
+                              const Sequences& other) {
+  if (sequences.starts == nullptr && other.starts != nullptr) {
+    return invalid_argument(side + ".starts", "is null, but group mode needs it on both sides");
+  }
+  if (sequences.lengths != nullptr && sequences.cumulative_lengths != nullptr) {
+    return invalid_argument(side + ".lengths", "cannot be given together with cumulative lengths");
+  }
+  return {};
+}
+
+inline Status check_workspace(const AttentionArgs& args) {
+  if (args.workspace.data == nullptr) {
+    if (args.workspace.bytes == 0) return {};
+    return invalid_argument("workspace.data", "is null, but the size is not zero");
+  }
+  return check_at_least(
+      "workspace.bytes",
+      static_cast<std::int64_t>(std::min<std::size_t>(args.workspace.bytes, INT64_MAX)),
+      static_cast<std::int64_t>(workspace_bytes(args)));
+}
+
+struct NamedPointer {
+  const char* name;
+  const void* pointer;
+  std::uintptr_t alignment;
+  bool required;
+};
+
+inline std::array<NamedPointer, 12> pointers_of(const AttentionArgs& args) {
+  const bool has_keys = args.keys.max_length > 0;
+  return {{{"q.data", args.q.data, 2, true},
+           {"k.data", args.k.data, 2, has_keys},
+           {"v.data", args.v.data, 2, has_keys},
+           {"o.data", args.o.data, 2, true},
+           {"lse.data", args.lse.data, 4, false},
+           {"queries.starts", args.queries.starts, 4, false},
+           {"queries.lengths", args.queries.lengths, 4, false},
+           {"queries.cumulative_lengths", args.queries.cumulative_lengths, 4, false},
+           {"keys.starts", args.keys.starts, 4, false},
+           {"keys.lengths", args.keys.lengths, 4, false},
+           {"keys.cumulative_lengths", args.keys.cumulative_lengths, 4, false},
+           {"workspace.data", args.workspace.data, 4, false}}};
+}
+
+inline Status check_pointers(const AttentionArgs& args) {
+  for (const auto& [name, pointer, alignment, required] : pointers_of(args)) {
+    if (required && pointer == nullptr) return invalid_argument(name, "is null");
+    if (!is_aligned(pointer, alignment)) {
+      return invalid_argument(name, "is not aligned to " + std::to_string(alignment) + " bytes");
+    }
+  }
+  return {};
+}
+
+struct Axis {
+  const char* name;
+  std::int64_t stride;
+  std::int64_t size;
+};
+
+// An output's axes must nest: each steps over all that the finer ones span.
+template <std::size_t kCount>
+Status check_no_overlap(std::array<Axis, kCount> axes, double span) {
+  const auto step = [](const Axis& axis) { return std::abs(static_cast<double>(axis.stride)); };
+  std::ranges::stable_sort(axes, {}, step);
+  for (const Axis& axis : axes) {
+    if (axis.size <= 1) continue;
+    if (step(axis) < span) {
+      return invalid_argument(
+          axis.name, std::to_string(axis.stride) + " makes elements of the output overlap");
+    }
+    span += step(axis) * static_cast<double>(axis.size - 1);
+  }
+  return {};
+}
+
+inline Status check_outputs(const AttentionArgs& args) {
+  // In group mode only the device knows how many rows there are; max_length may overstate it.
+  const bool packed = is_group_mode(args);
+  const int batch = packed ? 1 : args.batch;
+  const int rows = packed ? 1 : args.queries.max_length;
+  if (packed && args.queries.max_length > 1) {
+    KILN_RETURN_IF_ERROR(
+        check_no_overlap<1>({{{"o.row_stride", args.o.row_stride, 2}}}, args.head_dim_v));
+  }
+  KILN_RETURN_IF_ERROR(
+      check_no_overlap<3>({{{"o.row_stride", args.o.row_stride, rows},
+                            {"o.head_stride", args.o.head_stride, args.num_heads_q},
+                            {"o.batch_stride", args.o.batch_stride, batch}}},
+                          args.head_dim_v));
+  if (args.lse.data == nullptr) return {};
+  return check_no_overlap<2>({{{"lse.head_stride", args.lse.head_stride, args.num_heads_q},
+                               {"lse.batch_stride", args.lse.batch_stride, batch}}},
+                             rows);
+}
+
+inline Status validate(const AttentionArgs& args) {
+  KILN_RETURN_IF_ERROR(check_sizes(args));
+  KILN_RETURN_IF_ERROR(check_options(args));
+  KILN_RETURN_IF_ERROR(check_sequences("queries", args.queries, args.keys));
+  KILN_RETURN_IF_ERROR(check_sequences("keys", args.keys, args.queries));
+  if (has_no_rows(args)) return {};
+  KILN_RETURN_IF_ERROR(check_pointers(args));
+  KILN_RETURN_IF_ERROR(check_workspace(args));
+  return check_outputs(args);
+}
+
+}  // namespace kiln::host

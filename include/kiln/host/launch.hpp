@@ -1,0 +1,66 @@
+// Launches a Kernel (arch/entry.hpp) on the current device. This needs the back end's compiler.
+#pragma once
+
+#include "kiln/arch/entry.hpp"
+#include "kiln/host/device_cache.hpp"
+#include "kiln/host/runtime.hpp"
+
+namespace kiln::runtime {
+
+#if defined(KILN_BACKEND_EMULATOR)
+
+template <class Kernel>
+Status launch(const typename Kernel::Params& params, int blocks, const Device& device,
+              Stream /*stream*/) {
+  return emulator::launch({.name = Kernel::kName,
+                           .target = device.target,
+                           .blocks = blocks,
+                           .threads = Kernel::kThreads,
+                           .cluster = Kernel::kCluster,
+                           .shared_bytes = Kernel::kSharedBytes,
+                           .body = &arch::entry<Kernel>,
+                           .params = &params});
+}
+
+#elif defined(KILN_BACKEND_HIP)
+
+template <class Kernel>
+Status launch(const typename Kernel::Params& params, int blocks, const Device& /*device*/,
+              Stream stream) {
+  void* arguments[]{const_cast<typename Kernel::Params*>(&params)};
+  return check(
+      hipLaunchKernel(reinterpret_cast<const void*>(&arch::entry<Kernel>), dim3(blocks),
+                      dim3(Kernel::kThreads), arguments, Kernel::kSharedBytes, native(stream)),
+      Kernel::kName);
+}
+
+#else
+
+template <class Kernel>
+Status launch(const typename Kernel::Params& params, int blocks, const Device& device,
+              Stream stream) {
+  const auto* function = reinterpret_cast<const void*>(&arch::entry<Kernel>);
+  static DeviceCache<bool> has_shared_memory;
+  bool granted = true;
+  KILN_RETURN_IF_ERROR(has_shared_memory.get(device.index, granted, [&](bool& /*granted*/) {
+    return check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      Kernel::kSharedBytes),
+                 Kernel::kName);
+  }));
+
+  cudaLaunchAttribute cluster{};
+  cluster.id = cudaLaunchAttributeClusterDimension;
+  cluster.val.clusterDim = {Kernel::kCluster, 1, 1};
+  const cudaLaunchConfig_t config{.gridDim = dim3(blocks),
+                                  .blockDim = dim3(Kernel::kThreads),
+                                  .dynamicSmemBytes = Kernel::kSharedBytes,
+                                  .stream = native(stream),
+                                  .attrs = &cluster,
+                                  .numAttrs = Kernel::kCluster > 1 ? 1U : 0U};
+  void* arguments[]{const_cast<typename Kernel::Params*>(&params)};
+  return check(cudaLaunchKernelExC(&config, function, arguments), Kernel::kName);
+}
+
+#endif
+
+}  // namespace kiln::runtime

@@ -1,0 +1,51 @@
+// Hides the scores of keys outside a row's window or past the end of the sequence.
+#pragma once
+
+#include "kiln/kernel/attention/work.hpp"
+#include "kiln/tile/register_tile.hpp"
+
+namespace kiln {
+
+// The mask of one wave's rows. A block that they all see whole costs two comparisons, so one main
+// loop serves edge and interior blocks alike.
+template <class Traits>
+class WaveMask {
+ public:
+  using Arch = typename Traits::Arch;
+  using Scores = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN>;
+
+  WaveMask() = default;
+  KILN_DEVICE WaveMask(const ForwardParams& params, const Work& work, int first_row)
+      : first_key_(work.first_key(params, first_row)),
+        end_key_(work.end_key(params, first_row)),
+        key_count_(work.keys.length) {}
+
+  KILN_DEVICE void apply(Scores& s, int block) const {
+    const int block_key = block * Traits::kBlockN;
+    const int lane_key = block_key + Arch::Lanes::lane_column(Arch::lane());
+    if (block_key + Traits::kBlockN > end_key(0)) {
+      s.for_each([&](float& score, int slot, int column) {
+        if (column >= end_key(Scores::Rows::row(slot)) - lane_key) score = -kInfinity;
+      });
+    }
+    if (kWindowed && block_key < first_key_ + Traits::kWaveRows - 1) {
+      s.for_each([&](float& score, int slot, int column) {
+        if (column < first_key_ + Scores::Rows::row(slot) - lane_key) score = -kInfinity;
+      });
+    }
+  }
+
+ private:
+  static constexpr bool kWindowed = Traits::kMask != Feature::kOff;
+
+  KILN_DEVICE int end_key(int row) const {
+    return kWindowed ? min_of(end_key_ + row, key_count_) : key_count_;
+  }
+
+  // The window of the wave's first row. Each later row's lies one key further on.
+  int first_key_ = 0;
+  int end_key_ = 0;
+  int key_count_ = 0;
+};
+
+}  // namespace kiln

@@ -1,0 +1,63 @@
+// A forward call as the kernels see it, and an instance's constants.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/attention_instances.hpp"
+#include "kiln/numeric/float16.hpp"
+
+namespace kiln {
+
+// A valid AttentionArgs with its defaults filled in. A stride that no element uses is normalised:
+// zero for a single batch entry or head, and one padded row for a single row.
+struct ForwardParams {
+  TensorView<const void> q;
+  TensorView<const void> k;
+  TensorView<const void> v;
+  TensorView<void> o;
+  LseView lse;
+  Sequences queries;
+  Sequences keys;
+  int batch;
+  int num_heads_q;
+  int heads_per_kv;
+  int head_dim_qk;
+  int head_dim_v;
+  float scale_log2;  // scale · log₂e
+  int window_left;   // kMaxLength if there is no bound.
+  int window_right;
+  bool top_left;
+  bool masked;
+  bool vector_inputs;  // As GlobalTile::vectors.
+  bool vector_output;
+  std::uint32_t* tile_counter;  // In the workspace, if there is one.
+};
+
+// Device code cannot refer to kConfig itself, only to constants taken from it.
+template <class Instance>
+struct ForwardTraits {
+  using Arch = typename Instance::Arch;
+  using Element = ElementOf<Instance::kConfig.dtype>;
+  static constexpr int kHeadDimQk = Instance::kConfig.head_dim_qk;
+  static constexpr int kHeadDimV = Instance::kConfig.head_dim_v;
+  static constexpr bool kGeneral = Instance::kConfig.general;
+  static constexpr Feature kGroupMode = Instance::kConfig.group_mode;
+  static constexpr Feature kMask = Instance::kConfig.mask;
+  static constexpr Feature kLse = Instance::kConfig.lse;
+  static constexpr int kBlockM = Instance::kConfig.block_m;
+  static constexpr int kBlockN = Instance::kConfig.block_n;
+  static constexpr int kWaves = Instance::kConfig.waves;
+  static constexpr int kWaveRows = kBlockM / kWaves;
+  static constexpr int kStages = Instance::kConfig.stages;
+  static constexpr int kCluster = Instance::kConfig.cluster;
+  static constexpr int kBlocksPerCu = Instance::kConfig.blocks_per_cu;
+  static constexpr bool kQInRegisters = Instance::kConfig.q_in_registers;
+};
+
+// Whether a feature is in use: a constant, unless the instance leaves it to the call.
+template <Feature kFeature>
+KILN_HOST_DEVICE constexpr bool enabled(bool in_this_call) {
+  return kFeature == Feature::kDynamic ? in_this_call : kFeature == Feature::kOn;
+}
+
+}  // namespace kiln

@@ -1,0 +1,133 @@
+// A group of four waves of the warp-specialised pipeline, which attends for 64 query rows.
+#pragma once
+
+#include "kiln/kernel/attention/epilogue.hpp"
+#include "kiln/kernel/attention/mask.hpp"
+#include "kiln/kernel/attention/softmax.hpp"
+#include "kiln/kernel/attention/specialized_stages.hpp"
+#include "kiln/tile/group_mma.hpp"
+
+namespace kiln {
+
+// The groups take turns to start their products, so that one's softmax runs under another's.
+template <class Arch, int kGroups>
+class PingPong {
+ public:
+  KILN_DEVICE explicit PingPong(int group) : group_(group) {
+    if (group == kGroups - 1) pass();
+  }
+  KILN_DEVICE void wait() const { Arch::sync_some(1 + group_, kThreads); }
+  KILN_DEVICE void pass() const {
+    Arch::signal_some(group_ == kGroups - 1 ? 1 : 2 + group_, kThreads);
+  }
+
+ private:
+  static constexpr int kThreads = 2 * Arch::kGroupThreads;  // Who passes, and who waits.
+  int group_;
+};
+
+// Each step starts Q·Kᵀ for one block and P·V for the block before, and does the softmax while
+// P·V runs. The steps run on from one tile into the next: a tile's first Q·Kᵀ goes with the last
+// P·V of the tile before, so the tensor cores never wait for a prologue or an epilogue.
+template <class Traits>
+class Consumer {
+ public:
+  KILN_DEVICE Consumer(const ForwardParams& params, int group)
+      : params_(params), group_(group), turn_(group), queries_(Stages::queries(group)) {}
+
+  KILN_DEVICE void run() {
+    if (!next_tile()) return;
+    o_.clear();
+    step</*kAfterBlock=*/false>(work_.end_block - 1);
+    p_.convert(s_);
+    while (true) {
+      KILN_NO_UNROLL
+      for (int block = work_.end_block - 2; block >= work_.first_block; --block) {
+        step(block).apply(o_);
+        p_.convert(s_);
+      }
+      const Epilogue<Traits> epilogue(params_, work_, first_row(), softmax_);
+      if (!next_tile()) {
+        start_ab_add<Arch>(o_, p_, values_.wait());
+        finish_values();
+        epilogue.store(o_);
+        return;
+      }
+      step(work_.end_block - 1);
+      p_.convert(s_);
+      epilogue.store(o_);
+      o_.clear();
+    }
+  }
+
+ private:
+  using Arch = typename Traits::Arch;
+  using Element = typename Traits::Element;
+  using Stages = SpecializedStages<Traits>;
+  using Softmax = OnlineSoftmax<Arch, Traits::kWaveRows>;
+
+  // Leaves the block's probabilities in s_, and the block before added to o_.
+  template <bool kAfterBlock = true>
+  KILN_DEVICE typename Softmax::Rescale step(int block) {
+    const auto k = keys_.wait();
+    turn_.wait();
+    if constexpr (Traits::kQInRegisters) {
+      start_abt<Traits::kHeadDimQk, Arch>(s_, q_, k);
+    } else {
+      start_abt<Traits::kHeadDimQk, Arch>(s_, queries_.tile(), k);
+    }
+    if constexpr (kAfterBlock) start_ab_add<Arch>(o_, p_, values_.wait());
+    turn_.pass();
+
+    await_products<kAfterBlock ? 1 : 0, Arch>(s_);
+    keys_.release();
+    if (!Traits::kQInRegisters && block == work_.first_block) queries_.release();
+    mask_.apply(s_, block);
+    const auto rescale = softmax_.update(s_, params_.scale_log2);
+    if constexpr (kAfterBlock) finish_values();
+    return rescale;
+  }
+
+  KILN_DEVICE void finish_values() {
+    await_products<0, Arch>(o_);
+    values_.release();
+  }
+
+  KILN_DEVICE bool next_tile() {
+    const auto q = queries_.wait();
+    work_ = Stages::read_work(group_, queries_);
+    if (work_.end_block == 0) return false;
+    if constexpr (Traits::kQInRegisters) {
+      q_.load(SharedOperand<Arch, typename Stages::QTile>{q, wave_row()});
+      Arch::sync_wave();
+      queries_.release();
+    }
+    mask_ = WaveMask<Traits>(params_, work_, first_row());
+    softmax_ = {};
+    return true;
+  }
+
+  KILN_DEVICE static int wave_row() {
+    return Arch::thread_index() % Arch::kGroupThreads / Arch::kWaveSize * Traits::kWaveRows;
+  }
+  KILN_DEVICE int first_row() const {
+    return work_.first_row + group_ * Arch::kGroupRows + wave_row();
+  }
+
+  const ForwardParams& params_;
+  int group_;
+  PingPong<Arch, Stages::kGroups> turn_;
+  typename Stages::QRing queries_;
+  typename Stages::KRing keys_ = Stages::keys();
+  typename Stages::VRing values_ = Stages::values();
+
+  Work work_{};
+  WaveMask<Traits> mask_;
+  Softmax softmax_;
+  OperandTile<Arch, Element, Traits::kWaveRows, Traits::kHeadDimQk> q_;  // If Q is in registers.
+  GroupAccumulator<Arch, Traits::kBlockN> s_;
+  OperandTile<Arch, Element, Traits::kWaveRows, Traits::kBlockN> p_;
+  GroupAccumulator<Arch, Traits::kHeadDimV> o_;
+};
+
+}  // namespace kiln

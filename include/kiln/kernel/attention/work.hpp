@@ -1,0 +1,96 @@
+// One tile of work: some query rows of one head of one sequence, and the keys that they can see.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/attention/params.hpp"
+#include "kiln/numeric/basics.hpp"
+#include "kiln/tile/global_tile.hpp"
+
+namespace kiln {
+
+// A sequence's rows in a tensor.
+struct RowRange {
+  int start;
+  int length;
+
+  template <Feature kGroupMode>
+  KILN_DEVICE static RowRange of(const Sequences& sequences, int batch) {
+    RowRange range{0, sequences.max_length};
+    if (enabled<kGroupMode>(sequences.starts != nullptr)) {
+      range.start = sequences.starts[batch];
+      range.length = min_of(range.length, sequences.starts[batch + 1] - range.start);
+    }
+    // A length can only shorten the sequence, so a wrong one never leads into a neighbour's rows.
+    if (sequences.lengths != nullptr) {
+      range.length = min_of(range.length, sequences.lengths[batch]);
+    } else if (const std::int32_t* totals = sequences.cumulative_lengths; totals != nullptr) {
+      range.length = min_of(range.length, totals[batch + 1] - totals[batch]);
+    }
+    range.length = max_of(range.length, 0);
+    return range;
+  }
+};
+
+struct Work {
+  int batch;  // 0 in group mode, where the starts tell sequences apart.
+  int head;
+  int first_row;
+  RowRange queries;
+  RowRange keys;
+  // Key blocks are visited from end_block − 1 down to first_block, so the masked ones come first.
+  int first_block;
+  int end_block;
+
+  // A row's window is [first_key, end_key). It may reach past either end of the sequence.
+  KILN_DEVICE int first_key(const ForwardParams& params, int row) const {
+    return diagonal(params, row) - params.window_left;
+  }
+  KILN_DEVICE int end_key(const ForwardParams& params, int row) const {
+    return diagonal(params, row) + params.window_right + 1;
+  }
+  KILN_DEVICE int diagonal(const ForwardParams& params, int row) const {
+    return params.top_left ? row : row + keys.length - queries.length;
+  }
+
+  // This sequence and head of a tensor, from the sequence's first row.
+  template <class T, class Data>
+  KILN_DEVICE GlobalTile<T> slice(const TensorView<Data>& tensor, int tensor_head, RowRange rows,
+                                  int columns, bool vectors) const {
+    const std::int64_t offset = batch * tensor.batch_stride + tensor_head * tensor.head_stride +
+                                rows.start * tensor.row_stride;
+    return {static_cast<T*>(tensor.data) + offset, tensor.row_stride, rows.length, columns,
+            vectors};
+  }
+};
+
+struct TileIndex {
+  int sequence;
+  int head;
+  int row_block;
+};
+
+// A tile spans the rows of all the blocks of a cluster. False if the sequence ends before it.
+template <class Traits>
+KILN_DEVICE bool locate_work(const ForwardParams& params, const TileIndex& tile, Work& work) {
+  constexpr int kRows = Traits::kBlockM * Traits::kCluster;
+  constexpr unsigned kBlockN = Traits::kBlockN;
+  work.first_row = tile.row_block * kRows;
+  work.queries = RowRange::of<Traits::kGroupMode>(params.queries, tile.sequence);
+  if (work.first_row >= work.queries.length) return false;
+  work.keys = RowRange::of<Traits::kGroupMode>(params.keys, tile.sequence);
+  work.batch = enabled<Traits::kGroupMode>(params.queries.starts != nullptr) ? 0 : tile.sequence;
+  work.head = tile.head;
+
+  const int last_row = min_of(work.first_row + kRows, work.queries.length) - 1;
+  const unsigned first_key = max_of(work.first_key(params, work.first_row), 0);
+  const unsigned end_key = clamp_to(work.end_key(params, last_row), 0, work.keys.length);
+  // Rows that see no key still owe their zeros. They visit one block, which the mask hides, and so
+  // need no path of their own.
+  const bool blind = first_key >= end_key;
+  work.first_block = blind ? 0 : static_cast<int>(first_key / kBlockN);
+  work.end_block = blind ? 1 : static_cast<int>(ceil_div(end_key, kBlockN));
+  return true;
+}
+
+}  // namespace kiln

@@ -1,0 +1,132 @@
+// Tiles that a wave holds in registers, and what can be done to them row by row.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/numeric/basics.hpp"
+
+namespace kiln {
+
+// One value for each row that a lane has a share of.
+template <class Arch, int kRows>
+struct RowVector : Array<float, kRows / Arch::Lanes::kRowsPerSlot> {
+  static constexpr int kSlots = kRows / Arch::Lanes::kRowsPerSlot;
+
+  KILN_DEVICE static RowVector filled(float value) {
+    RowVector vector;
+    KILN_UNROLL
+    for (int slot = 0; slot < kSlots; ++slot) vector[slot] = value;
+    return vector;
+  }
+
+  KILN_DEVICE static int row(int slot) { return Arch::Lanes::row(Arch::lane(), slot); }
+
+  // Folds the shares of a row together, and gives the result to all its lanes.
+  template <class Fold>
+  KILN_DEVICE void combine_lanes(Fold fold) {
+    using Lanes = typename Arch::Lanes;
+    KILN_UNROLL
+    for (int step = 1; step < Lanes::kLanesPerRow; step *= 2) {
+      KILN_UNROLL
+      for (int slot = 0; slot < kSlots; ++slot) {
+        float& own = this->data[slot];
+        const auto other = Arch::shuffle_xor(bit_cast<std::uint32_t>(own), step * Lanes::kLaneStep);
+        own = fold(own, bit_cast<float>(other));
+      }
+    }
+  }
+};
+
+// The float result of matrix products: strips of rows, each laid out as Arch::Lanes says.
+template <class Arch, int kRows, int kColumns>
+struct AccumulatorTile {
+  using Lanes = typename Arch::Lanes;
+  using Rows = RowVector<Arch, kRows>;
+  static constexpr int kStrips = kRows / Lanes::kRows;
+  static constexpr int kElements = kColumns * Lanes::kRows / Arch::kWaveSize;
+  static_assert(kRows % Lanes::kRows == 0 && kColumns % Arch::kMmaN == 0,
+                "a wave's tile must be whole matrix instructions");
+
+  float data[kStrips][kElements];
+
+  // Calls visit(value, slot, column) for the lane's elements. The slot indexes a RowVector. The
+  // column is a constant, and counts from Lanes::lane_column().
+  template <class Visit>
+  KILN_DEVICE void for_each(Visit visit) {
+    KILN_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      KILN_UNROLL
+      for (int element = 0; element < kElements; ++element) {
+        visit(data[strip][element], strip * Lanes::kRowsPerLane + Lanes::slot_of(element),
+              Lanes::element_column(element));
+      }
+    }
+  }
+
+  KILN_DEVICE void clear() {
+    for_each([](float& value, int, int) { value = 0.F; });
+  }
+
+  KILN_DEVICE void scale(float factor) {
+    for_each([&](float& value, int, int) { value *= factor; });
+  }
+
+  KILN_DEVICE void scale_rows(const Rows& factors) {
+    for_each([&](float& value, int slot, int) { value *= factors[slot]; });
+  }
+
+  // Folds the lane's own share of each row. Two chains a row hide the latency of a fold.
+  template <class Fold>
+  KILN_DEVICE Rows fold_rows(Fold fold) {
+    Rows chains[2];
+    for_each([&](float value, int slot, int column) {
+      float& chain = chains[column % 2][slot];
+      chain = column < 2 ? value : fold(chain, value);
+    });
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      chains[0][slot] = fold(chains[0][slot], chains[1][slot]);
+    }
+    return chains[0];
+  }
+};
+
+// The left operand of a product, in 16-bit elements.
+template <class Arch, class T, int kRows, int kColumns>
+struct OperandTile {
+  using Fragment = typename Arch::Fragment;
+  static constexpr int kStrips = kRows / Arch::Lanes::kRows;
+  static constexpr int kSteps = kColumns / Arch::kMmaK;
+  static constexpr int kFragmentWords = sizeof(Fragment) / sizeof(std::uint32_t);
+
+  Fragment fragments[kStrips][kSteps];
+
+  KILN_DEVICE const Fragment& fragment(int strip, int step) const { return fragments[strip][step]; }
+
+  // From any operand of the same shape, such as a SharedOperand.
+  template <class Operand>
+  KILN_DEVICE void load(const Operand& source) {
+    KILN_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      KILN_UNROLL
+      for (int step = 0; step < kSteps; ++step) {
+        fragments[strip][step] = source.fragment(strip, step);
+      }
+    }
+  }
+
+  // Rounds a result, with no exchange between lanes. Its columns are then in the order that
+  // mma_ab() expects.
+  KILN_DEVICE void convert(const AccumulatorTile<Arch, kRows, kColumns>& source) {
+    KILN_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      KILN_UNROLL
+      for (int word = 0; word < kSteps * kFragmentWords; ++word) {
+        fragments[strip][word / kFragmentWords][word % kFragmentWords] =
+            Arch::template pack<T>(source.data[strip][2 * word], source.data[strip][2 * word + 1]);
+      }
+    }
+  }
+};
+
+}  // namespace kiln

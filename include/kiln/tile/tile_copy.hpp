@@ -1,0 +1,116 @@
+// A copy from global to shared memory by all of a block's threads, in two halves so that work can
+// go between them.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/numeric/basics.hpp"
+#include "kiln/tile/global_tile.hpp"
+
+namespace kiln {
+
+// No wave may use the tile from start() until the barrier that follows finish(). A target with
+// asynchronous copies writes it in the background; the others hold the data in registers.
+template <class Arch, class Tile, int kThreads>
+class TileCopy {
+ public:
+  using Source = GlobalTile<const typename Tile::Element>;
+
+  KILN_DEVICE explicit TileCopy(Tile tile) : tile_(tile) {}
+
+  KILN_DEVICE void start(const Source& source) {
+    source_ = source;
+    if (!source.vectors) return;
+    const Place own = place_of(Arch::thread_index());
+    KILN_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      if (takes_part(pass)) start_patch(pass, own, place_of(pass * kThreads));
+    }
+    if constexpr (Arch::kAsyncCopies) Arch::commit_copies();
+  }
+
+  KILN_DEVICE void finish() {
+    if (!source_.vectors) {
+      copy_by_element();
+    } else if constexpr (Arch::kAsyncCopies) {
+      Arch::wait_copies();
+    } else {
+      KILN_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) store(pass, staged_[pass]);
+    }
+  }
+
+ private:
+  using Patch = Array<Vector, Tile::kPatchRows>;
+  static constexpr int kElementBytes = sizeof(typename Tile::Element);
+  static constexpr int kAcross = Tile::kPanelColumns / kVectorElements;
+  static constexpr int kPanelPatches = kAcross * Tile::kRows / Tile::kPatchRows;
+  static constexpr int kPatches = kPanelPatches * Tile::kColumns / Tile::kPanelColumns;
+  static constexpr int kPasses = ceil_div(kPatches, kThreads);
+  static_assert(kPanelPatches % kThreads == 0 || kThreads % kPanelPatches == 0,
+                "a pass must cover whole panels or an even part of one: change the tile or waves");
+
+  struct Place {
+    int row;
+    int column;
+  };
+
+  // Patches go across a panel, then down it. A patch's place is its thread's plus its pass's.
+  KILN_DEVICE static Place place_of(unsigned patch) {
+    return {static_cast<int>(patch % kPanelPatches / kAcross * Tile::kPatchRows),
+            static_cast<int>(patch / kPanelPatches * Tile::kPanelColumns +
+                             patch % kAcross * kVectorElements)};
+  }
+
+  KILN_DEVICE static bool takes_part(int pass) {
+    return (pass + 1) * kThreads <= kPatches || pass * kThreads + Arch::thread_index() < kPatches;
+  }
+
+  KILN_DEVICE void start_patch(int pass, Place own, Place first) {
+    const auto pitch = static_cast<std::uint32_t>(source_.row_stride) * kElementBytes;
+    const std::uint32_t own_offset = own.row * pitch + own.column * kElementBytes;
+    const bool in_columns = own.column < source_.columns - first.column;
+    if constexpr (Arch::kAsyncCopies) {
+      const char* from = reinterpret_cast<const char*>(source_.data) + own_offset;
+      Arch::copy_async(tile_.address(own.row, own.column, first.row, first.column),
+                       from + first.row * pitch + first.column * kElementBytes,
+                       in_columns && own.row < source_.rows - first.row);
+    } else {
+      // The range check turns the rows past the end to zero; columns past the end are sent there.
+      constexpr std::uint32_t kOutOfRange = 0x80000000U;
+      const std::uint32_t bytes = min_of(source_.rows, Tile::kRows) * pitch;
+      const std::uint32_t offset =
+          (in_columns ? own_offset : kOutOfRange) + first.column * kElementBytes;
+      KILN_UNROLL
+      for (int row = 0; row < Tile::kPatchRows; ++row) {
+        staged_[pass][row] =
+            Arch::load_guarded(source_.data, bytes, offset + (first.row + row) * pitch);
+      }
+    }
+  }
+
+  KILN_DEVICE void store(int pass, const Patch& patch) const {
+    const Place own = place_of(Arch::thread_index());
+    const Place first = place_of(pass * kThreads);
+    if (takes_part(pass)) tile_.store_patch(own.row, own.column, first.row, first.column, patch);
+  }
+
+  KILN_DEVICE void copy_by_element() const {
+    KILN_NO_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const Place place = place_of(pass * kThreads + Arch::thread_index());
+      Patch patch;
+      KILN_UNROLL
+      for (int row = 0; row < Tile::kPatchRows; ++row) {
+        patch[row] = source_.gather(place.row + row, place.column);
+      }
+      store(pass, patch);
+    }
+  }
+
+  Tile tile_;
+  Source source_{};
+  Patch staged_[Arch::kAsyncCopies ? 1 : kPasses]{};
+};
+
+}  // namespace kiln
