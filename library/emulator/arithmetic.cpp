@@ -20,12 +20,9 @@ namespace {
 constexpr int kWidth = 8;
 using Vector = float __attribute__((vector_size(kWidth * sizeof(float))));
 
-// sum += floats[0..kWidth) · factor, wherever the floats lie.
-[[gnu::always_inline]] inline void add_scaled(Vector& sum, const float* floats, float factor) {
-  Vector term;
-  std::memcpy(&term, floats, sizeof(term));
-  sum += term * factor;
-}
+struct [[gnu::packed, gnu::may_alias]] UnalignedVector {
+  Vector value;
+};
 
 template <class T>
 [[gnu::always_inline]] inline void widen(const void* elements, int count, float* values) {
@@ -49,22 +46,25 @@ constexpr int kTileVectors = 2;
 constexpr int kTileColumns = 4;
 
 [[gnu::always_inline]] inline void multiply_tile(const Product& p, int m, int n) {
-  Vector sums[kTileColumns][kTileVectors] = {};
+  constexpr int kSums = kTileColumns * kTileVectors;
+  Vector sums[kSums];
+#pragma GCC unroll 8
+  for (Vector& sum : sums) sum = Vector{};
   const float* a = p.a + m;
   const float* b = p.b + n * p.b_stride_n;
   for (int k = 0; k < p.k; ++k, a += p.m, b += p.b_stride_k) {
-    for (int column = 0; column < kTileColumns; ++column) {
-      for (int i = 0; i < kTileVectors; ++i) {
-        add_scaled(sums[column][i], a + i * kWidth, b[column * p.b_stride_n]);
-      }
+#pragma GCC unroll 8
+    for (int i = 0; i < kSums; ++i) {
+      sums[i] += reinterpret_cast<const UnalignedVector*>(a)[i % kTileVectors].value *
+                 b[i / kTileVectors * p.b_stride_n];
     }
   }
-  for (int column = 0; column < kTileColumns; ++column) {
-    for (int i = 0; i < kTileVectors; ++i) {
-      float* d = p.d + (n + column) * p.m + m + i * kWidth;
-      add_scaled(sums[column][i], d, 1);
-      std::memcpy(d, &sums[column][i], sizeof(Vector));
-    }
+#pragma GCC unroll 8
+  for (int i = 0; i < kSums; ++i) {
+    float* d = p.d + (n + i / kTileVectors) * p.m + m;
+    UnalignedVector& result = reinterpret_cast<UnalignedVector*>(d)[i % kTileVectors];
+    if (p.accumulate) sums[i] += result.value;
+    result.value = sums[i];
   }
 }
 
@@ -85,6 +85,6 @@ void decode(DataType type, const void* elements, int count, float* values) {
   fault("no matrix instruction takes data type ", static_cast<int>(type));
 }
 
-void multiply_add(const Product& product) { multiply_tiles(product); }
+void compute(const Product& product) { multiply_tiles(product); }
 
 }  // namespace kiln::emulator

@@ -2,13 +2,14 @@
 #pragma once
 
 #include "kiln/types.hpp"
+#include "layouts.hpp"
 
 namespace kiln::emulator {
 
 // Widens `count` 16-bit elements.
 void decode(DataType type, const void* elements, int count, float* values);
 
-// D += A·B. The columns of A and D are contiguous, so that m is the vector dimension.
+// D = A·B, or D += A·B. The columns of A and D are contiguous, so that m is the vector dimension.
 struct Product {
   int m;  // 16, 32 or 64.
   int n;  // A multiple of 4.
@@ -18,19 +19,20 @@ struct Product {
   int b_stride_k;
   int b_stride_n;
   float* d;  // [n][m]
+  bool accumulate;
 };
 
-void multiply_add(const Product& product);
+void compute(const Product& product);
 
-// Lays a register operand out as Product::a. `values` holds each lane's elements in turn.
-template <class Layout>
-void arrange_a(const float* values, float* a) {
-  constexpr int kPerLane = Layout::kM * Layout::kK / Layout::kLanes;
-  for (int lane = 0; lane < Layout::kLanes; ++lane) {
-    for (int i = 0; i < kPerLane; ++i) {
-      const auto [m, k] = Layout::a(lane, i);
-      a[k * Layout::kM + m] = values[lane * kPerLane + i];
-    }
+// Decodes an operand from the registers of all lanes, one lane after another, into [column][row].
+template <LayoutFunction kLayout, int kRows, int kColumns, int kLanes>
+void decode_fragments(DataType type, const void* registers, float* matrix) {
+  constexpr int kCount = kRows * kColumns / kLanes;
+  alignas(64) float values[kLanes * kCount];
+  decode(type, registers, kLanes * kCount, values);
+  for (int lane = 0; lane < kLanes; ++lane) {
+    for_each_element<kLayout, kCount>(
+        lane, {1, kRows}, [&](int i, int at) { matrix[at] = values[lane * kCount + i]; });
   }
 }
 

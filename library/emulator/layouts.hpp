@@ -13,6 +13,18 @@ struct Position {
   int column;
 };
 
+using LayoutFunction = Position (*)(int lane, int element);
+
+// Calls visit(element, index into a matrix) for a lane's first kCount elements. A layout only
+// rearranges bits, so the lane's part of the index and the element's, a constant, add up.
+template <LayoutFunction kLayout, int kCount, class Visit>
+[[gnu::always_inline]] inline void for_each_element(int lane, Position strides, Visit visit) {
+  const auto index = [&](Position at) { return at.row * strides.row + at.column * strides.column; };
+  const int first = index(kLayout(lane, 0));
+#pragma GCC unroll 16
+  for (int i = 0; i < kCount; ++i) visit(i, first + index(kLayout(0, i)));
+}
+
 // v_mfma_f32_32x32x8 and v_mfma_f32_32x32x16.
 template <int kDepth>
 struct MfmaLayout {

@@ -1,6 +1,6 @@
 // The matrix instructions of one wave, and the loads that feed them.
-#include <algorithm>
 #include <cstring>
+#include <iterator>
 
 #include "arithmetic.hpp"
 #include "cluster.hpp"
@@ -20,29 +20,26 @@ constexpr Instruction kLdmatrixTrans{"ldmatrix_x4.trans", kNvidia};
 template <class Layout>
 [[gnu::noinline]] void multiply_for_wave(DataType type, const Operands& operands) {
   constexpr int kM = Layout::kM, kN = Layout::kN, kK = Layout::kK, kLanes = Layout::kLanes;
-  alignas(64) float values[std::max(kM, kN) * kK];
   alignas(64) float a[kK * kM];
-  decode(type, operands.a.data(), kM * kK, values);
-  arrange_a<Layout>(values, a);
-
   alignas(64) float b[kN * kK];
-  decode(type, operands.b.data(), kN * kK, values);
-  for (int lane = 0; lane < kLanes; ++lane) {
-    for (int i = 0; i < kN * kK / kLanes; ++i) {
-      const auto [k, n] = Layout::b(lane, i);
-      b[n * kK + k] = values[lane * (kN * kK / kLanes) + i];
-    }
-  }
-
-  alignas(64) float d[kN * kM] = {};
-  multiply_add(
-      {.m = kM, .n = kN, .k = kK, .a = a, .b = b, .b_stride_k = 1, .b_stride_n = kK, .d = d});
+  alignas(64) float d[kN * kM];
+  decode_fragments<Layout::a, kM, kK, kLanes>(type, operands.a.data(), a);
+  decode_fragments<Layout::b, kK, kN, kLanes>(type, operands.b.data(), b);
+  compute({.m = kM,
+           .n = kN,
+           .k = kK,
+           .a = a,
+           .b = b,
+           .b_stride_k = 1,
+           .b_stride_n = kK,
+           .d = d,
+           .accumulate = false});
   for (int lane = 0; lane < kLanes; ++lane) {
     auto* registers = static_cast<float*>(operands.d[lane]);
-    for (int i = 0; i < kM * kN / kLanes; ++i) {
-      const auto [m, n] = Layout::d(lane, i);
-      registers[i] += d[n * kM + m];
-    }
+    float sums[kM * kN / kLanes];  // Apart from d, which the compiler thinks `registers` may alias.
+    for_each_element<Layout::d, std::size(sums)>(
+        lane, {1, kM}, [&](int i, int at) { sums[i] = registers[i] + d[at]; });
+    std::memcpy(registers, sums, sizeof(sums));
   }
 }
 
@@ -63,29 +60,29 @@ void multiply(const Instruction& instruction, DataType type, float* d, const std
 }
 
 // Each lane gives the address of kElements 16-bit elements, and receives as many.
-template <int kLanes, int kElements, Position (*kSource)(int, int)>
+template <int kLanes, int kElements, LayoutFunction kSource>
 [[gnu::noinline]] void exchange_for_wave(Wave& wave) {
   constexpr std::uint32_t kBytes = 2 * kElements;
   WaveAccess banks{Direction::kLoad, kBytes, wave.all, {}};
-  std::uint16_t rows[kLanes][kElements];
+  std::uint16_t elements[kLanes * kElements];
   const Access access = wave.access();
   for (int lane = 0; lane < kLanes; ++lane) {
     banks.addresses[lane] = wave.operands.a[lane];
     running_lane = &wave.lanes[lane];  // A fault names the lane that gave the address.
-    std::memcpy(rows[lane], wave.block->shared.read(banks.addresses[lane], kBytes, access), kBytes);
+    std::memcpy(&elements[lane * kElements],
+                wave.block->shared.read(banks.addresses[lane], kBytes, access), kBytes);
   }
   for (int lane = 0; lane < kLanes; ++lane) {
-    auto* registers = static_cast<std::byte*>(wave.operands.d[lane]);
-    for (int i = 0; i < kElements; ++i) {
-      const auto [row, column] = kSource(lane, i);
-      std::memcpy(registers + 2 * i, &rows[row][column], 2);
-    }
+    std::uint16_t received[kElements];
+    for_each_element<kSource, kElements>(lane, {kElements, 1},
+                                         [&](int i, int at) { received[i] = elements[at]; });
+    std::memcpy(wave.operands.d[lane], received, kBytes);
   }
   Cluster& cluster = *wave.block->cluster;
   count_access(cluster.launch().target, banks, cluster.statistics());
 }
 
-template <int kLanes, int kElements, Position (*kSource)(int, int)>
+template <int kLanes, int kElements, LayoutFunction kSource>
 void load_and_exchange(const Instruction& instruction, std::uint32_t* d, std::uint32_t address) {
   Lane& lane = issue(instruction);
   lane.wave->operands.a[lane.index] = address;

@@ -89,10 +89,10 @@ bool is_same_instruction(const Wgmma& x, const Wgmma& y) {
 // Calls visit(register, index into [n][m]) for each of a lane's accumulators.
 template <class Visit>
 void for_each_accumulator(int lane, int n, Visit visit) {
-  for (int i = 0; i < 4; ++i) {
-    const auto [row, column] = WgmmaLayout::d(lane, i);
-    // Every four registers repeat the first four, eight columns on.
-    for (int step = 0; step < n / 8; ++step) visit(4 * step + i, (column + 8 * step) * kM + row);
+  // Every four registers repeat the first four, eight columns on.
+  for (int step = 0; step < n / 8; ++step) {
+    for_each_element<WgmmaLayout::d, 4>(
+        lane, {1, kM}, [&](int i, int at) { visit(4 * step + i, 8 * step * kM + at); });
   }
 }
 
@@ -255,8 +255,8 @@ void Warpgroup::execute(const Operation& operation, SharedMemory& shared) {
         fault("lane ", lane, " of the warpgroup changed the A registers of a wgmma in flight");
       }
     }
-    decode(instruction.type, operation.a_values.data(), kM * kK, values);
-    arrange_a<WgmmaLayout>(values, a);
+    decode_fragments<WgmmaLayout::a, kM, kK, kLanes>(instruction.type, operation.a_values.data(),
+                                                     a);
   } else {
     operand_a(instruction).load(shared, instruction.type, values);
     for (int k = 0; k < kK; ++k) {
@@ -265,16 +265,15 @@ void Warpgroup::execute(const Operation& operation, SharedMemory& shared) {
   }
 
   operand_b(instruction).load(shared, instruction.type, values);
-  float* d = accumulators_[operation.accumulator].values.data();
-  if (!instruction.accumulate) std::fill_n(d, instruction.n * kM, 0.0F);
-  multiply_add({.m = kM,
-                .n = instruction.n,
-                .k = kK,
-                .a = a,
-                .b = values,
-                .b_stride_k = instruction.transposed_b ? instruction.n : 1,
-                .b_stride_n = instruction.transposed_b ? 1 : kK,
-                .d = d});
+  compute({.m = kM,
+           .n = instruction.n,
+           .k = kK,
+           .a = a,
+           .b = values,
+           .b_stride_k = instruction.transposed_b ? instruction.n : 1,
+           .b_stride_n = instruction.transposed_b ? 1 : kK,
+           .d = accumulators_[operation.accumulator].values.data(),
+           .accumulate = instruction.accumulate});
 }
 
 void wgmma(const Wgmma& instruction) {

@@ -10,7 +10,7 @@ namespace {
 
 using Multiply = void (*)(DataType, float*, const std::uint32_t*, const std::uint32_t*);
 
-void expect_layout(Position (*layout)(int, int), const LayoutTable& table, int lanes) {
+void expect_layout(LayoutFunction layout, const LayoutTable& table, int lanes) {
   for (int lane = 0; lane < lanes; ++lane) {
     for (int i = 0; i < table.rows() * table.columns() / lanes; ++i) {
       const auto [row, column] = layout(lane, i);
