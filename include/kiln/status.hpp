@@ -15,7 +15,12 @@ enum class StatusCode {
   kDeviceError = 4,      // The runtime or the emulator reported a failure.
 };
 
+// nvcc takes an assignment to a [[nodiscard]] type for a discarded value.
+#if defined(__NVCC__)
+class Status {
+#else
 class [[nodiscard]] Status {
+#endif
  public:
   Status() = default;
   Status(StatusCode code, std::string message) : code_(code), message_(std::move(message)) {}
