@@ -1,0 +1,68 @@
+"""Runs CMake as a user would, on Kiln and on projects that use it."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+
+
+def run_program(*command, succeeds=True, env=None):
+    """Gives all that the program printed, on one line: CMake wraps its messages."""
+    result = subprocess.run(
+        [str(part) for part in command],
+        env=os.environ | (env or {}),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        check=False,
+    )
+    assert (result.returncode == 0) == succeeds, result.stdout[-8000:]
+    return " ".join(result.stdout.split())
+
+
+class BuildFolder:
+    def __init__(self, path, source=ROOT, generator="Ninja", **options):
+        self.path = path
+        self._first_flags = ["-S", source, "-G", generator]
+        self._options = {
+            "Python3_EXECUTABLE": sys.executable,
+            "CMAKE_EXPORT_COMPILE_COMMANDS": "ON",
+            **options,
+        }
+
+    def configure(self, succeeds=True, env=None, **options):
+        flags = [f"-D{name}={value}" for name, value in (self._options | options).items()]
+        command = ["cmake", "-B", self.path, *self._first_flags, *flags]
+        return run_program(*command, succeeds=succeeds, env=env)
+
+    def build(self, *targets):
+        command = ["cmake", "--build", self.path, "--parallel", len(os.sched_getaffinity(0))]
+        return run_program(*command, "--target", *targets)
+
+    def compile_commands(self, file_name_part):
+        entries = json.loads((self.path / "compile_commands.json").read_text())
+        return [each["command"].split() for each in entries if file_name_part in each["file"]]
+
+    def blobs(self):
+        (listing,) = self.path.rglob("blobs.txt")
+        return [Path(line).stem for line in listing.read_text().splitlines()]
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def run():
+    return run_program
+
+
+@pytest.fixture(scope="session")
+def build_folder():
+    return BuildFolder

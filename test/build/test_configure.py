@@ -1,0 +1,165 @@
+"""What CMake's options do, as a project that adds Kiln sees it."""
+
+import re
+import shutil
+
+import pytest
+
+DEFAULTS = {
+    "GPU_TARGETS": "gfx942",
+    "KILN_EMULATE": "ON",
+    "BUILD_TESTING": "OFF",
+    "FMHA_FWD_ENABLE_APIS": "fwd",
+    "FMHA_FWD_FILTER": "",
+    "FMHA_FWD_RECEIPT": "0",
+    "FMHA_FWD_OPTDIM": "-1",
+    "KILN_GENERAL_INSTANCES": "ON",
+    "FMHA_FWD_FAST_EXP2": "ON",
+    "CK_USE_OCP_FP8": "OFF",
+    "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": "0",
+}
+ONE_KERNEL = "fmha_fwd_d32_fp16_batch_*_nmask_nlse_*"
+
+
+@pytest.fixture(scope="module")
+def consumer(build_folder, root, tmp_path_factory):
+    """One folder for all, as finding the compiler is slow. Each configure resets the options."""
+    return build_folder(tmp_path_factory.mktemp("build"), root / "test/build/consumer", **DEFAULTS)
+
+
+def definitions(folder, file_name_part):
+    command = folder.compile_commands(file_name_part)[0]
+    return {word.removeprefix("-D") for word in command if word.startswith("-DCK_")}
+
+
+def generator_flag(folder, name):
+    return re.search(rf'--{name}=([^\s"]*)', (folder.path / "build.ninja").read_text())[1]
+
+
+def test_the_defaults_are_upstreams(build_folder, root, tmp_path):
+    folder = build_folder(tmp_path, root / "test/build/consumer", KILN_EMULATE="ON")
+    assert "emulator back end for gfx942;gfx950;sm_80;sm_90a" in folder.configure()
+    assert (generator_flag(folder, "receipt"), generator_flag(folder, "filter")) == ("0", "")
+    assert definitions(folder, "client.cpp") == {
+        "CK_TILE_FMHA_FWD_FAST_EXP2=1",
+        "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=0",
+        "CK_TILE_FMHA_FWD_SPLITKV_API=0",
+        "CK_TILE_FMHA_FWD_APPENDKV_API=0",
+        "CK_TILE_FMHA_FWD_PAGEDKV_API=0",
+    }
+    assert "-Wall" not in folder.compile_commands("client.cpp")[0]
+
+
+@pytest.mark.parametrize(
+    ("options", "apis"),
+    [
+        ({"FMHA_FWD_ENABLE_APIS": ""}, "fwd"),
+        ({"FMHA_FWD_ENABLE_APIS": "fwd_appendkv"}, "fwd,fwd_appendkv"),
+        ({"FMHA_FWD_ENABLE_APIS": "fwd_splitkv;fwd"}, "fwd_splitkv,fwd"),
+        ({"FMHA_FWD_ENABLE_APIS": "all"}, "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"),
+        ({"BUILD_TESTING": "ON"}, "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"),
+    ],
+)
+def test_the_api_list_reaches_the_generator_and_the_client(consumer, options, apis):
+    consumer.configure(**options)
+    assert generator_flag(consumer, "api") == apis
+    assert {
+        f"CK_TILE_FMHA_FWD_{word.upper()}_API={word in apis:d}"
+        for word in ("splitkv", "appendkv", "pagedkv")
+    } <= definitions(consumer, "client.cpp")
+
+
+def test_numeric_options_reach_the_kernels_and_the_client(consumer):
+    consumer.configure(
+        CK_USE_OCP_FP8="ON", FMHA_FWD_FAST_EXP2="OFF", CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=3
+    )
+    expected = {
+        "CK_TILE_USE_OCP_FP8",
+        "CK_TILE_FMHA_FWD_FAST_EXP2=0",
+        "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=3",
+    }
+    assert definitions(consumer, "batches/") == expected
+    assert definitions(consumer, "client.cpp") > expected
+
+
+def test_testing_applies_its_filter_unless_one_is_given(consumer):
+    consumer.configure(BUILD_TESTING="ON")
+    assert generator_flag(consumer, "filter") == (
+        "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv"
+    )
+    consumer.configure(BUILD_TESTING="ON", FMHA_FWD_FILTER=ONE_KERNEL)
+    assert generator_flag(consumer, "filter") == ONE_KERNEL
+
+
+def test_receipt_optdim_and_general_instances_narrow_the_list(consumer):
+    consumer.configure(FMHA_FWD_RECEIPT=200, FMHA_FWD_OPTDIM="32;64", KILN_GENERAL_INSTANCES="OFF")
+    _, *kernels = consumer.blobs()
+    assert {tuple(name.split("_")[2:5:2]) for name in kernels} == {
+        ("d32", "group"),
+        ("d64", "group"),
+    }
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"FMHA_FWD_ENABLE_APIS": "fwd;bwd"}, "unknown API 'bwd'"),
+        ({"FMHA_FWD_ENABLE_APIS": "typo", "BUILD_TESTING": "ON"}, "unknown API 'typo'"),
+        ({"FMHA_FWD_FILTER": "*_fp64_*"}, "matches no instance"),
+        ({"FMHA_FWD_FILTER": "*[;$(id)"}, "no name holds '$'"),
+        ({"FMHA_FWD_RECEIPT": "tiny"}, "unknown receipt 'tiny'"),
+        ({"CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": 2}, "only rounds to nearest even"),
+        ({"GPU_TARGETS": "gfx942;sm_80", "KILN_EMULATE": "OFF"}, "mixes AMD and NVIDIA"),
+    ],
+)
+def test_a_bad_option_stops_with_its_reason(consumer, options, message):
+    assert message in consumer.configure(succeeds=False, **options)
+
+
+def test_without_a_supported_target_the_instances_are_skipped(consumer, run):
+    output = consumer.configure(GPU_TARGETS="gfx1030", KILN_EMULATE="OFF")
+    assert re.search(r"Warning.*instances are skipped: GPU_TARGETS \(gfx1030\)", output)
+    assert "tile_fmha_fwd_instances" not in run("ninja", "-C", consumer.path, "-t", "targets")
+
+
+def test_an_unsupported_target_beside_supported_ones_is_skipped(consumer):
+    output = consumer.configure(GPU_TARGETS="gfx1030;gfx950:xnack-;sm_89")
+    assert "Kiln skips gfx1030" in output
+    assert "back end for gfx950;sm_80" in output
+
+
+def test_instances_and_examples_are_outside_all(consumer, run):
+    consumer.configure()
+
+    def commands(target):
+        return run("ninja", "-C", consumer.path, "-t", "commands", target)
+
+    assert "batches/" in commands("tile_example_fmha_fwd")
+    assert "batches/" not in commands("all")
+    assert "example_fmha_fwd" not in commands("all")
+
+
+def test_linking_the_instances_is_all_that_a_client_does(consumer, run):
+    consumer.configure(FMHA_FWD_FILTER=ONE_KERNEL, KILN_GENERAL_INSTANCES="OFF")
+    consumer.build("consumer")
+    _, kernel = consumer.blobs()
+    assert run(consumer.path / "consumer") == f"{kernel} fmha_fwd() gave -1"
+
+
+def test_a_change_to_the_generator_reconfigures(build_folder, root, tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(root, source, ignore=shutil.ignore_patterns("build", ".*"))
+    folder = build_folder(tmp_path / "build", source, **DEFAULTS)
+    folder.configure(FMHA_FWD_FILTER=ONE_KERNEL)
+    assert "Configuring" not in folder.build("tile_fmha_fwd_instances_blobs")
+
+    for file, old, new in [
+        ("codegen/forward/instance.py", "psskddv", "renamed"),
+        ("codegen/templates/forward_api.cpp.jinja", "Do not edit", "Reworded"),
+        ("instances/attention_forward.csv", " 100,", " 12345,"),
+    ]:
+        (source / file).write_text((source / file).read_text().replace(old, new))
+        assert "Configuring" in folder.build("tile_fmha_fwd_instances_blobs")
+        (table,) = folder.path.rglob("fmha_fwd_api.cpp")
+        assert new in table.read_text()
+    assert all("renamed" in name for name in folder.blobs()[1:])

@@ -1,0 +1,90 @@
+"""The HIP and CUDA builds compile and link. No test here needs a GPU."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+D64 = "fmha_fwd_d64_bf16_batch_*_mask_nlse_*"
+ROCM = Path("/opt/rocm")
+HIP_COMPILER = (
+    [ROCM / "llvm/bin/clang++"]
+    if ROCM.exists()
+    else ["clang++-22", "-nogpulib", "--rocm-path=/usr", "-D__AMDGCN_WAVEFRONT_SIZE=64"]
+)
+needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="the CUDA toolkit is missing")
+
+
+@pytest.fixture(scope="module")
+def hip(build_folder, root):
+    """Every AMD tile. The folder is kept, so that a second run compiles only what changed."""
+    folder = build_folder(root / "build/test-hip", GPU_TARGETS="gfx942;gfx950")
+    assert "hip back end" in folder.configure(FMHA_FWD_RECEIPT="test")
+    folder.build("tile_example_fmha_fwd", "kiln")
+    return folder
+
+
+def test_each_hip_kernel_has_matrix_instructions_and_no_spills(hip, root, run):
+    report = run(sys.executable, root / "script/audit_hip.py", hip.path / "lib/libkiln.so")
+    _, *kernels = hip.blobs()
+    words = report.split()
+    audited = {word: words[i - 6] for i, word in enumerate(words) if word.startswith("fmha_")}
+    assert audited == {name: "gfx950" if name.endswith("gfx950") else "gfx942" for name in kernels}
+
+
+def test_the_hip_example_says_that_there_is_no_card(hip, run):
+    example = hip.path / "bin/tile_example_fmha_fwd"
+    assert "no AMD GPU" in run(example, "-s=64", succeeds=False, env={"HIP_VISIBLE_DEVICES": "-1"})
+
+
+@pytest.mark.parametrize(
+    ("body", "fault"),
+    [
+        ("*out = 1;", "has no MFMA instruction"),
+        ("volatile int a[512]; a[*out] = 1; *out = a[out[1]];", "spills or uses scratch"),
+    ],
+)
+def test_the_audit_finds_a_bad_kernel(root, run, tmp_path, body, fault):
+    source = tmp_path / "bad.hip"
+    source.write_text(
+        f"#include <hip/hip_runtime.h>\n__global__ void fmha_fwd_bad_gfx9(int* out) {{ {body} }}\n"
+    )
+    library = tmp_path / "bad.so"
+    run(*HIP_COMPILER, "-O2", "--offload-arch=gfx942", "-fPIC", "-shared", source, "-o", library)
+    report = run(sys.executable, root / "script/audit_hip.py", library, succeeds=False)
+    assert f"fmha_fwd_bad_gfx9 {fault}" in report
+
+
+def test_a_client_needs_only_the_generator_and_two_include_paths(root, run, tmp_path):
+    example = root / "example/ck_tile/01_fmha"
+    run(sys.executable, example / "generate.py", "-o", tmp_path, "--optdim", "64", "-f", D64)
+    # Like flash-attention, it compiles every family's files for its one chip.
+    run(
+        *(*HIP_COMPILER, "-std=c++20", "-O3", "--offload-arch=gfx942", "-x", "hip"),
+        *("-I", root / "include", "-I", example),
+        *(*tmp_path.glob("fmha_*wd*.cpp"), root / "test/build/consumer/client.cpp"),
+        *(f"-L{ROCM}/lib", f"-Wl,-rpath,{ROCM}/lib", "-lamdhip64", "-o", tmp_path / "client"),
+    )
+    kernels = sorted(path.stem for path in tmp_path.glob("fmha_fwd_d*.cpp"))
+    assert run(tmp_path / "client") == f"{' '.join(kernels)} fmha_fwd() gave -1"
+
+
+def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
+    folder = build_folder(tmp_path, GPU_TARGETS="gfx942", CMAKE_CXX_COMPILER="g++")
+    assert "-DCMAKE_CXX_COMPILER=clang++-22" in folder.configure(succeeds=False)
+
+
+@needs_nvcc
+def test_a_cuda_build_inside_another_project(build_folder, root, run):
+    folder = build_folder(root / "build/test-cuda", root / "test/build/consumer")
+    folder.configure(GPU_TARGETS="sm_80;sm_90a", FMHA_FWD_FILTER=D64, CMAKE_BUILD_TYPE="Release")
+    folder.build("consumer", "tile_example_fmha_fwd")
+
+    for family, codes in [("sm80", {"sm_80", "compute_80"}), ("sm90", {"sm_90a"})]:
+        for command in folder.compile_commands(f"batches/{family}_"):
+            assert {word.split("code=")[-1] for word in command if "-gencode" in word} == codes
+    assert "_qr_async_" in run(folder.path / "consumer")
+    assert "libcuda" not in run("ldd", folder.path / "consumer")
+    example, hidden = folder.path / "kiln/bin/tile_example_fmha_fwd", {"CUDA_VISIBLE_DEVICES": ""}
+    assert "no NVIDIA GPU" in run(example, "-s=64", succeeds=False, env=hidden)

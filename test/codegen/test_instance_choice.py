@@ -1,0 +1,159 @@
+"""Which instances the targets, filters, receipts and head sizes select."""
+
+import pytest
+
+from codegen.families import FAMILIES
+from codegen.forward.selection import select_instances
+from codegen.forward.tiles import read_tiles
+from codegen.request import Request
+
+BUCKETS = {(32, 32), (64, 64), (96, 128), (128, 128), (192, 128), (192, 192), (256, 256)}
+EVERY_TARGET = "--targets=gfx942,gfx950,sm_80,sm_90a"
+TEST_FILTER = "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv"
+
+
+def specialised(names):
+    return [name for name in names if "_general_" not in name]
+
+
+def general(names):
+    return [name for name in names if "_general_" in name]
+
+
+def having(names, word):
+    return [name for name in names if f"_{word}_" in name]
+
+
+@pytest.mark.parametrize(
+    ("flags", "families"),
+    [
+        ([], {"gfx9", "gfx950"}),
+        (["--targets", "gfx90a,gfx942:xnack-"], {"gfx9"}),
+        (["--targets", "gfx950"], {"gfx950"}),
+        (["--targets", "sm_80,sm80"], {"sm80"}),
+        (["--targets", "sm_90a,sm_90,sm90"], {"sm90"}),
+    ],
+)
+def test_targets_map_to_families(listed, flags, families):
+    names = listed(*flags)
+    assert {name.rpartition("_")[2] for name in names} == families
+    assert len(set(names)) == len(names)
+
+
+def test_amd_crosses_every_feature(listed):
+    names = listed("--targets=gfx942", "--optdim=128")
+    assert {(*name.split("_")[3:5], *name.split("_")[-7:-5]) for name in specialised(names)} == {
+        (dtype, mode, mask, lse)
+        for dtype in ("fp16", "bf16")
+        for mode in ("batch", "group")
+        for mask in ("nmask", "mask")
+        for lse in ("nlse", "lse")
+    }
+
+
+@pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
+def test_an_nvidia_target_lists_few_instances(listed, target):
+    assert len(listed("--targets", target)) <= 300
+
+
+def test_optdim_keeps_whole_buckets(listed):
+    everything = listed("--optdim", "-1")
+    assert listed("--optdim", "64,192") == having(everything, "d192") + having(everything, "d64")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        ("*_bf16_*", ["bf16"]),
+        ("fmha_fwd_d6?_*_group_*_mask_lse_*_ntrload", ["d64", "group", "mask", "lse"]),
+        ("*_d[!16-9]*_[f]p16_*_nmask_*", ["d32", "fp16", "nmask"]),
+    ],
+)
+def test_a_filter_is_a_wildcard_pattern(listed, pattern, words):
+    expected = specialised(listed("--optdim=32,64"))
+    for word in words:
+        expected = having(expected, word)
+    assert specialised(listed("--optdim=32,64", "-f", pattern)) == expected
+
+
+@pytest.mark.parametrize(
+    "pattern", ["*_batch_*_nmask_*", "*_group_*_mask_lse_*", "*_anymask_*", "*_batch_*_anymask_*"]
+)
+def test_a_dynamic_feature_answers_to_each_of_its_values(listed, pattern):
+    dynamic = having(listed("--targets=sm_80"), "anymask")
+    assert having(listed("--targets=sm_80", "-f", pattern), "anymask") == dynamic
+
+
+def test_filters_pair_with_apis_by_position(listed):
+    assert listed("-a", "fwd_splitkv,fwd", "-f", "x@y,*_bf16_*") == listed("-f", "*_bf16_*")
+    assert listed("-a", "fwd_splitkv,fwd", "-f", "x@y") == listed()
+
+
+def test_the_test_filter_keeps_every_forward_instance(listed):
+    apis = "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"
+    assert listed(EVERY_TARGET, "-d", apis, "-f", TEST_FILTER) == listed(EVERY_TARGET)
+
+
+def test_a_general_instance_stands_behind_what_survives(listed):
+    flags = ["--targets=gfx950", "-f", "*_d64_bf16_batch_*_nmask_nlse_*"]
+    names = listed(*flags)
+    (behind,) = general(names)
+    assert behind.startswith("fmha_fwd_d64_bf16_anymode_")
+    assert listed(*flags, "--general_instances=off") == specialised(names)
+
+
+def test_a_filter_can_ask_for_general_instances_alone(listed):
+    assert listed("-f", "*_general") == general(listed())
+
+
+def test_generic_masks_list_each_masked_kernel_twice(listed):
+    simplified, generic = listed(), listed("-m", "generic")
+    assert not having(generic, "mask")
+    assert having(generic, "nmask") == having(simplified, "nmask")
+    for word in ("mc", "mg"):
+        renamed = [name.replace(f"_{word}_", "_mask_") for name in having(generic, word)]
+        assert renamed == having(simplified, "mask")
+    assert specialised(listed("--targets=sm_80", "-m", "generic", "-f", "*_mc_*"))
+
+
+@pytest.mark.parametrize(
+    ("receipt", "dropped"),
+    [("2", "nlse"), ("100", "group"), ("200", "batch")]
+    + [(number, None) for number in ("1", "3", "4", "300", "400", "600")],
+)
+def test_numbered_receipts(listed, receipt, dropped):
+    kept = [name for name in listed(EVERY_TARGET) if f"_{dropped}_" not in name]
+    assert listed(EVERY_TARGET, "-r", receipt) == kept
+
+
+@pytest.mark.parametrize("receipt", ["lean", "test"])
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_named_receipts_leave_no_call_without_a_kernel(family, receipt):
+    instances = select_instances(read_tiles(), Request((family,), receipt=receipt))
+    assert len(instances) <= 80
+    assert {(each.dtype, each.tile.bucket) for each in instances if each.general} == {
+        (dtype, bucket) for dtype in ("fp16", "bf16") for bucket in BUCKETS
+    }
+
+
+def test_lean_specialises_the_marked_rows():
+    tiles = read_tiles()
+    instances = select_instances(tiles, Request(tuple(FAMILIES.values()), receipt="lean"))
+    assert {each.tile for each in instances if not each.general} == {t for t in tiles if t.lean}
+
+
+def test_lean_serves_a_filter_that_it_does_not_specialise(table):
+    request = Request((FAMILIES["sm90"],), "*_fp16_batch_*", "lean")
+    (only,) = select_instances(table({"lean": 0}), request)
+    assert (only.general, only.dtype) == (True, "fp16")
+
+
+@pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
+def test_receipt_test_holds_every_row_and_every_value_of_each_feature(family):
+    def specialised_by(receipt):
+        request = Request((family,), receipt=receipt, general_instances=False)
+        return select_instances(read_tiles(), request)
+
+    everything, tested = specialised_by("0"), specialised_by("test")
+    for field in ("tile", "dtype", "group_mode", "mask", "lse"):
+        assert {getattr(i, field) for i in tested} == {getattr(i, field) for i in everything}

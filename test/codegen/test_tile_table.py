@@ -1,0 +1,102 @@
+"""Which rows of a tile table are legal, and which instances a row gives."""
+
+import pytest
+
+from codegen.diagnostics import GeneratorError
+from codegen.families import GFX9, SM90
+from codegen.forward.instance import Feature
+from codegen.forward.selection import select_instances
+from codegen.request import Request
+
+V3 = {"pipeline": "v3", "waves": 8, "stages": 2, "q_regs": 0, "general": 0}
+D256 = {"qk": 256, "v": 256}
+
+
+@pytest.mark.parametrize(
+    ("row", "reason"),
+    [
+        ({"family": "gfx9", "m": 64}, r"m must be a multiple of waves \* 32"),
+        ({"m": 96}, r"m must be a multiple of waves \* 16"),
+        ({"family": "gfx950", "n": 48}, "n must be a multiple of 32"),
+        ({"n": 40}, "n must be a multiple of 16"),
+        ({"stages": 2}, "v2 has one stage"),
+        ({"cluster": 2}, "v2 has a cluster of 1"),
+        (V3 | {"family": "sm80"}, "sm80 has no v3"),
+        (V3 | {"m": 256}, r"m = 16 \* waves"),
+        (V3 | {"m": 64, "waves": 4}, "8, 12 or 16 waves"),
+        (V3 | {"stages": 1}, "at least 2 stages"),
+        (V3 | {"cluster": 4}, "cluster of 1 or 2"),
+        (V3 | {"general": 1}, "needs a v2 tile"),
+        (D256 | {"family": "gfx9", "n": 96}, "98304 bytes .* gfx9 has 65536"),
+        (D256 | {"family": "gfx950", "n": 192}, "196608 bytes .* gfx950 has 163840"),
+        (D256 | {"family": "sm80", "q_regs": 0}, "131072 bytes .* sm80 has 101376"),
+        (V3 | D256 | {"n": 96}, "263168 bytes .* sm90 has 232448"),
+        ({"family": "gfx12"}, "family must be one of"),
+        ({"mask": "causal"}, "mask must be one of"),
+        ({"waves": 0}, "waves must be a positive integer"),
+        ({"m": "big"}, "m must be a positive integer"),
+        ({"lean": 2}, "lean must be one of 0, 1"),
+        ({"extra": 1}, "16 columns, not 15"),
+    ],
+)
+def test_an_illegal_row_is_named_with_its_reason(table, row, reason):
+    with pytest.raises(GeneratorError, match=rf"tiles\.csv:3: .*{reason}"):
+        table(row)
+
+
+def test_shared_memory_of_each_pipeline(table):
+    in_registers, in_shared, rounded_up = table(
+        {"qk": 96, "v": 128},
+        {"qk": 96, "v": 128, "q_regs": 0, "general": 0},
+        V3 | {"qk": 96, "v": 128},
+    )
+    assert in_registers.shared_bytes == 28672
+    assert in_shared.shared_bytes == 24576 + 28672
+    assert rounded_up.shared_bytes == 32768 + 2 * 32768 + 1024
+
+
+@pytest.mark.parametrize("rows", [[{"general": 0}], [{}, {"n": 32}]])
+def test_a_bucket_needs_one_general_row(table, rows):
+    with pytest.raises(GeneratorError, match="sm90's bucket 64/64 needs exactly one row"):
+        table(*rows)
+
+
+def test_rows_that_differ_in_any_part_of_the_kernel_have_different_names(table):
+    changes = [{}, {"cluster": 2}, {"stages": 3}, {"blocks": 2}, {"q_regs": 1}, {"mask": "on"}]
+    tiles = table({}, *(V3 | change for change in changes))
+    instances = select_instances(tiles, Request((SM90,), "*_fp16_*_qr_async_*"))
+    assert len({each.name for each in instances if not each.general}) == len(changes)
+
+
+def test_rows_that_give_the_same_kernel_are_refused(table):
+    with pytest.raises(GeneratorError, match="two rows"):
+        select_instances(table({}, {"general": 0, "speed": 90}), Request((SM90,)))
+
+
+@pytest.mark.parametrize(
+    ("family", "mask", "expected"),
+    [
+        (GFX9, "any", {Feature.OFF, Feature.ON}),
+        (GFX9, "on", {Feature.ON}),
+        (SM90, "any", {Feature.DYNAMIC}),
+        (SM90, "on", {Feature.ON}),
+        (SM90, "off", {Feature.OFF}),
+    ],
+)
+def test_a_rows_mask_decides_its_instances_but_not_the_general_one(table, family, mask, expected):
+    instances = select_instances(table({"family": family.name, "mask": mask}), Request((family,)))
+    assert {each.mask for each in instances if not each.general} == expected
+    assert {each.mask for each in instances if each.general} == {Feature.DYNAMIC}
+
+
+def test_names_follow_upstreams_grammar(table):
+    tiles = table({"family": "gfx9", "qk": 96, "v": 128}, {}, V3 | {"cluster": 2, "n": 96})
+    symbols = {each.symbol for each in select_instances(tiles, Request((GFX9, SM90)))}
+    assert {
+        "fmha_fwd_d96_bf16_group_b128x64x96x128x64x96_r4x1x1_r4x1x1_w32x32x16_w32x32x16_o1s1c1q1"
+        "_qr_vr_psskddv_nlogits_nbias_mask_nlse_ndropout_nskip_nqscale_ntrload_gfx9",
+        "fmha_fwd_d64_fp16_anymode_b128x96x64x64x96x64_r8x1x1_r8x1x1_w64x96x16_w64x64x16_o1s2c2q0"
+        "_qr_async_vr_psskddv_nlogits_nbias_anymask_anylse_ndropout_nskip_nqscale_ntrload_sm90",
+        "fmha_fwd_d64_fp16_anymode_b128x64x64x64x64x64_r4x1x1_r4x1x1_w16x16x16_w16x16x16_o1s1c1q1"
+        "_qr_vr_psskddv_nlogits_nbias_anymask_anylse_ndropout_nskip_nqscale_ntrload_general_sm90",
+    } <= symbols
