@@ -40,7 +40,8 @@ kiln_status guarded(const Body& body) noexcept {
   }
 }
 
-inline Status require(const void* pointer, const char* name) {
+template <class T>
+Status require(const T* pointer, const char* name) {
   return pointer != nullptr ? Status{} : invalid_argument(name, "is null");
 }
 

@@ -60,7 +60,7 @@ def forward(
     q, k, v = _contiguous_channels(q), _contiguous_channels(k), _contiguous_channels(v)
     *outer, rows, heads_q, head_dim_qk = q.shape
     *_, heads_kv, head_dim_v = v.shape
-    out = q.new_empty((*outer, rows, heads_q, head_dim_v))
+    out = q.new_empty(*outer, rows, heads_q, head_dim_v)
     lse = q.new_empty((*outer, heads_q, rows), dtype=torch.float32) if with_lse else None
     fields = (
         _ARGS.size,
@@ -81,7 +81,7 @@ def forward(
 
 
 def _contiguous_channels(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride(-1) == 1 else tensor.contiguous()
+    return tensor if tensor.stride()[-1] == 1 else tensor.contiguous()
 
 
 def _view(tensor: Tensor) -> tuple[int, int, int, int]:

@@ -14,3 +14,5 @@ list(JOIN KILN_TARGETS "," built_targets)
 target_compile_definitions(
   test_emulator PRIVATE KILN_BUILT_TARGETS="${built_targets}"
                         KILN_LAYOUTS_FILE="${CMAKE_CURRENT_SOURCE_DIR}/data/layouts.csv")
+
+kiln_add_gtest(test_emulator_kernels SOURCES kernel_test.cpp LIBRARIES kiln_test_support)

@@ -41,7 +41,9 @@ class AttentionTensor {
     row_stride_ = heads_outside ? channels : product(heads, channels);
     head_stride_ = heads_outside ? product(rows, channels) : channels;
     batch_stride_ = product(product(rows, channels), heads);
-    codes_.assign((group_mode ? 1 : lengths_.size()) * batch_stride_, kPoison);
+    // Never empty: in group mode fmha_fwd() cannot tell that a null K has no rows.
+    const std::size_t size = (group_mode ? 1 : lengths_.size()) * batch_stride_;
+    codes_.assign(std::max<std::size_t>(size, 1), kPoison);
   }
 
   std::vector<Code>& codes() { return codes_; }

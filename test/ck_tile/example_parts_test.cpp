@@ -1,0 +1,113 @@
+// What the example's output line does not show: its lengths, its work, and that its check can fail.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <set>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "example_process.hpp"
+#include "forward/check.hpp"
+#include "forward/summary.hpp"
+#include "forward/tensors.hpp"
+#include "kiln/numeric/float16.hpp"
+
+namespace kiln::test {
+namespace {
+
+using testing::Each;
+using testing::ElementsAre;
+using testing::HasSubstr;
+
+struct ForwardProblem {
+  example::ForwardOptions options;
+  example::ForwardTensors tensors;
+};
+
+ForwardProblem problem_of(const std::string& flags) {
+  const std::vector<std::string> words = split_words(flags);
+  const example::CommandLine line(example::forward_flags(),
+                                  std::vector<std::string_view>(words.begin(), words.end()));
+  example::Random random = example::read_random(line);
+  const example::ForwardOptions options = example::read_forward_options(line, random);
+  return {options, example::make_tensors(options, random)};
+}
+
+TEST(ExampleLengths, MissingOnesVaryAroundTheLastAndKeepItsTotal) {
+  const auto shape = problem_of("-mode=1 -b=9 -h=1 -d=8 -s=7,100 -s_kpad=120").options.shape;
+  const std::vector<int>& lengths = shape.queries.lengths;
+  EXPECT_EQ(lengths[0], 7);
+  EXPECT_EQ(lengths[1], 100);
+  EXPECT_EQ(std::accumulate(lengths.begin(), lengths.end(), 0), 7 + 8 * 100);
+  EXPECT_GT(std::set(lengths.begin(), lengths.end()).size(), 3U);
+  EXPECT_THAT(lengths, Each(testing::Le(120)));
+  EXPECT_EQ(shape.keys.lengths, lengths);
+  EXPECT_THAT(shape.keys.capacities, Each(120));
+}
+
+TEST(ExampleLengths, TheLastEffectiveLengthStandsForTheRest) {
+  const auto shape = problem_of("-b=3 -h=1 -d=8 -s=50 -kv_eff_lens=0,20").options.shape;
+  EXPECT_THAT(shape.keys.lengths, ElementsAre(0, 20, 20));
+  EXPECT_THAT(shape.keys.capacities, Each(50));
+  EXPECT_THAT(shape.queries.lengths, Each(50));
+}
+
+TEST(ExampleInputs, FollowTheSeedAndHavePoisonedPadding) {
+  const auto keys_with = [](const std::string& seed) {
+    return problem_of("-b=1 -h=1 -d=8 -s=4 -kv_eff_lens=3 -seed=" + seed).tensors.k.codes();
+  };
+  const auto keys = keys_with("5");
+  EXPECT_EQ(keys, keys_with("5"));
+  EXPECT_NE(keys, keys_with("6"));
+  for (std::size_t i = 0; i < keys.size(); ++i) {
+    EXPECT_EQ(std::isnan(Fp16{keys[i]}.to_float()), i >= 24) << i;
+  }
+}
+
+TEST(ExampleWork, CountsEachSequencesVisiblePairs) {
+  const ForwardProblem problem =
+      problem_of("-mode=1 -b=2 -h=4 -h_k=2 -s=3,2 -s_k=3,5 -d=16 -d_v=8 -mask=b");
+  const example::Work work = example::work_of(problem.options);
+  EXPECT_EQ(work.flops, 2 * (6 + 9) * (16 + 8) * 4);
+  EXPECT_EQ(work.bytes, (5 * 4 + 8 * 2) * (16 + 8) * 2);
+  const example::Performance performance = example::performance_of({4e12, 6e9}, 2000);
+  EXPECT_DOUBLE_EQ(performance.tflops, 2);
+  EXPECT_DOUBLE_EQ(performance.gigabytes_per_second, 3);
+}
+
+TEST(ExampleCheck, ToleranceIsUpstreams) {
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const example::Tolerance tolerance{.relative = 0.01, .absolute = 0.1};
+  EXPECT_TRUE(tolerance.accepts(-101.09, -100));
+  EXPECT_FALSE(tolerance.accepts(-101.11, -100));
+  EXPECT_TRUE(tolerance.accepts(-kInfinity, -kInfinity));
+  EXPECT_FALSE(tolerance.accepts(-1e30, -kInfinity));
+  EXPECT_FALSE(tolerance.accepts(std::nan(""), 0));
+}
+
+// With one key, O is V's only row: the right answer needs no kernel.
+TEST(ExampleCheck, FindsPoisonAWrongValueAndWrittenPadding) {
+  ForwardProblem problem = problem_of("-b=1 -h=1 -s=2 -q_eff_lens=1 -s_k=1 -d=8");
+  const auto faults = [&] {
+    return example::find_faults(problem.options, problem.tensors, reference::Processor::kCpu);
+  };
+  auto& o = problem.tensors.o.codes();
+  EXPECT_THAT(faults(), HasSubstr("O: 8 wrong"));
+  std::ranges::copy(problem.tensors.v.codes(), o.begin());
+  EXPECT_EQ(faults(), "");
+
+  problem.options.lse = true;
+  EXPECT_THAT(faults(), HasSubstr("LSE: 1 wrong"));
+  o[8] = 0;
+  EXPECT_THAT(faults(), HasSubstr("O: 1 written in the padding"));
+  o[3] = Fp16::from_float(Fp16{o[3]}.to_float() + 0.003F).bits;
+  EXPECT_THAT(faults(), HasSubstr("O: 1 wrong; the first, at sequence 0, head 0, row 0"));
+}
+
+}  // namespace
+}  // namespace kiln::test

@@ -1,0 +1,233 @@
+// tile_example_fmha_fwd from the outside: its output line, files, messages and exit codes.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <sstream>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "example_process.hpp"
+#include "support/random.hpp"
+#include "upstream_call.hpp"
+
+namespace kiln::test {
+namespace {
+
+using testing::AllOf;
+using testing::ContainsRegex;
+using testing::EndsWith;
+using testing::HasSubstr;
+using testing::StartsWith;
+
+const std::string kTiming =
+    R"(, [0-9]+\.[0-9]{3} ms, [0-9]+\.[0-9]{2} TFlops, [0-9]+\.[0-9]{2} GB/s)";
+
+// Small and run once, unless the flags say otherwise: a repeated flag overrides.
+std::vector<std::string> quick(const std::string& flags) {
+  return split_words("-b=2 -h=2 -s=20 -d=64 -warmup=0 -repeat=1 " + flags);
+}
+
+Outcome run(const std::string& flags, Target target = targets().front()) {
+  return run_example(quick(flags), {"KILN_TARGET=" + std::string(name_of(target))});
+}
+
+void expect_valid(const std::string& flags, Target target = targets().front()) {
+  const Outcome outcome = run(flags, target);
+  EXPECT_EQ(outcome.exit_code, 0) << flags << '\n' << outcome.err;
+  EXPECT_THAT(outcome.out, EndsWith(", valid:y\n")) << flags;
+}
+
+void expect_line(const std::string& flags, const std::string& start) {
+  const Outcome outcome = run(flags);
+  EXPECT_EQ(outcome.exit_code, 0);
+  EXPECT_EQ(outcome.err, "");
+  ASSERT_THAT(outcome.out, StartsWith(start));
+  EXPECT_THAT(outcome.out.substr(start.size()), testing::MatchesRegex(kTiming + ", valid:y\n"));
+}
+
+// The last flag is the bad one.
+void expect_error(int exit_code, const std::string& flags) {
+  const Outcome outcome = run(flags);
+  EXPECT_EQ(outcome.exit_code, exit_code) << flags;
+  EXPECT_EQ(outcome.out, "") << flags;
+  EXPECT_THAT(outcome.err, StartsWith("error: " + split_words(flags).back() + ": "));
+}
+
+TEST(Example, PrintsUpstreamsLine) {
+  expect_line("-d=128",
+              "[fp16|batch|bhsd] b:2, h:2/2, s:20/20, d:128/128, scale_s:0.0883883, bias:n, "
+              "p_drop:0, lse:0, qscale:n, mask:n, v:r");
+  expect_line("-prec=bf16 -operm=f -h_k=1 -s_k=33 -d_v=32 -scale_s=0.5 -lse=true -mask=b:4,2 -v=2",
+              "[bf16|batch|bhsd-bshd] b:2, h:2/1, s:20/33, d:64/32, scale_s:0.5, bias:n, "
+              "p_drop:0, lse:1, qscale:n, mask:b(4:2), v:r");
+  expect_line("-mode=1 -iperm=0 -operm=0 -s=1,5 -s_k=10,7 -s_qpad=4,8 -s_kpad=32 -timer=cpu",
+              "[fp16|group|bshd] b:2, h:2/2, s:1/10(32), d:64/64, scale_s:0.125, bias:n, "
+              "p_drop:0, lse:0, qscale:n, mask:n, v:r, q_logical:[1,5], q_padded:[4,8], "
+              "k_logical:[10,7], k_padded:[32,32]");
+  expect_line("-q_eff_lens=3,0 -kv_eff_lens=20,9 -mask=g:2,3",
+              "[fp16|batch|bhsd] b:2, h:2/2, s:20/20, d:64/64, scale_s:0.125, bias:n, "
+              "p_drop:0, lse:0, qscale:n, mask:g(2:3), v:r, q_eff:[3,0], kv_eff:[20,9]");
+}
+
+TEST(Example, NamesTheKernelAndSkipsTheCheckOnRequest) {
+  const Outcome outcome = run("-kname=1 -v=0");
+  EXPECT_EQ(outcome.exit_code, 0);
+  EXPECT_THAT(outcome.out, ContainsRegex("v:r, fmha_fwd_d64_fp16_[a-z0-9_]+" + kTiming + "\n$"));
+}
+
+TEST(Example, PassesWithEveryKindOfInput) {
+  for (const std::string init : {"uf", "ui", "nf", "ni", "tf", "3"})
+    expect_valid("-lse=1 -init=" + init);
+  expect_valid("-seed=0");
+  expect_valid("-s=0");
+}
+
+TEST(Example, WritesJson) {
+  const TemporaryFolder folder;
+  const auto run_with_file = [](const std::string& path) {
+    std::vector<std::string> arguments = quick("-json=1 -s_k=7 -mask=t");
+    arguments.push_back("-jsonfile=" + path);
+    return run_example(arguments, {});
+  };
+  EXPECT_EQ(run_with_file(folder / "a result.json").exit_code, 0);
+  EXPECT_THAT(
+      read_file(folder / "a result.json"),
+      AllOf(
+          StartsWith(R"j({"name":"fmha_fwd","prec":"fp16","mode":"batch","io_layout":"bhsd",)j"
+                     R"j("batch":2,"nhead":2,"nhead_k":2,"seqlen_q":20,"seqlen_k":7,)j"
+                     R"j("seqlen_kpads":-1,"hdim_q":64,"hdim_v":64,"scale_s":0.125,"p_drop":0,)j"
+                     R"j("lse":0,"qscale":"n","bias":"n","mask":"t(-1:0)","vlayout":"r",)j"
+                     R"j("verification":"pass","perf":)j"),
+          ContainsRegex(R"(\[\{"time":[-+.e0-9]+,"tflops":[-+.e0-9]+,"gbytes":[-+.e0-9]+\}\]\})")));
+
+  const Outcome failed = run_with_file(folder / "missing/result.json");
+  EXPECT_EQ(failed.exit_code, 254);
+  EXPECT_THAT(failed.err, StartsWith("error: -jsonfile="));
+}
+
+TEST(Example, HelpShowsTheDefaults) {
+  const Outcome outcome = run_example({"-?"}, {});
+  EXPECT_EQ(outcome.exit_code, 255);
+  for (const std::string& flag : split_words(
+           "-v=1 -mode=0 -b=2 -h=8 -h_k=-1 -s=3328 -s_k=-1 -s_qpad=-1 -s_kpad=-1 -d=128 -d_v=-1 "
+           "-iperm=1 -operm=1 -bias=n -prec=fp16 -mask=0 -kname=0 -init=uf -seed=11939 -p_drop=0 "
+           "-drop_seed=1 -drop_offset=0 -drop_prefs=0 -timer=gpu -warmup=5 -repeat=20 -json=0 "
+           "-jsonfile=fmha_fwd.json -scale_s=0 -logits_soft_cap=0 -qscale=n -vlayout=r -lse=0 "
+           "-s_knew=0 -rotary_dim=0 -rotary_interleaved=1 -num_splits=1 -page_block_size=0 "
+           "-cache_batch_idx=0 -q_eff_lens= -kv_eff_lens=")) {
+    EXPECT_THAT(outcome.out, HasSubstr(" " + flag + " "));
+  }
+}
+
+TEST(Example, UnreadableFlagsExit255) {
+  for (const std::string& flag : split_words(
+           "b=2 -b -batch=2 -b= -b=two -b=2x -b=1.5 -s=4294967297 -s=1,,2 -lse=maybe -scale_s=nan "
+           "-scale_s=1e99 -seed=-1 -mask=q -mask=t:1 -prec=fp64 -bias=x -qscale=x -init=x "
+           "-timer=wall -vlayout=x -num_splits=x -s_kpad=x -drop_seed=x")) {
+    expect_error(255, flag);
+  }
+}
+
+TEST(Example, UnusableValuesExit254) {
+  for (const char* flags : {"-b=0",
+                            "-b=-1",
+                            "-b=2000000000",
+                            "-h=0",
+                            "-h_k=0",
+                            "-h=8 -h_k=3",
+                            "-s=-1",
+                            "-s_k=-2",
+                            "-d=-64",
+                            "-d_v=0",
+                            "-mode=2",
+                            "-v=3",
+                            "-warmup=-1",
+                            "-repeat=0",
+                            "-p_drop=2",
+                            "-logits_soft_cap=-1",
+                            "-s=2000000000",
+                            "-s=5,6",
+                            "-mode=1 -s=1,2,3",
+                            "-mode=1 -s_kpad=19",
+                            "-mode=1 -s=500000000",
+                            "-q_eff_lens=21",
+                            "-kv_eff_lens=1,2,3",
+                            "-num_splits=129",
+                            "-prec=bf16 -init=3"}) {
+    expect_error(254, flags);
+  }
+  const Outcome outcome = run("-h=4096 -s=65536");
+  EXPECT_EQ(outcome.exit_code, 254);
+  EXPECT_THAT(outcome.err, HasSubstr("overflows a 32-bit stride"));
+}
+
+TEST(Example, FeaturesWithoutKernelsAreNotSupportedYet) {
+  const std::pair<const char*, std::string> features[] = {
+      {"-bias=e", "bias_type"},       {"-bias=a", "bias_type"},
+      {"-p_drop=0.2", "has_dropout"}, {"-logits_soft_cap=30", "has_logits_soft_cap"},
+      {"-qscale=pt", "qscale_type"},  {"-vlayout=c", "is_v_rowmajor"},
+      {"-mask=t:4,0,2", "has_sink"},  {"-prec=fp32", "data_type"},
+      {"-prec=fp8bf16", "data_type"}, {"-d=264", "hdim_q"},
+  };
+  for (const auto& [flag, field] : features) {
+    const Outcome outcome = run(flag);
+    EXPECT_EQ(outcome.exit_code, 254) << flag;
+    EXPECT_THAT(outcome.out, AllOf(StartsWith("["), EndsWith(", not supported yet\n")));
+    EXPECT_THAT(outcome.err, StartsWith("error: " + field + ": "));
+  }
+}
+
+TEST(Example, WarnsOfEveryFlagThatItIgnores) {
+  for (const char* flags : {"-s_knew=4", "-rotary_dim=16", "-rotary_interleaved=0", "-num_splits=2",
+                            "-page_block_size=128", "-cache_batch_idx=1", "-drop_seed=7",
+                            "-s_kpad=32", "-mode=1 -q_eff_lens=3", "-jsonfile=unused.json"}) {
+    const Outcome outcome = run(flags);
+    EXPECT_EQ(outcome.exit_code, 0) << flags;
+    EXPECT_THAT(outcome.err, StartsWith("warning: " + split_words(flags).back() + ": ignored"));
+  }
+}
+
+TEST(Example, SaysWhenThereIsNothingToRunOn) {
+  const Outcome outcome = run_example(
+      quick(""), {"CUDA_VISIBLE_DEVICES=-1", "HIP_VISIBLE_DEVICES=-1", "KILN_TARGET=none"});
+  EXPECT_EQ(outcome.exit_code, 254);
+  EXPECT_EQ(outcome.out, "");
+  EXPECT_THAT(outcome.err, HasSubstr(kEmulated ? "KILN_TARGET" : "GPU was found"));
+}
+
+using ExampleSmoke = OnTarget;
+KILN_RUN_ON_EVERY_TARGET(ExampleSmoke);
+
+// The shapes of upstream's smoke tests, each at seeded points of the grid's other axes.
+TEST_P(ExampleSmoke, Grid) {
+  constexpr int kPointsPerShape = kEmulated ? 1 : 4;
+  Random random(1, static_cast<std::uint64_t>(GetParam()));
+  for (const std::string shape : {
+           "-b=2 -h=2 -h_k=1 -s=55 -s_k=256 -d=16",
+           "-b=1 -h=3 -s=100 -s_k=51",
+           "-b=2 -h=1 -s=99 -s_k=256 -mask=1 -d=16",
+           "-b=1 -h=2 -h_k=1 -s=1024 -s_k=256 -mask=2",
+           "-b=2 -h=1 -s=3 -s_k=99 -mask=2 -d_v=24",
+           "-b=3 -h=2 -h_k=1 -s=200 -s_k=520 -mask=t:128,30",
+           "-b=2 -h=1 -s=99 -s_k=32 -mask=b:4,35",
+           "-b=1 -h=2 -h_k=1 -s=33 -s_k=0 -mask=2",
+           "-b=1 -h=2 -h_k=1 -s=1 -s_k=10 -mask=2 -s_kpad=32",
+           "-b=4 -s=1,127,3,65 -s_kpad=128 -mode=1",
+           "-b=4 -s=128 -q_eff_lens=10,20,30,40 -kv_eff_lens=40,30,20,10 -mode=0",
+       }) {
+    for (int point = 0; point < kPointsPerShape; ++point) {
+      const int head_dim = random.pick({32, 64, 128, 256});
+      const int layout = random.between(0, 1);
+      std::ostringstream flags;
+      flags << "-prec=" << random.pick({"fp16", "bf16"}) << " -mode=" << random.between(0, 1)
+            << " -iperm=" << layout << " -operm=" << layout << " -d=" << head_dim
+            << " -d_v=" << head_dim << " -lse=" << random.between(0, 1) << ' ' << shape;
+      expect_valid(flags.str(), GetParam());
+    }
+  }
+}
+
+}  // namespace
+}  // namespace kiln::test

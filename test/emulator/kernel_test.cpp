@@ -1,0 +1,182 @@
+// The emulator on the real attention kernels: it passes them, and fails each of their mutants.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <set>
+#include <string>
+#include <tuple>
+
+#include "kiln/arch/cdna/gfx9.hpp"
+#include "kiln/arch/cdna/gfx950.hpp"
+#include "kiln/arch/sm90/sm90.hpp"
+#include "kiln/host/launch_forward_portable.hpp"
+#include "kiln/host/launch_forward_specialized.hpp"
+#include "mutant.hpp"
+#include "support/attention_call.hpp"
+#include "support/targets.hpp"
+
+namespace kiln::emulator {
+namespace {
+
+using testing::HasSubstr;
+
+template <class RealArch, Family kFamily, Pipeline kPipeline>
+struct MutantInstance {
+  using Arch = Mutant<RealArch>;
+  static constexpr bool kIsV3 = kPipeline == Pipeline::kV3;
+  static constexpr const char* kName = "mutant";
+  static constexpr ForwardConfig kConfig{.family = kFamily,
+                                         .dtype = DataType::kFp16,
+                                         .pipeline = kPipeline,
+                                         .head_dim_qk = 64,
+                                         .head_dim_v = 64,
+                                         .general = false,
+                                         .group_mode = Feature::kOff,
+                                         .mask = Feature::kDynamic,
+                                         .lse = Feature::kOff,
+                                         .block_m = 128,
+                                         .block_n = 64,
+                                         .waves = kIsV3 ? 8 : 4,
+                                         .stages = kIsV3 ? 2 : 1,
+                                         .cluster = 1,
+                                         .blocks_per_cu = 1,
+                                         .q_in_registers = !kIsV3,
+                                         .speed = 100};
+
+  static ForwardInstance instance() {
+    if constexpr (kIsV3) {
+      return {kName, kConfig, launch_forward_specialized<MutantInstance>};
+    } else {
+      return {kName, kConfig, launch_forward_portable<MutantInstance>};
+    }
+  }
+};
+
+struct Subject {
+  Target target;
+  ForwardInstance instance;
+
+  bool is_v3() const { return instance.config.pipeline == Pipeline::kV3; }
+};
+
+std::vector<Subject> built_subjects() {
+  using enum Pipeline;
+  std::vector<Subject> subjects{
+      {Target::kGfx942, MutantInstance<arch::Gfx9, Family::kGfx9, kV2>::instance()},
+      {Target::kGfx950, MutantInstance<arch::Gfx950, Family::kGfx950, kV2>::instance()},
+      {Target::kSm80, MutantInstance<arch::Sm80, Family::kSm80, kV2>::instance()},
+      {Target::kSm90a, MutantInstance<arch::Sm90, Family::kSm90, kV3>::instance()}};
+  const std::vector<Target> built = test::targets();
+  std::erase_if(subjects, [&](const Subject& s) { return !std::ranges::count(built, s.target); });
+  return subjects;
+}
+
+// One tile of queries, and enough keys to use every stage twice.
+test::AttentionCase one_tile() {
+  return {.queries = {.lengths = {128}}, .keys = {.lengths = {250}}, .mask = Mask::causal()};
+}
+
+class EmulatorMutant : public testing::TestWithParam<Subject> {
+ protected:
+  test::Verdict run(Mistake mistake, int occurrence = Mutation::kNoOccurrence) {
+    mutation = {mistake, occurrence};
+    return call_.run(&GetParam().instance);
+  }
+
+  // Drops each of the kernel's occurrences in turn.
+  void expect_each_to_be_needed(Mistake instruction, const testing::Matcher<std::string>& failure) {
+    ASSERT_EQ(run(instruction).failure, "");
+    const int occurrences = mutation.occurrences();
+    ASSERT_GT(occurrences, 0);
+    for (int i = 0; i < occurrences; ++i) {
+      EXPECT_THAT(run(instruction, i).failure, failure) << "occurrence " << i;
+    }
+  }
+
+  ScopedOptions options_{{.target = GetParam().target}};
+  test::AttentionCall call_{one_tile()};
+};
+
+TEST_P(EmulatorMutant, TheKernelItselfPasses) {
+  EXPECT_EQ(run(Mistake::kNone).failure, "");
+  EXPECT_GT(last_statistics().matrix_instructions, 0);
+}
+
+TEST_P(EmulatorMutant, ADroppedBarrierFaults) {
+  // v3's only block barrier follows the initialisation of its mbarriers.
+  expect_each_to_be_needed(Mistake::kBarrier,
+                           testing::AnyOf(HasSubstr("race"), HasSubstr("has no mbarrier")));
+}
+
+TEST_P(EmulatorMutant, ASwappedLaneMapGivesAWrongResult) {
+  for (const Mistake mistake : {Mistake::kRowMap, Mistake::kColumnMap, Mistake::kOperandMap}) {
+    if (mistake == Mistake::kOperandMap && GetParam().is_v3()) continue;  // wgmma reads Q itself.
+    EXPECT_GT(run(mistake).o_ratio, 1) << "mistake " << static_cast<int>(mistake);
+  }
+}
+
+std::string name_of_subject(const testing::TestParamInfo<Subject>& info) {
+  return std::string(name_of(info.param.target)) + (info.param.is_v3() ? "_v3" : "_v2");
+}
+
+INSTANTIATE_TEST_SUITE_P(, EmulatorMutant, testing::ValuesIn(built_subjects()), name_of_subject);
+
+// On CDNA the compiler places every wait, so the kernels have none to drop.
+class EmulatorWaitMutant : public EmulatorMutant {};
+
+TEST_P(EmulatorWaitMutant, ADroppedWaitFaults) {
+  if (!GetParam().is_v3())
+    return expect_each_to_be_needed(Mistake::kCopyWait, HasSubstr("in flight"));
+  const auto faults = HasSubstr("mutant on emulated sm_90a");
+  expect_each_to_be_needed(Mistake::kConsumerWait, faults);
+  expect_each_to_be_needed(Mistake::kProductWait, faults);
+  expect_each_to_be_needed(Mistake::kProductFence, HasSubstr("no wgmma_fence"));
+  EXPECT_THAT(run(Mistake::kProducerWaits).failure, faults);
+}
+
+std::vector<Subject> nvidia_subjects() {
+  std::vector<Subject> subjects = built_subjects();
+  std::erase_if(subjects, [](const Subject& subject) {
+    return subject.target != Target::kSm80 && subject.target != Target::kSm90a;
+  });
+  return subjects;
+}
+
+INSTANTIATE_TEST_SUITE_P(, EmulatorWaitMutant, testing::ValuesIn(nvidia_subjects()),
+                         name_of_subject);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorWaitMutant);  // In a build for AMD alone.
+
+test::AttentionCase case_for(const ForwardConfig& config) {
+  return {.dtype = config.dtype,
+          .mode = config.group_mode == Feature::kOn ? test::Mode::kGroup : test::Mode::kBatch,
+          .head_dim_qk = config.head_dim_qk,
+          .head_dim_v = config.head_dim_v,
+          .queries = {.lengths = {16}},
+          .keys = {.lengths = {config.block_n + 1}},
+          .lse = config.lse == Feature::kOn,
+          .mask = config.mask == Feature::kOn ? Mask::causal() : Mask{}};
+}
+
+// Features and data types leave a tile's accesses as they are, so one instance stands for each.
+TEST(EmulatorKernel, NoTileHasABankConflict) {
+  for (const Target target : test::targets()) {
+    const ScopedOptions options({.target = target});
+    std::set<std::tuple<Pipeline, bool, int, int, int, int>> tiles;
+    for (const ForwardInstance& instance : attention_forward_instances()) {
+      const ForwardConfig& c = instance.config;
+      if (c.family != family_of(target)) continue;
+      if (!tiles.emplace(c.pipeline, c.general, c.head_dim_qk, c.head_dim_v, c.block_m, c.block_n)
+               .second)
+        continue;
+      SCOPED_TRACE(instance.name);
+      EXPECT_EQ(test::AttentionCall(case_for(c)).run(&instance).failure, "");
+      EXPECT_GT(last_statistics().shared_accesses, 0);
+      EXPECT_EQ(last_statistics().bank_conflicts, 0);
+    }
+    EXPECT_FALSE(tiles.empty());
+  }
+}
+
+}  // namespace
+}  // namespace kiln::emulator
