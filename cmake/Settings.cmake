@@ -21,10 +21,3 @@ foreach(language IN ITEMS C CXX CUDA)
 endforeach()
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
-
-function(kiln_add_existing folder)
-  if(EXISTS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.txt")
-    add_subdirectory(${folder})
-  endif()
-  file(GLOB ignored CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/CMakeLists.tx[t]")
-endfunction()

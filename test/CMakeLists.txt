@@ -3,6 +3,11 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
+# A test file's time goes into parsing GoogleTest and optimising code that runs once. So each program
+# is one translation unit, in which names must not clash, and is optimised lightly.
+set(CMAKE_UNITY_BUILD ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 add_custom_target(kiln_tests ALL)
 
 # kiln_add_gtest(<name> SOURCES <file>... [LIBRARIES <target>...])
@@ -12,18 +17,19 @@ function(kiln_add_gtest name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} kiln_headers GTest::gmock_main)
+  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   add_dependencies(kiln_tests ${name})
 endfunction()
 
-kiln_add_existing(support)
-kiln_add_existing(numeric)
+add_subdirectory(support)
+add_subdirectory(numeric)
 if(KILN_BACKEND STREQUAL "emulator")
-  kiln_add_existing(emulator)
+  add_subdirectory(emulator)
 endif()
-kiln_add_existing(attention)
-kiln_add_existing(sweep)
-kiln_add_existing(ck_tile)
-kiln_add_existing(c_api)
+add_subdirectory(attention)
+add_subdirectory(sweep)
+add_subdirectory(ck_tile)
+add_subdirectory(c_api)
 
 add_dependencies(kiln_tests kiln kiln_sweep tile_example_fmha_fwd)
