@@ -65,11 +65,11 @@ struct InterleavedTile {
 
   // Of four rows from a multiple of 4. first_column is a multiple of 32.
   KILN_DEVICE std::uint32_t address(int row, int column, int first_row, int first_column) const {
-    // Lanes write patches 64 bytes apart, so patches 2i and 2i + 1 permute their vectors by i.
-    const std::uint32_t swizzle = (column / 16 ^ first_column / 16) % 4 * sizeof(Vector);
     const std::uint32_t offset = (row * kColumns + column * kPatchRows) * sizeof(T);
-    return base + (offset ^ swizzle) +
-           (first_row * kColumns + first_column * kPatchRows) * sizeof(T);
+    const std::uint32_t origin = (first_row * kColumns + first_column * kPatchRows) * sizeof(T);
+    // Lanes write patches 64 bytes apart, so patches 2i and 2i + 1 permute their vectors by i.
+    const std::uint32_t swizzle = (offset ^ origin) / 128 % 4 * sizeof(Vector);
+    return base + (offset ^ swizzle) + origin;
   }
 
   KILN_DEVICE void store_patch(int row, int column, int first_row, int first_column,
