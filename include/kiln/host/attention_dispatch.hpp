@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdio>
 #include <string>
+#include <utility>
 
 #include "kiln/host/attention_params.hpp"
 #include "kiln/host/attention_selection.hpp"
@@ -61,10 +62,10 @@ inline Status no_instance(ForwardCall call) {
   if (!is_built(call.family)) {
     return unsupported("this build has no kernels for " + target + "; add it to GPU_TARGETS");
   }
-  const bool forced = call.pipeline != Pipeline::kAuto;
-  call.pipeline = Pipeline::kAuto;
-  if (forced && select(call) != nullptr) {
-    return unsupported("pipeline: no instance of it serves this call on " + target);
+  const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);
+  if (forced != Pipeline::kAuto && select(call) != nullptr) {
+    return unsupported(std::string("pipeline: no ") + (forced == Pipeline::kV3 ? "v3" : "v2") +
+                       " instance serves this call on " + target);
   }
   return unsupported("no instance in this build serves " + std::string(name_of(call.dtype)) +
                      " with head sizes " + std::to_string(call.params.head_dim_qk) + "/" +
