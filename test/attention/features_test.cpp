@@ -54,7 +54,8 @@ TEST_P(Features, SequencesWithoutKeysOrQueries) {
                   .keys = {.lengths = {0, 5, 70, 0, 0}, .form = kLengths},
                   .lse = true});
   }
-  expect_right(shaped(20, 0));
+  // With no key at all, v3 has no tensor to describe, and Selection shows that it stands aside.
+  if (GetParam().kind != Kind::kV3) expect_right(shaped(20, 0));
 }
 
 TEST_P(Features, PackedSequences) {

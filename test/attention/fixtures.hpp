@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <ostream>
 #include <string>
 #include <vector>
 
@@ -14,23 +15,29 @@
 
 namespace kiln::test {
 
-// kV2 and kV3 are the specialised instances of those pipelines.
+// From the slowest to the fastest. kV2 and kV3 are the specialised instances of those pipelines.
 enum class Kind { kGeneral, kV2, kV3 };
+
+const char* name_of(Kind kind);
+inline void PrintTo(Kind kind, std::ostream* out) { *out << name_of(kind); }
 
 Kind kind_of(const ForwardInstance& instance);
 
 // The dispatcher's choice for a common call.
 Kind fastest_kind(Target target);
 
-// Runs the case on the instance. A failure prints the command that replays it.
-Verdict expect_right_on(const ForwardInstance& instance, const AttentionCase& c,
-                        const AttentionCall::Edit& edit = {});
+// Runs the case on each instance, and returns the verdict with the largest error in O. A failure
+// prints the command that replays it.
+Verdict expect_right_on(const std::vector<const ForwardInstance*>& instances,
+                        const AttentionCase& c, const AttentionCall::Edit& edit = {});
 
 struct Platform {
   Target target;
   Kind kind = Kind::kGeneral;
   std::string name;
 };
+
+inline void PrintTo(const Platform& platform, std::ostream* out) { *out << platform.name; }
 
 std::vector<Platform> each_target();
 std::vector<Platform> each_kind();
@@ -39,12 +46,12 @@ class PlatformTest : public testing::TestWithParam<Platform> {
  protected:
   struct Fit {
     AttentionCase c;
-    const ForwardInstance* instance;
+    std::vector<const ForwardInstance*> instances;
   };
 
-  // The instance of this kind that takes the case's mode and mask, and comes nearest to its data
-  // type, LSE and head sizes; and the case, with those three changed to suit it. Throws if the
-  // build has none.
+  // The instances of this kind that take the case's mode and mask, and come nearest to its data
+  // type, LSE and head sizes: one for each tile of a bucket. And the case, with those three changed
+  // to suit them. Throws if the build has none.
   static Fit fit(AttentionCase c);
 
   static Verdict expect_right(const AttentionCase& c, const AttentionCall::Edit& edit = {});

@@ -1,6 +1,8 @@
 // Every instance that the machine can run, at lengths around its own tile.
 #include <gtest/gtest.h>
 
+#include <sstream>
+#include <string>
 #include <vector>
 
 #include "attention/fixtures.hpp"
@@ -44,8 +46,18 @@ class Instance : public testing::TestWithParam<Subject> {
   ScopedOptions options_{{.target = GetParam().target}};
 };
 
-INSTANTIATE_TEST_SUITE_P(, Instance, testing::ValuesIn(each_instance()),
-                         [](const auto& info) { return info.param.instance->name; });
+// CTest pads every line to the longest name, and an instance's own has some 180 letters.
+std::string short_name(const testing::TestParamInfo<Subject>& info) {
+  const auto& [target, instance] = info.param;
+  const ForwardConfig& config = instance->config;
+  std::ostringstream name;
+  name << name_of(target) << '_' << name_of(kind_of(*instance)) << '_' << name_of(config.dtype)
+       << "_d" << config.head_dim_qk << "_m" << config.block_m << 'n' << config.block_n << '_'
+       << info.index;
+  return name.str();
+}
+
+INSTANTIATE_TEST_SUITE_P(, Instance, testing::ValuesIn(each_instance()), short_name);
 
 TEST_P(Instance, IsRightAroundItsTile) {
   const int m = config().block_m;
@@ -55,15 +67,19 @@ TEST_P(Instance, IsRightAroundItsTile) {
   AttentionCase whole = case_for(false);
   whole.queries.lengths = {m};
   whole.keys.lengths = {(config().stages + 1) * n};
-  expect_right_on(*GetParam().instance, whole);
+  expect_right_on({GetParam().instance}, whole);
 
   AttentionCase ragged = case_for(true);
-  ragged.batch = 3;
+  ragged.batch = 4;
   ragged.head_dim_qk -= config().general ? 3 : 8;
   ragged.head_dim_v -= config().general ? 5 : 8;
-  ragged.queries = {.lengths = {m - 1, 1, m + 1}, .form = LengthForm::kLengths, .padding = 1};
-  ragged.keys = {.lengths = {n + 1, n, n - 1}, .form = LengthForm::kLengths, .padding = 1};
-  expect_right_on(*GetParam().instance, ragged);
+  // The last sequence fills a cluster's blocks, and starts another cluster.
+  ragged.queries = {.lengths = {m - 1, 1, m + 1, config().cluster * m + 1},
+                    .form = LengthForm::kLengths,
+                    .padding = 1};
+  ragged.keys = {
+      .lengths = {n + 1, n, n - 1, 2 * n + 1}, .form = LengthForm::kLengths, .padding = 1};
+  expect_right_on({GetParam().instance}, ragged);
 }
 
 }  // namespace

@@ -42,7 +42,7 @@ KILN_TEST_SUITE_ON(Streams, each_kind());
 
 TEST_P(Streams, TwoAtOnce) {
   for (const bool workspace : {false, true}) {
-    const ForwardInstance* instance = fit(causal_call(0)).instance;
+    const ForwardInstance* instance = fit(causal_call(0)).instances.front();
     std::deque<AttentionCall> calls;
     for (const int seed : {0, 1}) {
       AttentionCase c = fit(causal_call(seed)).c;
@@ -60,7 +60,7 @@ TEST_P(Streams, TwoAtOnce) {
 }
 
 TEST_P(Streams, OneWorkspaceServesCallAfterCall) {
-  const ForwardInstance* instance = fit(causal_call(0)).instance;
+  const ForwardInstance* instance = fit(causal_call(0)).instances.front();
   std::deque<AttentionCall> calls;
   std::size_t bytes = 0;
   for (const int seed : {3, 0, 1, 0}) {

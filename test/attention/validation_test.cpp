@@ -42,11 +42,17 @@ Status status_of_idle(const Change& change, Mode mode = Mode::kBatch) {
   return status;
 }
 
-void expect_invalid(const std::string& field, const Change& change, Mode mode = Mode::kBatch) {
-  SCOPED_TRACE(field);
-  const Status status = status_of_idle(change, mode);
-  EXPECT_EQ(status.code(), StatusCode::kInvalidArgument);
+void expect_refusal(const Status& status, StatusCode code, const std::string& field) {
+  EXPECT_EQ(status.code(), code) << field;
   EXPECT_THAT(status.message(), testing::StartsWith(field + ": "));
+}
+
+void expect_invalid(const std::string& field, const Change& change, Mode mode = Mode::kBatch) {
+  expect_refusal(status_of_idle(change, mode), StatusCode::kInvalidArgument, field);
+}
+
+void expect_unsupported(const std::string& field, const Change& change) {
+  expect_refusal(status_of_idle(change), StatusCode::kUnsupported, field);
 }
 
 template <class T>
@@ -85,7 +91,6 @@ TEST_P(Validation, SizesOutOfRange) {
   expect_invalid("head_dim_v", [](Args& a) { a.head_dim_v = -64; });
   expect_invalid("queries.max_length", [](Args& a) { a.queries.max_length = -1; });
   expect_invalid("keys.max_length", [](Args& a) { a.keys.max_length = -1; });
-  expect_invalid("keys.max_length", [](Args& a) { a.keys.max_length = kMaxLength + 1; });
 }
 
 TEST_P(Validation, AHeadRatioThatDoesNotDivide) {
@@ -134,15 +139,12 @@ TEST_P(Validation, AWrongWorkspace) {
                  [](Args& a) { a.workspace.data = plus_one_byte(a.workspace.data); });
 }
 
-TEST_P(Validation, AHeadSizeOverTheLargestIsUnsupported) {
-  for (const auto size : {&Args::head_dim_qk, &Args::head_dim_v}) {
-    const Status status = status_of_idle([&](Args& a) {
-      a.*size = kMaxHeadDim + 8;
-      a.o = {a.o.data, 1 << 20, 1 << 16, 1 << 9};
-    });
-    EXPECT_EQ(status.code(), StatusCode::kUnsupported);
-    EXPECT_THAT(status.message(), testing::HasSubstr("head_dim"));
-  }
+TEST_P(Validation, SizesOverALimitAreUnsupported) {
+  expect_unsupported("head_dim_qk", [](Args& a) { a.head_dim_qk = kMaxHeadDim + 1; });
+  expect_unsupported("head_dim_v", [](Args& a) { a.head_dim_v = kMaxHeadDim + 1; });
+  expect_unsupported("queries.max_length", [](Args& a) { a.queries.max_length = kMaxLength + 1; });
+  expect_unsupported("keys.max_length", [](Args& a) { a.keys.max_length = kMaxLength + 1; });
+  expect_unsupported("batch", [](Args& a) { a.batch = 1 << 30; });
 }
 
 TEST_P(Validation, AnEmptyCallSucceedsAndDoesNothing) {

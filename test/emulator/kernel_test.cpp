@@ -6,6 +6,7 @@
 #include <set>
 #include <string>
 #include <tuple>
+#include <vector>
 
 #include "kiln/arch/cdna/gfx9.hpp"
 #include "kiln/arch/cdna/gfx950.hpp"
@@ -126,8 +127,10 @@ INSTANTIATE_TEST_SUITE_P(, EmulatorMutant, testing::ValuesIn(built_subjects()), 
 class EmulatorWaitMutant : public EmulatorMutant {};
 
 TEST_P(EmulatorWaitMutant, ADroppedWaitFaults) {
-  if (!GetParam().is_v3())
-    return expect_each_to_be_needed(Mistake::kCopyWait, HasSubstr("in flight"));
+  if (!GetParam().is_v3()) {
+    expect_each_to_be_needed(Mistake::kCopyWait, HasSubstr("in flight"));
+    return;
+  }
   const auto faults = HasSubstr("mutant on emulated sm_90a");
   expect_each_to_be_needed(Mistake::kConsumerWait, faults);
   expect_each_to_be_needed(Mistake::kProductWait, faults);
@@ -159,16 +162,18 @@ test::AttentionCase case_for(const ForwardConfig& config) {
 }
 
 // Features and data types leave a tile's accesses as they are, so one instance stands for each.
+auto tile_of(const ForwardConfig& c) {
+  return std::tuple(c.pipeline, c.general, c.head_dim_qk, c.head_dim_v, c.block_m, c.block_n,
+                    c.waves, c.q_in_registers);
+}
+
 TEST(EmulatorKernel, NoTileHasABankConflict) {
   for (const Target target : test::targets()) {
     const ScopedOptions options({.target = target});
-    std::set<std::tuple<Pipeline, bool, int, int, int, int>> tiles;
+    std::set<decltype(tile_of({}))> tiles;
     for (const ForwardInstance& instance : attention_forward_instances()) {
       const ForwardConfig& c = instance.config;
-      if (c.family != family_of(target)) continue;
-      if (!tiles.emplace(c.pipeline, c.general, c.head_dim_qk, c.head_dim_v, c.block_m, c.block_n)
-               .second)
-        continue;
+      if (c.family != family_of(target) || !tiles.insert(tile_of(c)).second) continue;
       SCOPED_TRACE(instance.name);
       EXPECT_EQ(test::AttentionCall(case_for(c)).run(&instance).failure, "");
       EXPECT_GT(last_statistics().shared_accesses, 0);
