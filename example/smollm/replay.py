@@ -20,7 +20,8 @@ def read_layers(path: Path) -> dict[int, list[Tensor]]:
     layers = {prefix for name in tensors if (prefix := name.partition(".")[0]).isdecimal()}
     if not layers or set(tensors) != {f"{layer}.{part}" for layer in layers for part in "qkv"}:
         raise ValueError('must hold just "<layer>.q", "<layer>.k" and "<layer>.v" for some layers')
-    return {int(layer): [tensors[f"{layer}.{part}"] for part in "qkv"] for layer in layers}
+    # On the CPU the tensors lie in the mapped file, which aligns them to 8 bytes. v3 needs 16.
+    return {int(layer): [tensors[f"{layer}.{part}"].clone() for part in "qkv"] for layer in layers}
 
 
 def replay(layer: int, q: Tensor, k: Tensor, v: Tensor, pipeline: str) -> bool:
