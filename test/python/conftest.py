@@ -9,10 +9,14 @@ import kiln_kernels
 
 
 def pytest_collection_modifyitems(config, items):
-    marked = [item for item in items if item.get_closest_marker("gpu")]
-    if marked and kiln_kernels.library_info().backend == "emulator":
-        config.hook.pytest_deselected(items=marked)
-        items[:] = [item for item in items if item not in marked]
+    try:
+        backend = kiln_kernels.library_info().backend
+    except RuntimeError as error:
+        raise pytest.UsageError(error) from None
+    unwanted = "gpu" if backend == "emulator" else "checkpoint"
+    marked = [item for item in items if item.get_closest_marker(unwanted)]
+    config.hook.pytest_deselected(items=marked)
+    items[:] = [item for item in items if item not in marked]
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,7 @@ from itertools import accumulate, pairwise
 
 import pytest
 import torch
+from torch import profiler
 
 import kiln_kernels
 from kiln_kernels import flash_attn_func, flash_attn_varlen_func, force_pipeline, record_choices
@@ -99,7 +100,7 @@ VIEWS = {
 @pytest.mark.parametrize("view", VIEWS)
 def test_views_are_read_in_place(randn, view):
     q, k, v = VIEWS[view](randn)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+    with profiler.profile(activities=[profiler.ProfilerActivity.CPU], acc_events=True) as profile:
         out = flash_attn_func(q, k, v, causal=True)
     operators = {event.name for event in profile.events()}
     assert "aten::new_empty" in operators

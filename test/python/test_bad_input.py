@@ -120,6 +120,7 @@ def test_unknown_pipeline():
         pass
 
 
+@pytest.mark.usefixtures("hopper")
 def test_pipeline_that_cannot_serve(randn):
-    with pytest.raises(NotImplementedError, match="v3"), force_pipeline("v3"):
+    with pytest.raises(NotImplementedError, match=r"^pipeline: no v3 "), force_pipeline("v3"):
         flash_attn_func(*randn(3, 1, 2, 1, 7))

@@ -1,8 +1,14 @@
-"""example/smollm: a real model with Kiln as its attention. The first run downloads 270 MB."""
+"""example/smollm: a model with Kiln as its attention.
+
+The tests marked `checkpoint` download SmolLM2 (270 MB). The others need no network: they use its
+architecture, with few layers and seeded weights.
+"""
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
+from tokenizers import Tokenizer, models, pre_tokenizers
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import kiln_attention
 import replay
@@ -10,28 +16,82 @@ import run_model
 from kiln_kernels import record_choices
 from run_model import MODEL, Distance
 
-LAYERS = 30
+CHECKPOINT_LAYERS = 30
+SEEDED_LAYERS = 3
 
 
 @pytest.fixture(scope="module")
-def model():
-    return run_model.load(MODEL)
+def seeded(tmp_path_factory):
+    """The folder of a model whose layers have SmolLM2's shape, and whose tokens are bytes."""
+    folder = tmp_path_factory.mktemp("seeded")
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokenizer = Tokenizer(models.BPE({byte: i for i, byte in enumerate(alphabet)}, merges=[]))
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel()
+    PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(folder)
+    config = LlamaConfig(
+        vocab_size=len(alphabet),
+        hidden_size=576,
+        intermediate_size=1536,
+        num_hidden_layers=SEEDED_LAYERS,
+        num_attention_heads=9,
+        num_key_value_heads=3,
+        initializer_range=1 / 24,
+    )
+    torch.manual_seed(0)
+    LlamaForCausalLM(config).bfloat16().save_pretrained(folder)
+    return str(folder)
 
 
-def test_generates_for_a_padded_batch():
+@pytest.fixture(scope="module")
+def model(seeded):
+    return run_model.load(seeded)
+
+
+def assert_passes_the_model_check(name, pipelines, capsys):
+    with record_choices() as choices:
+        assert run_model.main(["--model", name, "check"]) == 0
+    assert "on 256 tokens" in capsys.readouterr().out
+    assert [choice.pipeline for choice in choices] == pipelines
+
+
+@pytest.mark.checkpoint
+def test_checkpoint_generates_for_a_padded_batch():
     prompts = ["What is the capital of France?", "Please tell me: what is the capital of Japan?"]
     with record_choices() as choices:
         france, japan = run_model.generate(MODEL, prompts, 7)
     assert "Paris" in france
     assert "Tokyo" in japan
-    assert len(choices) == 7 * LAYERS
+    assert len(choices) == 7 * CHECKPOINT_LAYERS
 
 
-def test_model_check(hopper, capsys):
-    with record_choices() as choices:
-        assert run_model.main(["check"]) == 0
-    assert "on 256 tokens" in capsys.readouterr().out
-    assert [choice.pipeline for choice in choices] == [hopper] * LAYERS
+@pytest.mark.checkpoint
+def test_checkpoint_passes_the_model_check(hopper, capsys):
+    assert_passes_the_model_check(MODEL, [hopper] * CHECKPOINT_LAYERS, capsys)
+
+
+def test_seeded_model_passes_the_model_check(seeded, hopper, capsys):
+    assert_passes_the_model_check(seeded, [hopper] * SEEDED_LAYERS, capsys)
+
+
+def test_model_check_fails_a_wrong_attention(seeded, monkeypatch, capsys):
+    right = kiln_attention.flash_attn_func
+    monkeypatch.setattr(kiln_attention, "flash_attn_func", lambda *args, causal: right(*args))
+    assert run_model.main(["--model", seeded, "check"]) == 1
+    assert "FAILED" in capsys.readouterr().out
+
+
+def test_a_padded_batch_decodes_from_its_cache(seeded, model):
+    tokens = run_model.sample_tokens(seeded)[0, :48].view(2, 24)
+    real = torch.ones_like(tokens)
+    real[0, :9] = 0
+
+    def last_logits(model):
+        cache = model(tokens[:, :-1], attention_mask=real[:, :-1]).past_key_values
+        return model(tokens[:, -1:], attention_mask=real, past_key_values=cache).logits
+
+    exact = last_logits(run_model.load(seeded, "sdpa", torch.float32))
+    pytorch = Distance.between(last_logits(run_model.load(seeded, "sdpa")), exact)
+    assert Distance.between(last_logits(model), exact).within_twice(pytorch)
 
 
 def test_distance_rule():
@@ -64,9 +124,9 @@ def test_other_masks_are_refused(model, device):
         model(tokens, position_ids=torch.tensor([[0, 1, 0, 1]], device=device), use_cache=False)
 
 
-def test_save_and_replay(hopper, tmp_path, capsys):
+def test_save_and_replay(seeded, hopper, tmp_path, capsys):
     path = tmp_path / "qkv.safetensors"
-    assert run_model.main(["save", str(path), "--layers", "0", "2"]) == 0
+    assert run_model.main(["--model", seeded, "save", str(path), "--layers", "0", "2"]) == 0
     saved = path.read_bytes()
     assert load_file(path)["2.k"].shape == (1, 256, 3, 64)
 
@@ -77,7 +137,7 @@ def test_save_and_replay(hopper, tmp_path, capsys):
     assert replay.main([str(path), "--expect", "v2" if hopper == "v3" else "v3"]) == 1
 
     with pytest.raises(SystemExit):
-        run_model.main(["save", str(path)])
+        run_model.main(["--model", seeded, "save", str(path)])
     assert path.read_bytes() == saved
 
 
