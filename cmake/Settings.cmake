@@ -21,3 +21,11 @@ foreach(language IN ITEMS C CXX CUDA)
 endforeach()
 
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
+
+# kiln_compile_as_one(<target>...)
+#
+# Parsing headers is most of what the compiler and clang-tidy do, so this makes each target one
+# translation unit, in which names must not clash. A file with flags of its own stays apart.
+function(kiln_compile_as_one)
+  set_target_properties(${ARGN} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+endfunction()

@@ -3,11 +3,6 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
 
-# A test file's time goes into parsing GoogleTest and optimising code that runs once. So each program
-# is one translation unit, in which names must not clash, and is optimised lightly.
-set(CMAKE_UNITY_BUILD ON)
-set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
-
 add_custom_target(kiln_tests ALL)
 
 # kiln_add_gtest(<name> SOURCES <file>... [LIBRARIES <target>...])
@@ -17,6 +12,8 @@ function(kiln_add_gtest name)
   cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} kiln_headers GTest::gmock_main)
+  kiln_compile_as_one(${name})
+  # The cases' own code runs once, so optimising it hard only slows the build.
   target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   add_dependencies(kiln_tests ${name})

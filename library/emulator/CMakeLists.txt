@@ -26,5 +26,5 @@ target_link_libraries(
 target_compile_options(kiln_emulator PRIVATE -fno-trapping-math $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
 list(JOIN KILN_TARGETS "," built_targets)
-set_source_files_properties(device.cpp PROPERTIES COMPILE_DEFINITIONS
-                                                  "KILN_BUILT_TARGETS=\"${built_targets}\"")
+target_compile_definitions(kiln_emulator PRIVATE KILN_BUILT_TARGETS="${built_targets}")
+kiln_compile_as_one(kiln_emulator)

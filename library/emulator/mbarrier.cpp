@@ -12,8 +12,8 @@ namespace {
 
 constexpr Instruction kInit{"mbarrier_init", kHopper};
 constexpr Instruction kArrive{"mbarrier_arrive", kHopper};
-constexpr Instruction kWait{"mbarrier_wait_parity", kHopper};
-constexpr Instruction kFence{"fence_mbarrier_init", kHopper};
+constexpr Instruction kWaitForPhase{"mbarrier_wait_parity", kHopper};
+constexpr Instruction kInitFence{"fence_mbarrier_init", kHopper};
 
 constexpr int kMaxCount = (1 << 20) - 1;  // Of arrivals, and of bytes.
 
@@ -55,7 +55,7 @@ void Mbarrier::wait(Lane& lane, int parity) {
   if (phase_ % 2 != parity) return inform(*lane.wave);
   waiting_.push_back(&lane);
   make_progress();
-  lane.waits_at = {&kWait, static_cast<int>(offset())};
+  lane.waits_at = {&kWaitForPhase, static_cast<int>(offset())};
   sleep(lane);
   lane.waits_at = {};
 }
@@ -125,11 +125,11 @@ void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes) {
 }
 
 void mbarrier_wait_parity(std::uint32_t barrier, int parity) {
-  Lane& lane = issue(kWait);
+  Lane& lane = issue(kWaitForPhase);
   if (parity != 0 && parity != 1) fault("a parity is 0 or 1, not ", parity);
   Mbarrier::find(lane.block(), barrier, *lane.wave).wait(lane, parity);
 }
 
-void fence_mbarrier_init() { issue(kFence); }
+void fence_mbarrier_init() { issue(kInitFence); }
 
 }  // namespace kiln::emulator

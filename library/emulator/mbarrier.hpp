@@ -15,6 +15,9 @@ struct Block;
 struct Lane;
 struct Wave;
 
+// The bytes that the swizzle keeps together, and the unit of TMA's alignments.
+inline constexpr std::uint32_t kChunk = 16;
+
 // The 128-byte swizzle of TMA and wgmma: address bits 7-9 flip bits 4-6.
 constexpr std::uint32_t swizzled(std::uint32_t address) { return address ^ (address >> 3 & 0x70); }
 

@@ -20,7 +20,6 @@ constexpr int kRank = TensorMapSpec::kRank;
 constexpr std::uint32_t kElementBytes = 2;
 constexpr std::uint32_t kRowBytes = 128;  // The span of the swizzle.
 constexpr std::uint32_t kRowElements = kRowBytes / kElementBytes;
-constexpr std::uint32_t kChunk = 16;  // What the swizzle moves, and the unit of every alignment.
 
 // What a TensorMap holds here.
 struct EncodedMap {

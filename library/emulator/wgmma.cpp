@@ -10,15 +10,14 @@ namespace kiln::emulator {
 namespace {
 
 constexpr Instruction kWgmma{"wgmma", kHopper};
-constexpr Instruction kFence{"wgmma_fence", kHopper};
-constexpr Instruction kCommit{"wgmma_commit_group", kHopper};
-constexpr Instruction kWait{"wgmma_wait_group", kHopper};
+constexpr Instruction kProductFence{"wgmma_fence", kHopper};
+constexpr Instruction kProductCommit{"wgmma_commit_group", kHopper};
+constexpr Instruction kProductWait{"wgmma_wait_group", kHopper};
 
 constexpr int kM = WgmmaLayout::kM;
 constexpr int kK = WgmmaLayout::kK;
 constexpr int kMaxN = WgmmaLayout::kMaxN;
 constexpr int kWaves = 4;
-constexpr std::uint32_t kChunk = 16;  // Eight elements, which the swizzle keeps together.
 
 // An operand in shared memory: `extent` values of m or n by 16 of k.
 class SharedOperand {
@@ -282,18 +281,18 @@ void wgmma(const Wgmma& instruction) {
 }
 
 void wgmma_fence() {
-  const Lane& lane = issue(kFence);
+  const Lane& lane = issue(kProductFence);
   warpgroup_of(lane).fence(lane);
 }
 
 void wgmma_commit_group() {
-  const Lane& lane = issue(kCommit);
+  const Lane& lane = issue(kProductCommit);
   warpgroup_of(lane).commit(lane);
 }
 
 void wgmma_wait_group(int pending) {
-  Lane& lane = issue(kWait);
-  if (gather(lane, kWait, pending)) warpgroup_of(lane).wait(lane, pending);
+  Lane& lane = issue(kProductWait);
+  if (gather(lane, kProductWait, pending)) warpgroup_of(lane).wait(lane, pending);
 }
 
 }  // namespace kiln::emulator

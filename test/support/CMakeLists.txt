@@ -4,3 +4,4 @@ add_library(kiln_test_support STATIC
   tensor.cpp values.cpp)
 target_include_directories(kiln_test_support PUBLIC ..)
 target_link_libraries(kiln_test_support PUBLIC kiln_reference tile_fmha_fwd_instances)
+kiln_compile_as_one(kiln_test_support)

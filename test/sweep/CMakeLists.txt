@@ -1,5 +1,6 @@
 add_library(kiln_sweep_parts STATIC draw_attention.cpp options.cpp report.cpp)
 target_link_libraries(kiln_sweep_parts PUBLIC kiln_test_support)
+kiln_compile_as_one(kiln_sweep_parts)
 
 add_executable(kiln_sweep main.cpp)
 target_link_libraries(kiln_sweep PRIVATE kiln_sweep_parts)

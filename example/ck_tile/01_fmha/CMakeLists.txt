@@ -18,6 +18,7 @@ add_library(kiln_example_fmha_fwd STATIC EXCLUDE_FROM_ALL
   forward/summary.cpp
   forward/tensors.cpp)
 target_link_libraries(kiln_example_fmha_fwd PUBLIC kiln_example_common)
+kiln_compile_as_one(kiln_example_common kiln_example_fmha_fwd)
 
 add_executable(tile_example_fmha_fwd EXCLUDE_FROM_ALL example_fmha_fwd.cpp)
 target_link_libraries(tile_example_fmha_fwd PRIVATE kiln_example_fmha_fwd tile_fmha_fwd_instances)
