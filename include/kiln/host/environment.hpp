@@ -23,7 +23,7 @@ inline std::string_view environment_variable(const char* name) {
 inline Environment read_environment() {
   Environment result;
   const auto refuse = [&](const char* name, std::string_view value, const char* choices) {
-    result.status = invalid_argument(name, "'" + std::string(value) + "' is not " + choices);
+    result.status = invalid_argument(name, '\'' + std::string(value) + "' is not " + choices);
   };
 
   const std::string_view log = environment_variable("KILN_LOG");
