@@ -106,7 +106,8 @@ def test_receipt_optdim_and_general_instances_narrow_the_list(consumer):
         ({"FMHA_FWD_ENABLE_APIS": "fwd;bwd"}, "unknown API 'bwd'"),
         ({"FMHA_FWD_ENABLE_APIS": "typo", "BUILD_TESTING": "ON"}, "unknown API 'typo'"),
         ({"FMHA_FWD_FILTER": "*_fp64_*"}, "matches no instance"),
-        ({"FMHA_FWD_FILTER": "*[;$(id)"}, "no name holds '$'"),
+        ({"FMHA_FWD_FILTER": "*[$(id)"}, "no name holds '$'"),
+        ({"FMHA_FWD_FILTER": "*;*"}, "2 patterns"),
         ({"FMHA_FWD_RECEIPT": "tiny"}, "unknown receipt 'tiny'"),
         ({"CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": 2}, "only rounds to nearest even"),
         ({"GPU_TARGETS": "gfx942;sm_80", "KILN_EMULATE": "OFF"}, "mixes AMD and NVIDIA"),
@@ -153,12 +154,13 @@ def test_a_change_to_the_generator_reconfigures(build_folder, root, tmp_path):
     folder.configure(FMHA_FWD_FILTER=ONE_KERNEL)
     assert "Configuring" not in folder.build("tile_fmha_fwd_instances_blobs")
 
+    speed_column = r"\d+(?=, +[01], +[01]\n)"
     for file, old, new in [
         ("codegen/forward/instance.py", "psskddv", "renamed"),
         ("codegen/templates/forward_api.cpp.jinja", "Do not edit", "Reworded"),
-        ("instances/attention_forward.csv", " 100,", " 12345,"),
+        ("instances/attention_forward.csv", speed_column, "12345"),
     ]:
-        (source / file).write_text((source / file).read_text().replace(old, new))
+        (source / file).write_text(re.sub(old, new, (source / file).read_text()))
         assert "Configuring" in folder.build("tile_fmha_fwd_instances_blobs")
         (table,) = folder.path.rglob("fmha_fwd_api.cpp")
         assert new in table.read_text()

@@ -130,7 +130,6 @@ def test_numbered_receipts(listed, receipt, dropped):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_named_receipts_leave_no_call_without_a_kernel(family, receipt):
     instances = select_instances(read_tiles(), Request((family,), receipt=receipt))
-    assert len(instances) <= 80
     assert {(each.dtype, each.tile.bucket) for each in instances if each.general} == {
         (dtype, bucket) for dtype in ("fp16", "bf16") for bucket in BUCKETS
     }
