@@ -34,11 +34,24 @@ class Epilogue {
   }
 
   KILN_DEVICE void store(Output& o) const {
-    o.scale_rows(reciprocal_);
+    o.scale_rows(Element::kType == DataType::kFp16 ? without_overflow(o) : reciprocal_);
     store_tile(destination_, o);
   }
 
  private:
+  // P·V takes the probabilities rounded, and their sum does not. That can lift a mean of values
+  // near fp16's largest by 2⁻¹¹, to where it would round to infinity: such a row gives it back.
+  KILN_DEVICE Rows without_overflow(Output& o) const {
+    const Rows largest = o.fold_rows(
+        [](float a, float b) { return Arch::max(__builtin_fabsf(a), __builtin_fabsf(b)); });
+    Rows factors = reciprocal_;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      if (largest[slot] * factors[slot] >= 65520.F) factors[slot] *= 1.F - 0x1p-11F;
+    }
+    return factors;
+  }
+
   KILN_DEVICE void store_lse(float* rows, const Rows& lse) const {
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
