@@ -101,6 +101,24 @@ TEST_P(Numerics, HugeAndTinyValues) {
   }
 }
 
+// The first key has nearly all the weight. The kernels meet the last key first, and its score is
+// too near for them to rescale, so the weight is no power of two, and many rows round it up.
+TEST_P(Numerics, TheMeanOfTheLargestValueIsFinite) {
+  const auto two_keys = [](auto& /*q*/, auto& k, auto& /*v*/) {
+    set_row(k, 0, 64, encode(DataType::kFp16, 0.75F));
+    set_row(k, 519, 64, 0);
+  };
+  for (const float largest : {65504.F, -65504.F}) {
+    expect_right_in_type({.dtype = DataType::kFp16,
+                          .queries = {.lengths = {64}},
+                          .keys = {.lengths = {520}},
+                          .q = {.values = {kPositive}},
+                          .k = {.values = {kConstant, -4}},
+                          .v = {.values = {kConstant, largest}}},
+                         two_keys);
+  }
+}
+
 // The other keys hold two thirds of the weight, at e⁻⁷ each.
 TEST_P(Numerics, SmallProbabilitiesAddUp) {
   const Verdict verdict =
