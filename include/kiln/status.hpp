@@ -49,7 +49,7 @@ inline void set_last_error(Status status) { detail::last_error = std::move(statu
 
 }  // namespace kiln
 
-#define KILN_RETURN_IF_ERROR(expression)                                                    \
-  do {                                                                                      \
+#define KILN_RETURN_IF_ERROR(expression)                                                  \
+  do {                                                                                    \
     if (::kiln::Status kiln_status = (expression); !kiln_status.ok()) return kiln_status; \
   } while (false)
