@@ -67,7 +67,7 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
   const double rows = config.block_m * config.cluster;
   const double queries = params.queries.max_length;
   const double keys = params.keys.max_length == kUnknownLength ? queries : params.keys.max_length;
-  const double workers = call.device.compute_units * config.blocks_per_cu / config.cluster;
+  const int workers = call.device.compute_units * config.blocks_per_cu / config.cluster;
   const double rounds = static_cast<double>(tile_count(params, config)) / workers;
 
   double longest = std::ceil(keys / config.block_n);
