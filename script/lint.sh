@@ -16,10 +16,14 @@ set_up_python
 
 sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
+# What the build compiles, less the generated kernels. Most are a whole target in one file.
+translation_units() {
+  sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/emu/compile_commands.json | grep -v /batches/
+}
+
 # Kernels are templates, so clang-tidy sees them through blobs: one of each family and pipeline.
 sample_blobs() {
   local names=build/emu/instances/tile_fmha_fwd_instances/blobs/blobs.txt
-  grep -m1 '_api\.cpp$' $names
   grep -m1 '_qr_async_' $names
   for family in gfx9 gfx950 sm80; do grep -m1 "_general_$family\.cpp$" $names; done
 }
@@ -35,5 +39,5 @@ sources '*.hpp' '*.cpp' '*.h' '*.c' | xargs -d '\n' clang-format-22 --dry-run --
 say "clang-tidy"
 cmake --preset emu -DPython3_EXECUTABLE="$python" >/dev/null
 cmake --build build/emu --target tile_fmha_fwd_instances_blobs >/dev/null
-{ sample_blobs && sources '*.cpp' '*.c'; } |
+{ translation_units && sample_blobs; } |
   xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy-22 -p build/emu --quiet

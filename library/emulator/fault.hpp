@@ -15,7 +15,9 @@ std::string join(const Parts&... parts) {
   return text.str();
 }
 
+// By value, so that a check which passes need not keep the parts of its message in memory.
 template <class... Parts>
+// NOLINTNEXTLINE(performance-unnecessary-value-param)
 [[noreturn, gnu::cold, gnu::noinline]] void fault(Parts... parts) {
   throw std::runtime_error(join(parts...));
 }

@@ -16,7 +16,8 @@ AttentionCase shaped(int seqlen_q, int seqlen_k) {
   return {.queries = {.lengths = {seqlen_q}}, .keys = {.lengths = {seqlen_k}}, .lse = true};
 }
 
-KILN_TEST_SUITE_ON(Features, each_kind());
+using Features = PlatformTest;
+KILN_RUN_ON(Features, each_kind());
 
 TEST_P(Features, CausalMasksOfBothAlignments) {
   for (AttentionCase c : {shaped(70, 270), shaped(270, 70)}) {

@@ -65,7 +65,6 @@ class PlatformTest : public testing::TestWithParam<Platform> {
 
 }  // namespace kiln::test
 
-#define KILN_TEST_SUITE_ON(Suite, platforms)                      \
-  class Suite : public PlatformTest {};                           \
+#define KILN_RUN_ON(Suite, platforms)                             \
   INSTANTIATE_TEST_SUITE_P(, Suite, testing::ValuesIn(platforms), \
                            [](const auto& info) { return info.param.name; })

@@ -41,7 +41,8 @@ std::vector<AttentionCase> with_each_tensor_spread(const AttentionCase& c, Axis 
   return cases;
 }
 
-KILN_TEST_SUITE_ON(Limits, each_kind());
+using Limits = PlatformTest;
+KILN_RUN_ON(Limits, each_kind());
 
 TEST_P(Limits, ManyPackedSequences) { expect_right(many_sequences(Mode::kGroup, 80000)); }
 
@@ -72,7 +73,8 @@ TEST_P(Limits, APackedSequenceThatStartsBeyond32Bits) {
   expect_right(c);
 }
 
-KILN_TEST_SUITE_ON(RowLimits, each_target());
+using RowLimits = PlatformTest;
+KILN_RUN_ON(RowLimits, each_target());
 
 // A specialised instance may refuse such rows, but must not get them wrong.
 TEST_P(RowLimits, RowsOfOneTileBeyond32Bits) {

@@ -24,7 +24,8 @@ void set_row(const TensorView<void>& view, int row, int channels, std::uint16_t 
   std::fill_n(static_cast<std::uint16_t*>(view.data) + row * view.row_stride, channels, code);
 }
 
-KILN_TEST_SUITE_ON(Numerics, each_kind());
+using Numerics = PlatformTest;
+KILN_RUN_ON(Numerics, each_kind());
 
 // A kernel that starts its maximum at some large negative number, or masks with one, gives 0.
 TEST_P(Numerics, VeryNegativeScoresGiveTheMeanOfV) {

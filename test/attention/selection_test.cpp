@@ -35,7 +35,8 @@ void expect_dispatched_to(Kind kind, const AttentionCase& c) {
   EXPECT_EQ(call.run().failure, "");
 }
 
-KILN_TEST_SUITE_ON(Selection, each_target());
+using Selection = PlatformTest;
+KILN_RUN_ON(Selection, each_target());
 
 TEST_P(Selection, ACommonCallGetsTheFastestKindInTheSmallestBucket) {
   for (const std::string word : {"dtype=fp16", "dtype=bf16", "workspace=on", "head_dim_qk=120"}) {

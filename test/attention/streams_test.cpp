@@ -38,7 +38,8 @@ Status repeat_on_own_stream(const AttentionArgs& args, const ForwardInstance* in
   return runtime::destroy_stream(stream);
 }
 
-KILN_TEST_SUITE_ON(Streams, each_kind());
+using Streams = PlatformTest;
+KILN_RUN_ON(Streams, each_kind());
 
 TEST_P(Streams, TwoAtOnce) {
   for (const bool workspace : {false, true}) {

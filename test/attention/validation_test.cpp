@@ -60,7 +60,8 @@ T* plus_one_byte(T* pointer) {
   return reinterpret_cast<T*>(reinterpret_cast<std::uintptr_t>(pointer) + 1);
 }
 
-KILN_TEST_SUITE_ON(Validation, each_target());
+using Validation = PlatformTest;
+KILN_RUN_ON(Validation, each_target());
 
 TEST_P(Validation, TheUnchangedCallIsValid) {
   for (const Mode mode : {Mode::kBatch, Mode::kGroup}) {

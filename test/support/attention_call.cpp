@@ -14,7 +14,7 @@ namespace {
 // Group mode must not use it, nor judge its alignment.
 constexpr std::int64_t kUnusedStride = -123456789;
 
-const AttentionCase& checked(const AttentionCase& c) {
+AttentionCase checked(const AttentionCase& c) {
   if (const std::string flaw = flaw_of(c); !flaw.empty()) throw std::invalid_argument(flaw);
   return c;
 }

@@ -46,8 +46,8 @@ std::vector<std::string> simpler_words(Case c, const std::string& default_word) 
   std::vector<std::string> words;
   c.for_each_field([&]<class T>(const std::string& name, const T& value) {
     if (!default_word.starts_with(name + "=")) return;
-    for (const T& next : simpler(value, Text<T>::parse(default_word.substr(name.size() + 1)))) {
-      words.push_back(name + "=" + print_value(next));
+    for (const auto& next : simpler(value, Text<T>::parse(default_word.substr(name.size() + 1)))) {
+      words.push_back(name + "=" + print_value<T>(next));
     }
   });
   return words;

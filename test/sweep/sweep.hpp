@@ -49,7 +49,7 @@ class Sweep {
       coverage_.add(instance != nullptr ? name : kDispatcher, verdict);
       if (verdict.ok()) continue;
       ++coverage_.failures;
-      out_ << "FAILED: " << verdict.failure << "\n  " << command << std::endl;
+      out_ << "FAILED: " << verdict.failure << "\n  " << command << '\n' << std::flush;
       return instance != nullptr ? name : kDispatcher;
     }
     return "";

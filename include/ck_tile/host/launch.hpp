@@ -80,7 +80,7 @@ class CacheFlusher {
 
 template <class Timer, class Launch>
 Status time_with(const ck_tile::stream_config& config, const Launch& launch, float& milliseconds) {
-  const Stream stream = config.stream_id_;
+  Stream stream = config.stream_id_;
   for (int run = 0; run < config.cold_niters_; ++run) KILN_RETURN_IF_ERROR(launch(stream));
 
   // The clock stops for each flush, so flushed runs are timed one at a time.
