@@ -1,3 +1,5 @@
-kiln_add_gtest(test_attention SOURCES features_test.cpp fixtures.cpp harness_test.cpp instances_test
-                   .cpp limits_test.cpp numerics_test.cpp reference_test.cpp selection_test
-                   .cpp streams_test.cpp validation_test.cpp LIBRARIES kiln_test_support)
+kiln_add_gtest(test_attention
+  SOURCES
+    features_test.cpp fixtures.cpp harness_test.cpp instances_test.cpp limits_test.cpp
+    numerics_test.cpp reference_test.cpp selection_test.cpp streams_test.cpp validation_test.cpp
+  LIBRARIES kiln_test_support)
