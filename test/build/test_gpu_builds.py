@@ -79,12 +79,13 @@ def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
 def test_a_cuda_build_inside_another_project(build_folder, root, run):
     folder = build_folder(root / "build/test-cuda", root / "test/build/consumer")
     folder.configure(GPU_TARGETS="sm_80;sm_90a", FMHA_FWD_FILTER=D64, CMAKE_BUILD_TYPE="Release")
-    folder.build("consumer", "tile_example_fmha_fwd")
+    folder.build("consumer", "tile_example_fmha_fwd", "kiln")
 
     for family, codes in [("sm80", {"sm_80", "compute_80"}), ("sm90", {"sm_90a"})]:
         for command in folder.compile_commands(f"batches/{family}_"):
             assert {word.split("code=")[-1] for word in command if "-gencode" in word} == codes
     assert "_qr_async_" in run(folder.path / "consumer")
-    assert "libcuda" not in run("ldd", folder.path / "consumer")
+    for binary in ("consumer", "kiln/lib/libkiln.so"):
+        assert "libcuda" not in run("ldd", folder.path / binary)
     example, hidden = folder.path / "kiln/bin/tile_example_fmha_fwd", {"CUDA_VISIBLE_DEVICES": ""}
     assert "no NVIDIA GPU" in run(example, "-s=64", succeeds=False, env=hidden)

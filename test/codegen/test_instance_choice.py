@@ -79,9 +79,10 @@ def test_a_filter_is_a_wildcard_pattern(listed, pattern, words):
 @pytest.mark.parametrize(
     "pattern", ["*_batch_*_nmask_*", "*_group_*_mask_lse_*", "*_anymask_*", "*_batch_*_anymask_*"]
 )
-def test_a_dynamic_feature_answers_to_each_of_its_values(listed, pattern):
-    dynamic = having(listed("--targets=sm_80"), "anymask")
-    assert having(listed("--targets=sm_80", "-f", pattern), "anymask") == dynamic
+def test_a_dynamic_feature_answers_to_each_of_its_values(table, pattern):
+    tiles, families = table({"mask": "any"}), (FAMILIES["sm90"],)
+    everything = select_instances(tiles, Request(families))
+    assert select_instances(tiles, Request(families, pattern)) == everything
 
 
 def test_filters_pair_with_apis_by_position(listed):
