@@ -6,6 +6,7 @@
 #include <functional>
 #include <limits>
 #include <string>
+#include <vector>
 
 #include "attention/fixtures.hpp"
 #include "kiln/host/runtime.hpp"
@@ -81,6 +82,13 @@ TEST_P(Validation, PointersBetweenElements) {
   expect_invalid("o.data", [](Args& a) { a.o.data = plus_one_byte(a.o.data); });
   expect_invalid("lse.data", [](Args& a) { a.lse.data = plus_one_byte(a.lse.data); });
 }
+
+#if !defined(KILN_BACKEND_EMULATOR)  // There, device memory is host memory.
+TEST_P(Validation, HostMemory) {
+  const std::vector<std::int32_t> lengths{6, 9};
+  expect_invalid("keys.lengths", [&](Args& a) { a.keys.lengths = lengths.data(); });
+}
+#endif
 
 TEST_P(Validation, SizesOutOfRange) {
   expect_invalid("batch", [](Args& a) { a.batch = -1; });
