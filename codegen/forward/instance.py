@@ -75,7 +75,6 @@ class Instance:
             "block_n": tile.block_n,
             "waves": tile.waves,
             "stages": tile.stages,
-            "cluster": tile.cluster,
             "blocks_per_cu": tile.blocks_per_cu,
             "q_in_registers": str(tile.q_in_registers).lower(),
             "speed": tile.speed,
@@ -108,7 +107,7 @@ def _tile_name(tile: Tile) -> str:
         instructions = f"w64x{tile.block_n}x16_w64x{v}x16"
     else:
         instructions = "w{0}x{1}x{2}_w{0}x{1}x{2}".format(*tile.family.wave_tile)
-    schedule = f"o{tile.blocks_per_cu}s{tile.stages}c{tile.cluster}q{tile.q_in_registers:d}"
+    schedule = f"o{tile.blocks_per_cu}s{tile.stages}q{tile.q_in_registers:d}"
     return f"{block}_{waves}_{waves}_{instructions}_{schedule}"
 
 

@@ -29,7 +29,6 @@ class Tile:
     block_n: int
     waves: int
     stages: int
-    cluster: int
     blocks_per_cu: int
     q_in_registers: bool
     speed: int
@@ -59,13 +58,11 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     yield tile.block_n % columns == 0, f"n must be a multiple of {columns}"
     if tile.pipeline == "v2":
         yield tile.stages == 1, "v2 has one stage"
-        yield tile.cluster == 1, "v2 has a cluster of 1"
     else:
         yield family.has_v3, f"{family.name} has no v3"
         yield tile.block_m == rows * tile.waves, f"v3 needs m = {rows} * waves"
         yield tile.waves in (8, 12, 16), "v3 needs 8, 12 or 16 waves"
         yield tile.stages >= 2, "v3 needs at least 2 stages"
-        yield tile.cluster in (1, 2), "v3 has a cluster of 1 or 2"
         yield not tile.backs_general, "a general instance needs a v2 tile"
     yield (
         tile.shared_bytes <= family.shared_limit_bytes,
@@ -98,7 +95,6 @@ def _parse_row(row: Mapping[str, str]) -> Tile:
         block_n=number("n"),
         waves=number("waves"),
         stages=number("stages"),
-        cluster=number("cluster"),
         blocks_per_cu=number("blocks"),
         q_in_registers=flag("q_regs"),
         speed=number("speed"),

@@ -85,7 +85,7 @@ struct AttentionArgs {
   LseView lse{};                 // Optional: each row's ln Σ exp(score).
   std::optional<float> scale{};  // 1/√head_dim_qk if not given.
   Mask mask{};
-  Workspace workspace{};  // Optional: with it, uneven work is balanced on the device.
+  Workspace workspace{};  // Optional: with it, sequences of unequal length balance better.
   Pipeline pipeline = Pipeline::kAuto;
 };
 

@@ -28,7 +28,6 @@ struct ForwardConfig {
   int block_n;
   int waves;
   int stages;
-  int cluster;
   int blocks_per_cu;
   bool q_in_registers;
   int speed;
@@ -54,7 +53,7 @@ struct ForwardCandidate {
 struct ForwardChoice {
   Status status;  // What attention_forward() would say before it launched.
   const ForwardInstance* chosen = nullptr;
-  // The instances of the device's family and the call's data type, best first.
+  // The instances of the device's family that take the call's data type and head sizes, best first.
   std::vector<ForwardCandidate> candidates{};
 
   // The chosen instance, and why each better one lost: a line each.

@@ -79,8 +79,9 @@ struct Wave {
   LaneMask exited = 0;
   Stop stop;
   int index = 0;
-  unsigned eagerness = 1;  // Its weight when the next wave is drawn.
-  int registers = 0;       // Of a lane, for setmaxnreg.
+  unsigned eagerness = 1;         // Its weight when the next wave is drawn.
+  int registers = 0;              // Of a lane, for setmaxnreg.
+  bool loading_operands = false;  // No matrix instruction has followed its latest ldmatrix.
   Actor actor = 0;
   Clock clock;
   AccessLog log;

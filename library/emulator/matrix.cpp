@@ -55,6 +55,7 @@ void multiply(const Instruction& instruction, DataType type, float* d, const std
   operands.d[lane.index] = d;
   if (!gather(lane, instruction, static_cast<int>(type))) return;
   multiply_for_wave<Layout>(type, operands);
+  lane.wave->loading_operands = false;
   ++lane.cluster().statistics().matrix_instructions;
   finish(lane);
 }
@@ -89,6 +90,7 @@ void load_and_exchange(const Instruction& instruction, std::uint32_t* d, std::ui
   lane.wave->operands.d[lane.index] = d;
   if (!gather(lane, instruction)) return;
   exchange_for_wave<kLanes, kElements, kSource>(*lane.wave);
+  lane.wave->loading_operands = true;
   running_lane = &lane;
   finish(lane);
 }

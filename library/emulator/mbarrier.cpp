@@ -111,7 +111,13 @@ void mbarrier_init(std::uint32_t barrier, int count) {
   block.mbarriers.emplace_back(block.shared, barrier, actor, count);
 }
 
-void mbarrier_arrive(std::uint32_t barrier) { mbarrier_arrive_expect_tx(barrier, 0); }
+void mbarrier_arrive(std::uint32_t barrier) {
+  // On an H100 the arrival overtakes such a load, and a TMA copy can then overwrite what it reads.
+  if (issue(kArrive).wave->loading_operands) {
+    fault("an mbarrier arrival does not cover an ldmatrix that no product has used yet");
+  }
+  mbarrier_arrive_expect_tx(barrier, 0);
+}
 
 void mbarrier_arrive_remote(std::uint32_t barrier, int rank) {
   const Lane& lane = issue(kArrive);

@@ -162,6 +162,7 @@ void Warpgroup::enqueue(const Lane& lane, const Wgmma& instruction) {
   operation.group = progress_[index].groups;
   operation.accumulator = accumulator_for(index, instruction);
   operation.is_first_user = accumulators_[operation.accumulator].users++ == 0;
+  if (instruction.a_registers != nullptr) lane.wave->loading_operands = false;
   ++lane.cluster().statistics().matrix_instructions;
 }
 

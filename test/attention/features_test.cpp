@@ -149,5 +149,18 @@ TEST_P(Features, MoreTilesThanComputeUnits) {
   }
 }
 
+// Enough causal tiles to be dealt out in pairs, with odd and even numbers of them in a head.
+TEST_P(Features, PairsOfLongAndShortTiles) {
+  for (const int length : {300, 500}) {
+    expect_right({.batch = current_device().compute_units / 2 + 1,
+                  .head_ratio = 3,
+                  .head_dim_qk = 8,
+                  .head_dim_v = 8,
+                  .queries = {.lengths = {length}},
+                  .keys = {.lengths = {length}},
+                  .mask = Mask::causal()});
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

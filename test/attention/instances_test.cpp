@@ -73,10 +73,8 @@ TEST_P(Instance, IsRightAroundItsTile) {
   ragged.batch = 4;
   ragged.head_dim_qk -= config().general ? 3 : 8;
   ragged.head_dim_v -= config().general ? 5 : 8;
-  // The last sequence fills a cluster's blocks, and starts another cluster.
-  ragged.queries = {.lengths = {m - 1, 1, m + 1, config().cluster * m + 1},
-                    .form = LengthForm::kLengths,
-                    .padding = 1};
+  ragged.queries = {
+      .lengths = {m - 1, 1, m + 1, 2 * m + 1}, .form = LengthForm::kLengths, .padding = 1};
   ragged.keys = {
       .lengths = {n + 1, n, n - 1, 2 * n + 1}, .form = LengthForm::kLengths, .padding = 1};
   expect_right_on({GetParam().instance}, ragged);

@@ -21,7 +21,7 @@ AttentionCase causal_call(int seed) {
   return {.batch = kEmulated ? 1 : 4,
           .num_heads_kv = 3,
           .queries = {.lengths = {length}},
-          .keys = {.lengths = {length}},
+          .keys = {.lengths = {length}, .form = LengthForm::kLengths},  // So a workspace helps.
           .mask = Mask::causal(),
           .seed = static_cast<std::uint64_t>(seed)};
 }

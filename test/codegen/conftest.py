@@ -15,7 +15,6 @@ ROW = {
     "n": 64,
     "waves": 4,
     "stages": 1,
-    "cluster": 1,
     "blocks": 1,
     "q_regs": 1,
     "speed": 100,

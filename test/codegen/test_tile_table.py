@@ -20,12 +20,10 @@ D256 = {"qk": 256, "v": 256}
         ({"family": "gfx950", "n": 48}, "n must be a multiple of 32"),
         ({"n": 40}, "n must be a multiple of 16"),
         ({"stages": 2}, "v2 has one stage"),
-        ({"cluster": 2}, "v2 has a cluster of 1"),
         (V3 | {"family": "sm80"}, "sm80 has no v3"),
         (V3 | {"m": 256}, r"m = 16 \* waves"),
         (V3 | {"m": 64, "waves": 4}, "8, 12 or 16 waves"),
         (V3 | {"stages": 1}, "at least 2 stages"),
-        (V3 | {"cluster": 4}, "cluster of 1 or 2"),
         (V3 | {"general": 1}, "needs a v2 tile"),
         (D256 | {"family": "gfx9", "n": 96}, "98304 bytes .* gfx9 has 65536"),
         (D256 | {"family": "gfx950", "n": 192}, "196608 bytes .* gfx950 has 163840"),
@@ -62,7 +60,7 @@ def test_a_bucket_needs_one_general_row(table, rows):
 
 
 def test_rows_that_differ_in_any_part_of_the_kernel_have_different_names(table):
-    changes = [{}, {"cluster": 2}, {"stages": 3}, {"blocks": 2}, {"q_regs": 1}, {"mask": "on"}]
+    changes = [{}, {"stages": 3}, {"blocks": 2}, {"q_regs": 1}, {"mask": "on"}]
     tiles = table({}, *(V3 | change for change in changes))
     instances = select_instances(tiles, Request((SM90,), "*_fp16_*_qr_async_*"))
     assert len({each.name for each in instances if not each.general}) == len(changes)
@@ -90,13 +88,13 @@ def test_a_rows_mask_decides_its_instances_but_not_the_general_one(table, family
 
 
 def test_names_follow_upstreams_grammar(table):
-    tiles = table({"family": "gfx9", "qk": 96, "v": 128}, {}, V3 | {"cluster": 2, "n": 96})
+    tiles = table({"family": "gfx9", "qk": 96, "v": 128}, {}, V3 | {"n": 96})
     symbols = {each.symbol for each in select_instances(tiles, Request((GFX9, SM90)))}
     assert {
-        "fmha_fwd_d96_bf16_group_b128x64x96x128x64x96_r4x1x1_r4x1x1_w32x32x16_w32x32x16_o1s1c1q1"
+        "fmha_fwd_d96_bf16_group_b128x64x96x128x64x96_r4x1x1_r4x1x1_w32x32x16_w32x32x16_o1s1q1"
         "_qr_vr_psskddv_nlogits_nbias_mask_nlse_ndropout_nskip_nqscale_ntrload_gfx9",
-        "fmha_fwd_d64_fp16_anymode_b128x96x64x64x96x64_r8x1x1_r8x1x1_w64x96x16_w64x64x16_o1s2c2q0"
+        "fmha_fwd_d64_fp16_anymode_b128x96x64x64x96x64_r8x1x1_r8x1x1_w64x96x16_w64x64x16_o1s2q0"
         "_qr_async_vr_psskddv_nlogits_nbias_anymask_anylse_ndropout_nskip_nqscale_ntrload_sm90",
-        "fmha_fwd_d64_fp16_anymode_b128x64x64x64x64x64_r4x1x1_r4x1x1_w16x16x16_w16x16x16_o1s1c1q1"
+        "fmha_fwd_d64_fp16_anymode_b128x64x64x64x64x64_r4x1x1_r4x1x1_w16x16x16_w16x16x16_o1s1q1"
         "_qr_vr_psskddv_nlogits_nbias_anymask_anylse_ndropout_nskip_nqscale_ntrload_general_sm90",
     } <= symbols

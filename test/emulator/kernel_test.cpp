@@ -40,7 +40,6 @@ struct MutantInstance {
                                          .block_n = 64,
                                          .waves = kIsV3 ? 8 : 4,
                                          .stages = kIsV3 ? 2 : 1,
-                                         .cluster = 1,
                                          .blocks_per_cu = 1,
                                          .q_in_registers = !kIsV3,
                                          .speed = 100};

@@ -158,5 +158,20 @@ TEST_F(EmulatorTma, EncodingHasTheDriversLimits) {
   EXPECT_FALSE(accepts([](Spec& spec) { spec.extents[4] = (1ULL << 32) + 1; }));
 }
 
+TEST(EmulatorMbarrier, AnArrivalDoesNotCoverAnUnusedLdmatrix) {
+  const auto load_then_arrive = [](bool multiply) {
+    return [=] {
+      if (thread_index() == 0) mbarrier_init(barrier(), 1);
+      std::array<std::uint32_t, 4> operand{};
+      std::array<float, 4> product{};
+      ldmatrix_x4(operand.data(), shared_base() + thread_index() * 16, false);
+      if (multiply) mma_m16n8k16(DataType::kFp16, product.data(), operand.data(), operand.data());
+      if (thread_index() == 0) mbarrier_arrive(barrier());
+    };
+  };
+  EXPECT_THAT(run({}, load_then_arrive(false)), FaultsWith("does not cover an ldmatrix"));
+  EXPECT_THAT(run({}, load_then_arrive(true)), Succeeds());
+}
+
 }  // namespace
 }  // namespace kiln::emulator

@@ -1,5 +1,5 @@
 // The one GPU entry point, which runs any Kernel: a type with Arch, Params, kName, kThreads,
-// kBlocksPerCu, kCluster, kSharedBytes and run(params).
+// kBlocksPerCu, kSharedBytes and run(params).
 //
 // A file may be compiled for chips outside its kernel's family. There the entry point is a trap,
 // which the dispatcher never reaches.

@@ -78,7 +78,8 @@ inline ForwardChoice explain(const ForwardCall& call) {
   ForwardChoice choice{.status = {}, .chosen = select(call)};
   if (choice.chosen == nullptr) choice.status = no_instance(call);
   for (const ForwardInstance& instance : attention_forward_instances()) {
-    if (instance.config.family == call.family && instance.config.dtype == call.dtype) {
+    if (instance.config.family == call.family && instance.config.dtype == call.dtype &&
+        holds_heads(instance.config, call.params)) {
       choice.candidates.push_back({&instance, refusal(instance.config, call)});
     }
   }

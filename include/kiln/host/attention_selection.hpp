@@ -26,6 +26,10 @@ inline bool serves(Feature feature, bool wanted) {
   return feature == Feature::kDynamic || (feature == Feature::kOn) == wanted;
 }
 
+inline bool holds_heads(const ForwardConfig& config, const ForwardParams& params) {
+  return params.head_dim_qk <= config.head_dim_qk && params.head_dim_v <= config.head_dim_v;
+}
+
 // A tensor map's strides are unsigned, and below 2⁴⁰ bytes.
 inline bool suits_copy_engine(const TensorView<const void>& tensor) {
   return (tensor.batch_stride | tensor.head_stride) >> 39 == 0;
@@ -36,9 +40,7 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   const ForwardParams& params = call.params;
   if (config.family != call.family) return "it is for another target";
   if (config.dtype != call.dtype) return "it is for another data type";
-  if (params.head_dim_qk > config.head_dim_qk || params.head_dim_v > config.head_dim_v) {
-    return "its head size is too small";
-  }
+  if (!holds_heads(config, params)) return "its head size is too small";
   if (call.pipeline != Pipeline::kAuto && config.pipeline != call.pipeline) {
     return "another pipeline was asked for";
   }
@@ -64,10 +66,10 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
 // its size brings.
 inline double estimated_time(const ForwardConfig& config, const ForwardCall& call) {
   const ForwardParams& params = call.params;
-  const double rows = config.block_m * config.cluster;
+  const double rows = config.block_m;
   const double queries = params.queries.max_length;
-  const double keys = params.keys.max_length == kUnknownLength ? queries : params.keys.max_length;
-  const int workers = call.device.compute_units * config.blocks_per_cu / config.cluster;
+  const double keys = likely_keys(params);
+  const int workers = call.device.compute_units * config.blocks_per_cu;
   const double rounds = static_cast<double>(tile_count(params, config)) / workers;
 
   double longest = std::ceil(keys / config.block_n);

@@ -10,6 +10,7 @@
 #include <string>
 
 #include "kiln/attention.hpp"
+#include "kiln/kernel/attention/params.hpp"
 #include "kiln/numeric/basics.hpp"
 
 namespace kiln::host {
@@ -24,12 +25,9 @@ inline bool has_no_rows(const AttentionArgs& args) {
   return args.batch == 0 || args.queries.max_length == 0;
 }
 
-// Whether tiles can differ in their work, so that a counter in the workspace helps.
+// Whether only the device knows how tiles differ, so that a counter in the workspace helps.
 inline bool is_uneven(const AttentionArgs& args) {
-  const auto ragged = [](const Sequences& side) {
-    return side.starts != nullptr || side.lengths != nullptr || side.cumulative_lengths != nullptr;
-  };
-  return args.mask.bounded() || ragged(args.queries) || ragged(args.keys);
+  return is_ragged(args.queries) || is_ragged(args.keys);
 }
 
 inline std::size_t workspace_bytes(const AttentionArgs& args) {

@@ -16,7 +16,6 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& d
                            .target = device.target,
                            .blocks = blocks,
                            .threads = Kernel::kThreads,
-                           .cluster = Kernel::kCluster,
                            .shared_bytes = Kernel::kSharedBytes,
                            .body = &arch::entry<Kernel>,
                            .params = &params});
@@ -48,17 +47,10 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& d
                  Kernel::kName);
   }));
 
-  cudaLaunchAttribute cluster{};
-  cluster.id = cudaLaunchAttributeClusterDimension;
-  cluster.val.clusterDim = {Kernel::kCluster, 1, 1};
-  const cudaLaunchConfig_t config{.gridDim = dim3(blocks),
-                                  .blockDim = dim3(Kernel::kThreads),
-                                  .dynamicSmemBytes = Kernel::kSharedBytes,
-                                  .stream = native(stream),
-                                  .attrs = &cluster,
-                                  .numAttrs = Kernel::kCluster > 1 ? 1U : 0U};
   void* arguments[]{const_cast<typename Kernel::Params*>(&params)};
-  return check(cudaLaunchKernelExC(&config, function, arguments), Kernel::kName);
+  return check(cudaLaunchKernel(function, dim3(blocks), dim3(Kernel::kThreads), arguments,
+                                Kernel::kSharedBytes, native(stream)),
+               Kernel::kName);
 }
 
 #endif

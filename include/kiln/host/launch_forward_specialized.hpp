@@ -17,7 +17,6 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   using Stages = typename Kernel::Stages;
   SpecializedParams params{};
   params.call = call;
-  params.order = host::tile_order(call, Instance::kConfig, device);
 
   const int kv_heads = call.num_heads_q / call.heads_per_kv;
   KILN_RETURN_IF_ERROR(host::make_sequence_map(params.q, "q", call.q, call.queries,
@@ -31,14 +30,16 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
                                                Stages::VRing::kBoxRows));
 
   const std::int64_t tiles = host::tile_count(call, Instance::kConfig);
-  const int workers =
-      static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units / Kernel::kCluster));
-  // The blocks of a cluster must agree on their tiles, which only the fixed deal ensures.
-  if (Kernel::kCluster > 1 || tiles == workers) params.call.tile_counter = nullptr;
-  if (std::uint32_t* counter = params.call.tile_counter; counter != nullptr) {
+  const int blocks = static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units));
+  if (tiles == blocks) params.call.tile_counter = nullptr;
+  std::uint32_t* const counter = params.call.tile_counter;
+  params.schedule = {
+      .order = host::tile_order(call, Instance::kConfig, device),
+      .in_pairs = tiles > blocks && counter == nullptr && host::has_sloping_tiles(call)};
+  if (counter != nullptr) {
     KILN_RETURN_IF_ERROR(runtime::fill_async(counter, 0, sizeof(*counter), stream));
   }
-  return runtime::launch<Kernel>(params, workers * Kernel::kCluster, device, stream);
+  return runtime::launch<Kernel>(params, blocks, device, stream);
 }
 
 }  // namespace kiln

@@ -7,6 +7,7 @@
 
 #include "kiln/attention.hpp"
 #include "kiln/host/runtime.hpp"
+#include "kiln/kernel/attention/params.hpp"
 #include "kiln/tile/tile_ring.hpp"
 
 #if defined(KILN_BACKEND_EMULATOR)
@@ -54,8 +55,7 @@ inline Status make_sequence_map(SequenceMap& result, const char* name,
   constexpr std::uint64_t kElementBytes = 2;
   constexpr std::uint64_t kLargestMemoryBytes = std::uint64_t{1} << 40;
   const bool packed = sequences.starts != nullptr;
-  const bool ragged =
-      packed || sequences.lengths != nullptr || sequences.cumulative_lengths != nullptr;
+  const bool ragged = is_ragged(sequences);
   const std::uint64_t pitch = tensor.row_stride * kElementBytes;
 
   // A ragged map starts row_extent rows before the tensor; nothing is read there. The cap keeps

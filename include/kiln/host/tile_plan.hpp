@@ -5,12 +5,18 @@
 #include <cstdint>
 
 #include "kiln/host/device.hpp"
-#include "kiln/kernel/attention/scheduler.hpp"
+#include "kiln/kernel/attention/params.hpp"
+#include "kiln/kernel/attention/tile_order.hpp"
 
 namespace kiln::host {
 
 inline int row_blocks(const ForwardParams& params, const ForwardConfig& config) {
-  return ceil_div(params.queries.max_length, config.block_m * config.cluster);
+  return ceil_div(params.queries.max_length, config.block_m);
+}
+
+inline int likely_keys(const ForwardParams& params) {
+  const bool unknown = params.keys.max_length == kUnknownLength;
+  return unknown ? params.queries.max_length : params.keys.max_length;
 }
 
 // In group mode, an upper bound.
@@ -23,17 +29,23 @@ inline TileOrder tile_order(const ForwardParams& params, const ForwardConfig& co
   // Without a mask a head's tiles are alike, and do best side by side.
   std::int64_t kv_heads = 1;
   if (params.masked) {
-    const std::int64_t keys = params.keys.max_length == kUnknownLength ? params.queries.max_length
-                                                                       : params.keys.max_length;
-    const std::int64_t head_bytes =
-        std::max<std::int64_t>(keys, 1) * (params.head_dim_qk + params.head_dim_v) * 2;
+    const std::int64_t keys = std::max(likely_keys(params), 1);
+    const std::int64_t head_bytes = keys * (params.head_dim_qk + params.head_dim_v) * 2;
     kv_heads = std::max<std::int64_t>(device.l2_bytes / 3 / head_bytes, 1);
   }
-  const std::int64_t sequences = params.queries.starts != nullptr ? 1 : params.batch;
-  const std::int64_t heads =
-      std::min(kv_heads * params.heads_per_kv, sequences * params.num_heads_q);
-  return {.row_blocks = static_cast<unsigned>(row_blocks(params, config)),
-          .heads_per_section = static_cast<unsigned>(heads)};
+  const std::int64_t heads = std::int64_t{params.batch} * params.num_heads_q;
+  return {
+      .heads = static_cast<unsigned>(heads),
+      .row_blocks = static_cast<unsigned>(row_blocks(params, config)),
+      .heads_per_section = static_cast<unsigned>(std::min(kv_heads * params.heads_per_kv, heads)),
+      .paired_heads = 0};
+}
+
+// Whether a head's longest tile is likely to take at least twice as long as its shortest.
+inline bool has_sloping_tiles(const ForwardParams& params) {
+  const int queries = params.queries.max_length;
+  return params.masked && params.window_left + params.window_right >= queries / 4 &&
+         (params.top_left || likely_keys(params) <= 2 * queries);
 }
 
 }  // namespace kiln::host

@@ -89,6 +89,21 @@ struct AccumulatorTile {
     }
     return chains[0];
   }
+
+  // The largest of the lane's own share of each row, or 0 if that is larger. It takes half the
+  // instructions of a fold.
+  KILN_DEVICE Rows row_ceilings() const {
+    Rows ceilings = Rows::filled(0.F);
+    KILN_UNROLL
+    for (int strip = 0; strip < kStrips; ++strip) {
+      KILN_UNROLL
+      for (int element = 0; element < kElements; element += 2) {
+        float& ceiling = ceilings[strip * Lanes::kRowsPerLane + Lanes::slot_of(element)];
+        ceiling = Arch::max_above(ceiling, data[strip][element], data[strip][element + 1]);
+      }
+    }
+    return ceilings;
+  }
 };
 
 // The left operand of a product, in 16-bit elements.

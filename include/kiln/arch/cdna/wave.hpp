@@ -64,6 +64,9 @@ struct CdnaWave {
 
   KILN_DEVICE static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
   KILN_DEVICE static float max(float a, float b) { return __builtin_fmaxf(a, b); }
+  KILN_DEVICE static float max_above(float least, float a, float b) {
+    return max(max(least, a), b);
+  }
   KILN_DEVICE static float exp2(float x) {
     return CK_TILE_FMHA_FWD_FAST_EXP2 != 0 ? __builtin_amdgcn_exp2f(x) : __builtin_exp2f(x);
   }

@@ -36,7 +36,7 @@ struct Launch {
   Target target;
   int blocks;
   int threads;
-  int cluster;  // Blocks that run together and can reach each other's shared memory.
+  int cluster = 1;  // Blocks that run together and can reach each other's shared memory.
   int shared_bytes;
   void (*body)(const void* params);  // Runs once on every lane.
   const void* params;

@@ -52,6 +52,7 @@ struct EmulatedWave {
   // A double holds the product exactly, and this is much quicker than a software fmaf.
   static float fma(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
   static float max(float a, float b) { return a < b || std::isnan(a) ? b : a; }
+  static float max_above(float least, float a, float b) { return max(max(least, a), b); }
   static float exp2(float x) {
     const float result = std::exp2(x);
     return CK_TILE_FMHA_FWD_FAST_EXP2 != 0 && result < kSmallestNormalFloat ? 0.F : result;

@@ -64,6 +64,10 @@ struct NvidiaWave {
 
   KILN_DEVICE static float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
   KILN_DEVICE static float max(float a, float b) { return fmaxf(a, b); }
+  // `least` is not negative, so the bits order as integers, which Hopper compares three at a time.
+  KILN_DEVICE static float max_above(float least, float a, float b) {
+    return bit_cast<float>(__vimax3_s32(bit_cast<int>(least), bit_cast<int>(a), bit_cast<int>(b)));
+  }
   KILN_DEVICE static float exp2(float x) {
     if constexpr (CK_TILE_FMHA_FWD_FAST_EXP2 != 0) {
       asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

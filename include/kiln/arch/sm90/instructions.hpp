@@ -10,8 +10,10 @@
 #if defined(KILN_BACKEND_EMULATOR)
 #include "kiln/arch/emulator/instructions.hpp"
 #define KILN_PTX(emulated, ...) emulator::emulated
+#define KILN_PTX_IF(active, emulated, ...) ((active) ? emulator::emulated : void())
 #else
 #define KILN_PTX(emulated, ...) asm volatile(__VA_ARGS__)
+#define KILN_PTX_IF(active, emulated, ...) asm volatile(__VA_ARGS__)
 #endif
 
 namespace kiln::arch::ptx {
@@ -28,6 +30,17 @@ KILN_DEVICE void setmaxnreg_decrease() {
   KILN_PTX(setmaxnreg(kRegisters, false), "setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
 }
 
+// True in one lane. The compiler knows that, and gives what the lane then does uniform registers.
+KILN_DEVICE bool elect_sync() {
+#if defined(KILN_BACKEND_EMULATOR)
+  return emulator::thread_index() % 32 == 0;
+#else
+  int elected;
+  asm volatile("{ .reg .pred one; elect.sync _|one, -1; selp.b32 %0, 1, 0, one; }" : "=r"(elected));
+  return elected != 0;
+#endif
+}
+
 KILN_DEVICE void bar_sync(int barrier, int threads) {
   KILN_PTX(bar_sync(barrier, threads), "bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
@@ -35,11 +48,6 @@ KILN_DEVICE void bar_sync(int barrier, int threads) {
 KILN_DEVICE void bar_arrive(int barrier, int threads) {
   KILN_PTX(bar_arrive(barrier, threads), "bar.arrive %0, %1;" ::"r"(barrier),
            "r"(threads) : "memory");
-}
-
-KILN_DEVICE void cluster_sync() {
-  KILN_PTX(cluster_sync(),
-           "barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" :: : "memory");
 }
 
 KILN_DEVICE void mbarrier_init(std::uint32_t barrier, int count) {
@@ -51,16 +59,12 @@ KILN_DEVICE void fence_mbarrier_init() {
   KILN_PTX(fence_mbarrier_init(), "fence.mbarrier_init.release.cluster;" :: : "memory");
 }
 
-KILN_DEVICE void mbarrier_arrive(std::uint32_t barrier) {
-  KILN_PTX(mbarrier_arrive(barrier),
-           "mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
-}
-
-KILN_DEVICE void mbarrier_arrive_remote(std::uint32_t barrier, int rank) {
-  KILN_PTX(mbarrier_arrive_remote(barrier, rank),
-           "{ .reg .b32 remote; mapa.shared::cluster.u32 remote, %0, %1;"
-           "  mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
-           "r"(rank) : "memory");
+// Predicated, because after a branch by lane the compiler takes a warp for divergent.
+KILN_DEVICE void mbarrier_arrive(std::uint32_t barrier, bool active) {
+  KILN_PTX_IF(active, mbarrier_arrive(barrier),
+              "{ .reg .pred active; setp.ne.b32 active, %1, 0;"
+              "  @active mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(barrier),
+              "r"(int{active}) : "memory");
 }
 
 KILN_DEVICE void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes) {
@@ -84,16 +88,6 @@ KILN_DEVICE void tma_load(std::uint32_t address, const TensorMap& map, const Coo
            " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(address),
            "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
            "r"(barrier) : "memory");
-}
-
-// To the same address, and counted on the same barrier, in each block of the mask.
-KILN_DEVICE void tma_multicast(std::uint32_t address, const TensorMap& map, const Coordinates& at,
-                               std::uint32_t barrier, std::uint16_t mask) {
-  KILN_PTX(tma_load(address, map, at.data, barrier, mask),
-           "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-           ".multicast::cluster [%0], [%1, {%2, %3, %4, %5, %6}], [%7], %8;" ::"r"(address),
-           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "r"(barrier),
-           "h"(mask) : "memory");
 }
 
 KILN_DEVICE void tma_prefetch(const TensorMap& map, const Coordinates& at) {
@@ -127,3 +121,4 @@ KILN_DEVICE void pin([[maybe_unused]] float& value) {
 }  // namespace kiln::arch::ptx
 
 #undef KILN_PTX
+#undef KILN_PTX_IF

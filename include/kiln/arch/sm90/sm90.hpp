@@ -1,5 +1,5 @@
 // Hopper. It does all that Sm80 does, and adds what a warp-specialised pipeline needs: products by
-// groups of four warps, a copy engine, barriers in shared memory, and clusters of blocks.
+// groups of four warps, a copy engine, and barriers in shared memory.
 #pragma once
 
 #include <cstdint>
@@ -23,6 +23,8 @@ struct Sm90 : Sm80 {
 
   using Coordinates = ptx::Coordinates;
   using MatrixDescriptor = ptx::MatrixDescriptor;
+
+  KILN_DEVICE static bool elect_lane() { return ptx::elect_sync(); }
 
   // Registers move between the groups of a block.
   template <int kRegisters>
@@ -51,7 +53,6 @@ struct Sm90 : Sm80 {
   // Numbered barriers among some of a block's threads. Number 0 is sync_block().
   KILN_DEVICE static void sync_some(int number, int threads) { ptx::bar_sync(number, threads); }
   KILN_DEVICE static void signal_some(int number, int threads) { ptx::bar_arrive(number, threads); }
-  KILN_DEVICE static void sync_cluster() { ptx::cluster_sync(); }
 
   // A barrier in shared memory ends a phase when its arrivals and its expected bytes are in.
   static constexpr int kBarrierBytes = 8;
@@ -59,9 +60,9 @@ struct Sm90 : Sm80 {
     ptx::mbarrier_init(barrier, arrivals);
   }
   KILN_DEVICE static void publish_barriers() { ptx::fence_mbarrier_init(); }
-  KILN_DEVICE static void arrive(std::uint32_t barrier) { ptx::mbarrier_arrive(barrier); }
-  KILN_DEVICE static void arrive_in_block(std::uint32_t barrier, int rank) {
-    ptx::mbarrier_arrive_remote(barrier, rank);
+  KILN_DEVICE static void arrive(std::uint32_t barrier) { ptx::mbarrier_arrive(barrier, true); }
+  KILN_DEVICE static void arrive_as_wave(std::uint32_t barrier) {
+    ptx::mbarrier_arrive(barrier, lane() == 0);
   }
   KILN_DEVICE static void arrive_and_expect(std::uint32_t barrier, int bytes) {
     ptx::mbarrier_arrive_expect_tx(barrier, bytes);
@@ -70,15 +71,9 @@ struct Sm90 : Sm80 {
     ptx::mbarrier_wait_parity(barrier, parity);
   }
 
-  // One box of a tensor to every block of a cluster of kCluster.
-  template <int kCluster>
   KILN_DEVICE static void load_box(std::uint32_t address, const TensorMap& map,
                                    const Coordinates& at, std::uint32_t barrier) {
-    if constexpr (kCluster == 1) {
-      ptx::tma_load(address, map, at, barrier);
-    } else {
-      ptx::tma_multicast(address, map, at, barrier, (1U << kCluster) - 1);
-    }
+    ptx::tma_load(address, map, at, barrier);
   }
   KILN_DEVICE static void prefetch_box(const TensorMap& map, const Coordinates& at) {
     ptx::tma_prefetch(map, at);

@@ -10,7 +10,6 @@
 
 #include "kiln/kernel/attention/epilogue.hpp"
 #include "kiln/kernel/attention/mask.hpp"
-#include "kiln/kernel/attention/scheduler.hpp"
 #include "kiln/kernel/attention/softmax.hpp"
 #include "kiln/tile/mma.hpp"
 #include "kiln/tile/shared_tile.hpp"
@@ -30,7 +29,6 @@ struct PortableForward {
   static constexpr const char* kName = Instance::kName;
   static constexpr int kThreads = Traits::kWaves * Arch::kWaveSize;
   static constexpr int kBlocksPerCu = Traits::kBlocksPerCu;
-  static constexpr int kCluster = 1;
   static constexpr int kKOffset = Traits::kQInRegisters ? 0 : QTile::kBytes;
   static constexpr int kSharedBytes =
       max_of(QTile::kBytes, kKOffset + KTile::kBytes + VTile::kBytes);
@@ -43,10 +41,9 @@ struct PortableForward {
   };
 
   KILN_DEVICE static void run(const Params& params) {
-    const TileIndex tile =
-        params.order.padded(params.call, params.first_tile + Arch::block_index());
+    const auto place = params.order.single(params.first_tile + Arch::block_index());
     Work work;
-    if (locate_work<Traits>(params.call, tile, work)) attend(params.call, work);
+    if (locate_work<Traits>(params.call, 0, place, work)) attend(params.call, work);
   }
 
  private:

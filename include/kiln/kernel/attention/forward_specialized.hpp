@@ -1,6 +1,6 @@
 // Forward attention on Hopper (pipeline v3): persistent and warp-specialised.
 //
-// One block stays on each SM. One thread of its first group picks tiles and drives the copy engine
+// One block stays on each SM. Its first group picks tiles and drives the copy engine
 // (specialized_producer.hpp). That group gives its registers to two, three or four consumer groups
 // of 64 query rows each (specialized_consumer.hpp). A consumer lane holds block_n / 2 registers of
 // S, block_n / 4 of P and head_dim_v / 2 of O. Shared memory holds only Q, K and V
@@ -23,7 +23,6 @@ struct SpecializedForward {
   static constexpr const char* kName = Instance::kName;
   static constexpr int kThreads = (1 + Stages::kGroups) * Arch::kGroupThreads;
   static constexpr int kBlocksPerCu = 1;
-  static constexpr int kCluster = Traits::kCluster;
   static constexpr int kSharedBytes = Stages::kBytes;
 
   // Every thread starts with an equal share of the SM's 65,536 registers, in multiples of 8.
@@ -34,16 +33,12 @@ struct SpecializedForward {
 
   KILN_DEVICE static void run(const Params& params) {
     if (Arch::thread_index() == 0) Stages::init();
-    if constexpr (kCluster > 1) {
-      Arch::sync_cluster();
-    } else {
-      Arch::sync_block();
-    }
+    Arch::sync_block();
 
     const int group = Arch::uniform(Arch::thread_index() / Arch::kGroupThreads);
     if (group == 0) {
       Arch::template yield_registers<kProducerRegisters>();
-      if (Arch::thread_index() == 0) Producer<Traits>(params).run();
+      Producer<Traits>::run(params);
     } else {
       Arch::template claim_registers<kConsumerRegisters>();
       Consumer<Traits>(params.call, group - 1).run();

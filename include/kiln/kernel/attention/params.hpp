@@ -49,10 +49,15 @@ struct ForwardTraits {
   static constexpr int kWaves = Instance::kConfig.waves;
   static constexpr int kWaveRows = kBlockM / kWaves;
   static constexpr int kStages = Instance::kConfig.stages;
-  static constexpr int kCluster = Instance::kConfig.cluster;
   static constexpr int kBlocksPerCu = Instance::kConfig.blocks_per_cu;
   static constexpr bool kQInRegisters = Instance::kConfig.q_in_registers;
 };
+
+// Whether the sequences' lengths are on the device.
+KILN_HOST_DEVICE bool is_ragged(const Sequences& sequences) {
+  return sequences.starts != nullptr || sequences.lengths != nullptr ||
+         sequences.cumulative_lengths != nullptr;
+}
 
 // Whether a feature is in use: a constant, unless the instance leaves it to the call.
 template <Feature kFeature>

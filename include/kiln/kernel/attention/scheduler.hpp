@@ -1,113 +1,87 @@
-// The order in which tiles are taken, and how a persistent block finds its next one.
+// How a persistent block finds its next tile.
 #pragma once
 
-#include <cstdint>
-
+#include "kiln/kernel/attention/tile_order.hpp"
 #include "kiln/kernel/attention/work.hpp"
 
 namespace kiln {
 
-// Heads go in sections whose K and V fit in L2 together. In a section the last rows go first,
-// because under a causal mask they see the most keys; the short tiles then fill the gaps.
-struct TileOrder {
-  unsigned row_blocks;  // Of the longest sequence.
-  unsigned heads_per_section;
-
-  struct Place {
-    unsigned head;
-    unsigned row_block;
-  };
-
-  // Among `heads` heads of `blocks` row blocks each.
-  KILN_DEVICE Place place(unsigned tile, unsigned heads, unsigned blocks) const {
-    // Counted from the end, so that the last section is a whole one with enough short tiles.
-    const unsigned from_end = heads * blocks - 1 - tile;
-    const unsigned later_heads = from_end / (heads_per_section * blocks) * heads_per_section;
-    const unsigned width = min_of(heads_per_section, heads - later_heads);
-    const unsigned in_section = from_end - later_heads * blocks;
-    return {heads - 1 - later_heads - in_section % width, in_section / width};
-  }
-
-  // Every sequence gets as many tiles as the longest.
-  KILN_DEVICE TileIndex padded(const ForwardParams& params, unsigned tile) const {
-    const unsigned heads = params.num_heads_q;
-    const Place at = place(tile, params.batch * heads, row_blocks);
-    return {static_cast<int>(at.head / heads), static_cast<int>(at.head % heads),
-            static_cast<int>(at.row_block)};
-  }
+struct Schedule {
+  TileOrder order;  // Of the whole batch, as if every sequence were the longest.
+  bool in_pairs;
 };
 
-// Packed sequences with at most one spare row block each, however their lengths differ: sequence b
-// starts at row block starts[b] / kRows + b. That needs no prefix sum, only a search.
-template <int kRows>
-class PackedTiles {
- public:
-  KILN_DEVICE explicit PackedTiles(const ForwardParams& params) : params_(params) {}
-
-  KILN_DEVICE unsigned count() const { return first_tile(params_.batch); }
-
-  KILN_DEVICE TileIndex index(const TileOrder& order, unsigned tile) const {
-    int sequence = 0;
-    for (int end = params_.batch; end - sequence > 1;) {
-      const int middle = sequence + (end - sequence) / 2;
-      (first_tile(middle) <= tile ? sequence : end) = middle;
-    }
-    const auto at = order.place(tile - first_tile(sequence), params_.num_heads_q,
-                                first_block(sequence + 1) - first_block(sequence));
-    return {sequence, static_cast<int>(at.head), static_cast<int>(at.row_block)};
-  }
-
- private:
-  KILN_DEVICE unsigned first_block(int sequence) const {
-    const unsigned row = params_.queries.starts[sequence] - params_.queries.starts[0];
-    return row / kRows + sequence;
-  }
-  KILN_DEVICE unsigned first_tile(int sequence) const {
-    return first_block(sequence) * params_.num_heads_q;
-  }
-
-  const ForwardParams& params_;
-};
-
-// For one thread of each block. A worker is a cluster. With a counter, workers take tiles as they
-// come free. Without one, tiles are dealt out back and forth, which evens out falling lengths.
+// For one thread of each block. With a counter, blocks take items as they come free. Without one,
+// items are dealt out back and forth, which evens out falling lengths.
+//
+// Sequences of unequal length each have their own order, one after another. A block's items only
+// ever rise, so it walks along the sequences once, and needs no table of where their tiles begin.
 template <class Traits>
 class PersistentScheduler {
  public:
   using Arch = typename Traits::Arch;
 
-  KILN_DEVICE PersistentScheduler(const ForwardParams& params, const TileOrder& order)
-      : params_(params), order_(order) {}
+  KILN_DEVICE PersistentScheduler(const ForwardParams& params, const Schedule& schedule)
+      : params_(params), schedule_(schedule) {
+    enter_sequence();
+  }
 
   KILN_DEVICE bool next(Work& work) {
-    const bool packed = enabled<Traits::kGroupMode>(params_.queries.starts != nullptr);
-    const PackedTiles<Traits::kBlockM * Traits::kCluster> tiles(params_);
-    const unsigned count =
-        packed ? tiles.count() : params_.batch * params_.num_heads_q * order_.row_blocks;
-    for (unsigned tile = take(); tile < count; tile = take()) {
-      const TileIndex index = packed ? tiles.index(order_, tile) : order_.padded(params_, tile);
-      if (locate_work<Traits>(params_, index, work)) {
-        work.first_row += Arch::block_index() % Traits::kCluster * Traits::kBlockM;
-        return true;
-      }
+    while (in_pair_ || take()) {
+      const bool paired = item_ - first_item_ < order_.pairs();
+      const TileOrder::Place place = paired ? order_.in_pair(item_ - first_item_, in_pair_)
+                                            : order_.single(item_ - first_item_);
+      in_pair_ = paired && !in_pair_;
+      if (locate_work<Traits>(params_, sequence_, place, work)) return true;
     }
     return false;
   }
 
  private:
-  KILN_DEVICE unsigned take() {
-    const unsigned workers = Arch::block_count() / Traits::kCluster;
-    const unsigned worker = Arch::block_index() / Traits::kCluster;
-    const unsigned round = round_++;
-    if (round > 0 && params_.tile_counter != nullptr) {
-      return workers + Arch::atomic_increment(params_.tile_counter);
+  KILN_DEVICE bool take() {
+    const unsigned blocks = Arch::block_count();
+    const unsigned block = Arch::block_index();
+    if (round_ > 0 && params_.tile_counter != nullptr) {
+      item_ = blocks + Arch::atomic_increment(params_.tile_counter);
+    } else {
+      item_ = round_ * blocks + (round_ % 2 == 0 ? block : blocks - 1 - block);
     }
-    return round * workers + (round % 2 == 0 ? worker : workers - 1 - worker);
+    ++round_;
+    while (item_ - first_item_ >= order_.items()) {
+      if (is_last_order()) return false;
+      first_item_ += order_.items();
+      ++sequence_;
+      enter_sequence();
+    }
+    return true;
+  }
+
+  KILN_DEVICE bool is_last_order() const {
+    return !is_ragged(params_.queries) || sequence_ == params_.batch - 1;
+  }
+
+  KILN_DEVICE void enter_sequence() {
+    order_ = schedule_.order;
+    if (is_ragged(params_.queries)) {
+      const int rows = RowRange::of<Traits::kGroupMode>(params_.queries, sequence_).length;
+      order_.heads = params_.num_heads_q;
+      order_.row_blocks = ceil_div(rows, Traits::kBlockM);
+    }
+    if (!schedule_.in_pairs || order_.row_blocks == 0) return;
+    // Two rounds of single tiles at the very end even out the last round of pairs.
+    const unsigned singles = is_last_order() ? 2 * Arch::block_count() : 0;
+    order_.heads_per_section = min_of(ceil_div(singles, order_.row_blocks), order_.heads);
+    order_.paired_heads = order_.heads - order_.heads_per_section;
   }
 
   const ForwardParams& params_;
-  const TileOrder& order_;
+  const Schedule& schedule_;
+  TileOrder order_{};
+  int sequence_ = 0;         // Where order_ begins.
+  unsigned first_item_ = 0;  // Likewise.
+  unsigned item_ = 0;
   unsigned round_ = 0;
+  bool in_pair_ = false;  // item_'s second tile is next.
 };
 
 }  // namespace kiln

@@ -33,16 +33,16 @@ class OnlineSoftmax {
   // Turns a block of scores into unnormalised probabilities. scale_log2 is positive.
   template <class Tile>
   KILN_DEVICE Rescale update(Tile& s, float scale_log2) {
-    const Rows top = s.fold_rows(Max{});
+    const Rows ceiling = s.row_ceilings();
     bool outgrown = false;
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      outgrown |= Arch::fma(top[slot], scale_log2, -shift_[slot]) > kHeadroom;
+      outgrown |= Arch::fma(ceiling[slot], scale_log2, -shift_[slot]) > kHeadroom;
       outgrown |= is_huge(shift_[slot]);
     }
     Rescale rescale{Arch::any(outgrown), Rows::filled(1.F)};
     if (rescale.needed) {
-      rescale.factors = raise_shift(top, scale_log2);
+      rescale.factors = raise_shift(s.fold_rows(Max{}), scale_log2);
       if (Arch::any(has_huge_row())) {
         s.scale(scale_log2);
         scale_log2 = 1.F;

@@ -57,6 +57,9 @@ class Consumer {
       p_.convert(s_);
       epilogue.store(o_);
       o_.clear();
+      // The stores branch by lane. Unless the compiler sees the lanes join again, it keeps the
+      // main loop's counters and descriptors out of uniform registers.
+      Arch::sync_wave();
     }
   }
 
@@ -81,7 +84,10 @@ class Consumer {
 
     await_products<kAfterBlock ? 1 : 0, Arch>(s_);
     keys_.release();
-    if (!Traits::kQInRegisters && block == work_.first_block) queries_.release();
+    // A barrier does not hold the copy engine back for loads in flight, so a Q in registers keeps
+    // its stage until a product has used them.
+    const int last_reader = Traits::kQInRegisters ? work_.end_block - 1 : work_.first_block;
+    if (block == last_reader) queries_.release();
     mask_.apply(s_, block);
     const auto rescale = softmax_.update(s_, params_.scale_log2);
     if constexpr (kAfterBlock) finish_values();
@@ -94,13 +100,11 @@ class Consumer {
   }
 
   KILN_DEVICE bool next_tile() {
-    const auto q = queries_.wait();
-    work_ = Stages::read_work(group_, queries_);
+    work_ = inbox_.receive();
     if (work_.end_block == 0) return false;
+    const auto q = queries_.wait();
     if constexpr (Traits::kQInRegisters) {
       q_.load(SharedOperand<Arch, typename Stages::QTile>{q, wave_row()});
-      Arch::sync_wave();
-      queries_.release();
     }
     mask_ = WaveMask<Traits>(params_, work_, first_row());
     softmax_ = {};
@@ -108,7 +112,8 @@ class Consumer {
   }
 
   KILN_DEVICE static int wave_row() {
-    return Arch::thread_index() % Arch::kGroupThreads / Arch::kWaveSize * Traits::kWaveRows;
+    const int wave = Arch::thread_index() % Arch::kGroupThreads / Arch::kWaveSize;
+    return Arch::uniform(wave) * Traits::kWaveRows;
   }
   KILN_DEVICE int first_row() const {
     return work_.first_row + group_ * Arch::kGroupRows + wave_row();
@@ -117,6 +122,7 @@ class Consumer {
   const ForwardParams& params_;
   int group_;
   PingPong<Arch, Stages::kGroups> turn_;
+  typename Stages::WorkBox inbox_ = Stages::work();
   typename Stages::QRing queries_;
   typename Stages::KRing keys_ = Stages::keys();
   typename Stages::VRing values_ = Stages::values();

@@ -1,4 +1,4 @@
-// The thread of the warp-specialised pipeline that picks the tiles and loads them.
+// The group of the warp-specialised pipeline that picks the tiles and loads them.
 #pragma once
 
 #include <cstdint>
@@ -8,93 +8,73 @@
 
 namespace kiln {
 
-// Loads go in the order in which the consumers free their stages: V trails K by one block, from
-// one tile into the next, and a tile's Q follows its first K.
+// Q, K and V each have a thread in a wave of its own, so that none waits for another's stages. Q's
+// thread also picks the tiles; a Work with no key blocks ends the run.
 template <class Traits>
 class Producer {
  public:
-  KILN_DEVICE explicit Producer(const SpecializedParams& params) : params_(params) {}
-
-  KILN_DEVICE void run() {
-    PersistentScheduler<Traits> scheduler(params_.call, params_.order);
-    Work work{};
-    while (scheduler.next(work)) {
-      prefetch_queries(work);
-      SequenceRow block{work.batch, work.head / params_.call.heads_per_kv, work.keys.start,
-                        work.keys.length, (work.end_block - 1) * Traits::kBlockN};
-      const int last_row = work.first_block * Traits::kBlockN;
-      load_keys(block);
-      if (tiles_ > 0) load_values(trailing_);
-      load_queries(work);
-      trailing_ = block;
-      KILN_NO_UNROLL
-      while (trailing_.row > last_row) {
-        block.row -= Traits::kBlockN;
-        load_keys(block);
-        load_values(trailing_);
-        trailing_ = block;
-      }
+  KILN_DEVICE static void run(const SpecializedParams& params) {
+    const int wave = Arch::uniform(Arch::thread_index() / Arch::kWaveSize);
+    if (!Arch::elect_lane()) return;
+    if (wave == 0) {
+      pick_tiles(params);
+    } else if (wave == 1) {
+      stream(Stages::keys(), params.k, params.call.heads_per_kv);
+    } else if (wave == 2) {
+      stream(Stages::values(), params.v, params.call.heads_per_kv);
     }
-    if (tiles_ > 0) load_values(trailing_);
-    announce_end();
-    keys_.drain();
-    values_.drain();
   }
 
  private:
   using Arch = typename Traits::Arch;
   using Stages = SpecializedStages<Traits>;
 
-  KILN_DEVICE static SequenceRow query_row(const Work& work, int group) {
-    return {work.batch, work.head, work.queries.start, work.queries.length,
-            work.first_row + group * Arch::kGroupRows};
+  // The blocks still to load when the next tile is picked. Picking sooner balances less well.
+  static constexpr int kPickAhead = 2;
+
+  KILN_DEVICE static void pick_tiles(const SpecializedParams& params) {
+    PersistentScheduler<Traits> scheduler(params.call, params.schedule);
+    auto outbox = Stages::work();
+    Work work{};
+    outbox.reserve();
+    for (std::uint32_t tile = 0; scheduler.next(work); ++tile) {
+      outbox.send(work);
+      // A single stage comes free only a moment before it is needed again.
+      if constexpr (Stages::kQStages == 1) {
+        for_each_group(
+            work, [&](int, const SequenceRow& row) { Stages::QRing::prefetch(params.q, row); });
+      }
+      for_each_group(work, [&](int group, const SequenceRow& row) {
+        Stages::queries(group, tile).load(params.q, row);
+      });
+      outbox.reserve();
+    }
+    outbox.send({});
   }
 
-  // Q's stage may come free only a moment before it is needed again.
-  KILN_DEVICE void prefetch_queries(const Work& work) const {
+  template <class Visit>
+  KILN_DEVICE static void for_each_group(const Work& work, Visit visit) {
     KILN_NO_UNROLL
     for (int group = 0; group < Stages::kGroups; ++group) {
-      Stages::QRing::prefetch(params_.q, query_row(work, group));
+      visit(group, SequenceRow{work.batch, work.head, work.queries.start, work.queries.length,
+                               work.first_row + group * Arch::kGroupRows});
     }
   }
 
-  KILN_DEVICE void load_queries(const Work& work) {
-    KILN_NO_UNROLL
-    for (int group = 0; group < Stages::kGroups; ++group) {
-      auto ring = Stages::queries(group, tiles_);
-      ring.reserve();
-      Stages::write_work(group, ring, work);
-      ring.fill(params_.q, query_row(work, group));
-    }
-    ++tiles_;
-  }
-
-  KILN_DEVICE void load_keys(const SequenceRow& block) {
-    keys_.reserve();
-    keys_.fill(params_.k, block);
-  }
-
-  KILN_DEVICE void load_values(const SequenceRow& block) {
-    values_.reserve();
-    values_.fill(params_.v, block);
-  }
-
-  // A Work with no key blocks.
-  KILN_DEVICE void announce_end() const {
-    KILN_NO_UNROLL
-    for (int group = 0; group < Stages::kGroups; ++group) {
-      auto ring = Stages::queries(group, tiles_);
-      ring.reserve();
-      Stages::write_work(group, ring, Work{});
-      ring.skip();
+  template <class Ring>
+  KILN_DEVICE static void stream(Ring ring, const SequenceMap& source, int heads_per_kv) {
+    auto inbox = Stages::work();
+    for (Work work = inbox.peek(); work.end_block != 0; work = inbox.peek()) {
+      const int head = work.head / heads_per_kv;
+      const int pick_at = min_of(work.first_block + kPickAhead, work.end_block) - 1;
+      KILN_NO_UNROLL
+      for (int block = work.end_block - 1; block >= work.first_block; --block) {
+        if (block == pick_at) inbox.release();
+        ring.load(source,
+                  {work.batch, head, work.keys.start, work.keys.length, block * Traits::kBlockN});
+      }
     }
   }
-
-  const SpecializedParams& params_;
-  typename Stages::KRing keys_ = Stages::keys();
-  typename Stages::VRing values_ = Stages::values();
-  SequenceRow trailing_{};  // The block whose V is still to be loaded.
-  std::uint32_t tiles_ = 0;
 };
 
 }  // namespace kiln

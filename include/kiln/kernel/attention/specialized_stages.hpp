@@ -15,11 +15,11 @@ struct SpecializedParams {
   SequenceMap k;
   SequenceMap v;
   ForwardParams call;
-  TileOrder order;
+  Schedule schedule;
 };
 
-// A ring of K tiles and a ring of V tiles for all consumer groups, and a ring of Q tiles for each.
-// Beside each Q stage lies the Work that it belongs to.
+// A ring of K tiles and a ring of V tiles for all consumer groups, a ring of Q tiles for each, and
+// a mailbox that tells them and the producer the next Work.
 template <class Traits>
 class SpecializedStages {
  public:
@@ -30,19 +30,18 @@ class SpecializedStages {
   template <int kRows, int kColumns>
   using Tile = SharedTile<Arch, typename Traits::Element, kRows, round_up(kColumns, 64)>;
   using QTile = Tile<Arch::kGroupRows, Traits::kHeadDimQk>;
-  using KRing =
-      TileRing<Arch, Tile<Traits::kBlockN, Traits::kHeadDimQk>, Traits::kStages, Traits::kCluster>;
-  using VRing =
-      TileRing<Arch, Tile<Traits::kBlockN, Traits::kHeadDimV>, Traits::kStages, Traits::kCluster>;
+  using KRing = TileRing<Arch, Tile<Traits::kBlockN, Traits::kHeadDimQk>, Traits::kStages>;
+  using VRing = TileRing<Arch, Tile<Traits::kBlockN, Traits::kHeadDimV>, Traits::kStages>;
 
  private:
   static constexpr int kControlBytes = 1024;
   static constexpr int kQOffset = KRing::kTileBytes + VRing::kTileBytes;
-  static constexpr int kQStages =
-      kQOffset + 2 * kGroups * QTile::kBytes + kControlBytes <= Arch::kMaxSharedBytes ? 2 : 1;
 
  public:
+  static constexpr int kQStages =
+      kQOffset + 2 * kGroups * QTile::kBytes + kControlBytes <= Arch::kMaxSharedBytes ? 2 : 1;
   using QRing = TileRing<Arch, QTile, kQStages>;
+  using WorkBox = Mailbox<Arch, Work>;
   static constexpr int kBytes = kQOffset + kGroups * QRing::kTileBytes + kControlBytes;
   static_assert(kBytes <= Arch::kMaxSharedBytes, "the stages do not fit: lower block_n or stages");
 
@@ -54,9 +53,11 @@ class SpecializedStages {
     return {at(kQOffset + group * QRing::kTileBytes),
             at(kQBarrierOffset + group * QRing::kBarrierBytes), position};
   }
+  KILN_DEVICE static WorkBox work() { return WorkBox(at(kWorkOffset)); }
 
   // By one thread.
   KILN_DEVICE static void init() {
+    work().init(Traits::kWaves + 2);  // K's and V's threads read it too.
     keys().init(Traits::kWaves);
     values().init(Traits::kWaves);
     KILN_UNROLL
@@ -64,49 +65,14 @@ class SpecializedStages {
     Arch::publish_barriers();
   }
 
-  // By the producer, between reserve() and fill().
-  KILN_DEVICE static void write_work(int group, const QRing& ring, const Work& work) {
-    const Record record = bit_cast<Record>(PaddedWork{work, {}});
-    KILN_UNROLL
-    for (int i = 0; i < kRecordVectors; ++i) {
-      Arch::store_shared(record_address(group, ring, i), record[i]);
-    }
-  }
-
-  // By a consumer wave, between wait() and release().
-  KILN_DEVICE static Work read_work(int group, const QRing& ring) {
-    Record record;
-    KILN_UNROLL
-    for (int i = 0; i < kRecordVectors; ++i) {
-      record[i] = Arch::template load_shared<4>(record_address(group, ring, i));
-    }
-    Work work = bit_cast<PaddedWork>(record).work;
-    // The main loop's counters follow from these, and wgmma wants its stages in uniform registers.
-    work.first_block = Arch::uniform(work.first_block);
-    work.end_block = Arch::uniform(work.end_block);
-    return work;
-  }
-
  private:
-  static constexpr int kRecordVectors = 3;
-  using Record = Array<Vector, kRecordVectors>;
-  struct PaddedWork {
-    Work work;
-    int padding[(sizeof(Record) - sizeof(Work)) / sizeof(int)];
-  };
-
-  static constexpr int kRecordOffset = kBytes - kControlBytes;
-  static constexpr int kBarrierOffset = kRecordOffset + kGroups * kQStages * sizeof(Record);
+  static constexpr int kWorkOffset = kBytes - kControlBytes;
+  static constexpr int kBarrierOffset = kWorkOffset + WorkBox::kBytes;
   static constexpr int kQBarrierOffset =
       kBarrierOffset + KRing::kBarrierBytes + VRing::kBarrierBytes;
   static_assert(kQBarrierOffset + kGroups * QRing::kBarrierBytes <= kBytes);
 
   KILN_DEVICE static std::uint32_t at(int offset) { return Arch::shared_base() + offset; }
-
-  KILN_DEVICE static std::uint32_t record_address(int group, const QRing& ring, int vector) {
-    return at(kRecordOffset) + (group * kQStages + ring.stage()) * sizeof(Record) +
-           vector * sizeof(Vector);
-  }
 };
 
 }  // namespace kiln

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/attention/params.hpp"
+#include "kiln/kernel/attention/tile_order.hpp"
 #include "kiln/numeric/basics.hpp"
 #include "kiln/tile/global_tile.hpp"
 
@@ -64,23 +65,20 @@ struct Work {
   }
 };
 
-struct TileIndex {
-  int sequence;
-  int head;
-  int row_block;
-};
-
-// A tile spans the rows of all the blocks of a cluster. False if the sequence ends before it.
+// The place's head counts from the first head of `first_sequence`. False if its sequence ends
+// before it.
 template <class Traits>
-KILN_DEVICE bool locate_work(const ForwardParams& params, const TileIndex& tile, Work& work) {
-  constexpr int kRows = Traits::kBlockM * Traits::kCluster;
+KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
+                             TileOrder::Place place, Work& work) {
+  constexpr int kRows = Traits::kBlockM;
   constexpr unsigned kBlockN = Traits::kBlockN;
-  work.first_row = tile.row_block * kRows;
-  work.queries = RowRange::of<Traits::kGroupMode>(params.queries, tile.sequence);
+  const int sequence = first_sequence + static_cast<int>(place.head / params.num_heads_q);
+  work.first_row = static_cast<int>(place.row_block) * kRows;
+  work.queries = RowRange::of<Traits::kGroupMode>(params.queries, sequence);
   if (work.first_row >= work.queries.length) return false;
-  work.keys = RowRange::of<Traits::kGroupMode>(params.keys, tile.sequence);
-  work.batch = enabled<Traits::kGroupMode>(params.queries.starts != nullptr) ? 0 : tile.sequence;
-  work.head = tile.head;
+  work.keys = RowRange::of<Traits::kGroupMode>(params.keys, sequence);
+  work.batch = enabled<Traits::kGroupMode>(params.queries.starts != nullptr) ? 0 : sequence;
+  work.head = static_cast<int>(place.head % params.num_heads_q);
 
   const int last_row = min_of(work.first_row + kRows, work.queries.length) - 1;
   const unsigned first_key = max_of(work.first_key(params, work.first_row), 0);

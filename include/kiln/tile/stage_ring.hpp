@@ -1,0 +1,131 @@
+// Hands stages of shared memory from one writing thread to reading waves, and back.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/numeric/basics.hpp"
+
+namespace kiln {
+
+// Each stage has a `full` barrier, which the writer completes, and an `empty` one, on which the
+// readers arrive. The writer and each reader keep their own copy of the ring, and with it their own
+// position.
+template <class Arch, int kStages>
+class StageRing {
+ public:
+  static constexpr int kBarrierBytes = 2 * kStages * Arch::kBarrierBytes;
+
+  KILN_DEVICE explicit StageRing(std::uint32_t barriers, std::uint32_t position = 0)
+      : barriers_(barriers), position_(position) {}
+
+  // By one thread, before anyone uses the ring.
+  KILN_DEVICE void init(int readers) const {
+    KILN_UNROLL
+    for (int stage = 0; stage < kStages; ++stage) {
+      Arch::init_barrier(full(stage), 1);
+      Arch::init_barrier(empty(stage), readers);
+    }
+  }
+
+  KILN_DEVICE std::uint32_t stage() const { return position_ % kStages; }
+
+  // The writer's side: reserve(), then either way to publish.
+
+  KILN_DEVICE void reserve() const { Arch::wait_phase(empty(stage()), parity() ^ 1); }
+
+  KILN_DEVICE void publish() {
+    Arch::arrive(full(stage()));
+    ++position_;
+  }
+
+  // The stage is full once copies have counted so many bytes on the barrier that this returns.
+  KILN_DEVICE std::uint32_t publish_after(int bytes) {
+    const std::uint32_t barrier = full(stage());
+    Arch::arrive_and_expect(barrier, bytes);
+    ++position_;
+    return barrier;
+  }
+
+  // A reader's side: wait(), then release() by a whole wave or release_alone() by one thread.
+
+  KILN_DEVICE void wait() const { Arch::wait_phase(full(stage()), parity()); }
+
+  KILN_DEVICE void release() {
+    Arch::arrive_as_wave(empty(stage()));
+    ++position_;
+  }
+
+  KILN_DEVICE void release_alone() {
+    Arch::arrive(empty(stage()));
+    ++position_;
+  }
+
+ private:
+  KILN_DEVICE int parity() const { return static_cast<int>(position_ / kStages % 2); }
+  KILN_DEVICE std::uint32_t full(std::uint32_t stage) const {
+    return barriers_ + stage * Arch::kBarrierBytes;
+  }
+  KILN_DEVICE std::uint32_t empty(std::uint32_t stage) const { return full(kStages + stage); }
+
+  std::uint32_t barriers_;
+  std::uint32_t position_;
+};
+
+// A ring of one stage that holds a small struct.
+template <class Arch, class T>
+class Mailbox {
+  static constexpr int kVectors = ceil_div(sizeof(T), sizeof(Vector));
+  using Ring = StageRing<Arch, 1>;
+  using Words = Array<Vector, kVectors>;
+  struct alignas(sizeof(Vector)) Padded {
+    T value;
+  };
+
+ public:
+  static constexpr int kBytes = sizeof(Words) + Ring::kBarrierBytes;
+
+  KILN_DEVICE explicit Mailbox(std::uint32_t address)
+      : address_(address), ring_(address + sizeof(Words)) {}
+
+  KILN_DEVICE void init(int readers) const { ring_.init(readers); }
+
+  KILN_DEVICE void reserve() const { ring_.reserve(); }
+
+  KILN_DEVICE void send(const T& value) {
+    const Words words = bit_cast<Words>(Padded{value});
+    KILN_UNROLL
+    for (int i = 0; i < kVectors; ++i) Arch::store_shared(address_ + i * sizeof(Vector), words[i]);
+    ring_.publish();
+  }
+
+  // For one thread. The next value can come once it has called release().
+  KILN_DEVICE T peek() const { return bit_cast<Padded>(read()).value; }
+  KILN_DEVICE void release() { ring_.release_alone(); }
+
+  // For a whole wave, which gets the value in uniform registers.
+  KILN_DEVICE T receive() {
+    Words words = read();
+    KILN_UNROLL
+    for (unsigned i = 0; i < sizeof(T) / sizeof(int); ++i) {
+      words[i / 4][i % 4] = Arch::uniform(static_cast<int>(words[i / 4][i % 4]));
+    }
+    ring_.release();
+    return bit_cast<Padded>(words).value;
+  }
+
+ private:
+  KILN_DEVICE Words read() const {
+    ring_.wait();
+    Words words;
+    KILN_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      words[i] = Arch::template load_shared<4>(address_ + i * sizeof(Vector));
+    }
+    return words;
+  }
+
+  std::uint32_t address_;
+  Ring ring_;
+};
+
+}  // namespace kiln
