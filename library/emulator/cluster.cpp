@@ -134,6 +134,7 @@ void Cluster::prepare_wave(Wave& wave) {
   // Weights far apart let some waves run as far ahead as the barriers allow.
   wave.eagerness = 1U << (random_() % 3 * 5);
   wave.registers = registers_at_launch(static_cast<int>(wave.block->waves.size()));
+  wave.loading_operands = false;
   wave.actor = add_actor("wave", wave.index, *wave.block);
   wave.clock = {};
   wave.clock.set(wave.actor, 1);

@@ -114,9 +114,11 @@ void ds_read_b64_tr_b16(std::uint32_t* d, std::uint32_t address) {
 }
 
 void ldmatrix_x4(std::uint32_t* d, std::uint32_t address, bool transposed) {
-  if (transposed)
-    return load_and_exchange<32, 8, ldmatrix_trans_source>(kLdmatrixTrans, d, address);
-  load_and_exchange<32, 8, ldmatrix_source>(kLdmatrix, d, address);
+  if (transposed) {
+    load_and_exchange<32, 8, ldmatrix_trans_source>(kLdmatrixTrans, d, address);
+  } else {
+    load_and_exchange<32, 8, ldmatrix_source>(kLdmatrix, d, address);
+  }
 }
 
 }  // namespace kiln::emulator

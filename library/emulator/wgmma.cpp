@@ -142,6 +142,7 @@ void Warpgroup::multiply(const Lane& lane, const Wgmma& instruction) {
   if (instruction.a_registers != nullptr) {
     operation.a_registers[index] = instruction.a_registers;
     std::copy_n(instruction.a_registers, 4, operation.a_values[index].begin());
+    lane.wave->loading_operands = false;
   }
 }
 
@@ -162,7 +163,6 @@ void Warpgroup::enqueue(const Lane& lane, const Wgmma& instruction) {
   operation.group = progress_[index].groups;
   operation.accumulator = accumulator_for(index, instruction);
   operation.is_first_user = accumulators_[operation.accumulator].users++ == 0;
-  if (instruction.a_registers != nullptr) lane.wave->loading_operands = false;
   ++lane.cluster().statistics().matrix_instructions;
 }
 

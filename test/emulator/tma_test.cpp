@@ -173,5 +173,19 @@ TEST(EmulatorMbarrier, AnArrivalDoesNotCoverAnUnusedLdmatrix) {
   EXPECT_THAT(run({}, load_then_arrive(true)), Succeeds());
 }
 
+TEST(EmulatorMbarrier, AnUnusedLdmatrixEndsWithItsLaunch) {
+  const auto load = [] {
+    std::array<std::uint32_t, 4> operand{};
+    ldmatrix_x4(operand.data(), shared_base() + thread_index() * 16, false);
+  };
+  const auto arrive = [] {
+    if (thread_index() != 0) return;
+    mbarrier_init(barrier(), 1);
+    mbarrier_arrive(barrier());
+  };
+  EXPECT_THAT(run({}, load), Succeeds());
+  EXPECT_THAT(run({}, arrive), Succeeds());
+}
+
 }  // namespace
 }  // namespace kiln::emulator

@@ -126,6 +126,18 @@ TEST(EmulatorWgmma, AnAccumulatorIsPoisonUntilItsLastGroupIsWaitedFor) {
   });
 }
 
+TEST(EmulatorWgmma, UsesTheLdmatrixOfEachOfItsWaves) {
+  expect_in_every_order(kWarpgroup, Succeeds(), [] {
+    const std::uint32_t barrier = shared_base() + kOffsetB;
+    if (thread_index() == 0) mbarrier_init(barrier, 4);
+    Ones ones;
+    ldmatrix_x4(ones.a.data(), shared_base() + 16 * thread_index(), false);
+    ones.issue_group();
+    wgmma_wait_group(0);
+    if (thread_index() % 32 == 0) mbarrier_arrive(barrier);
+  });
+}
+
 void expect_fault_between_issue_and_wait(const char* text, void (*meddle)(Ones&)) {
   expect_in_every_order(kWarpgroup, FaultsWith(text), [&] {
     Ones ones;
