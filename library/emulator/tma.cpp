@@ -1,4 +1,7 @@
 // Hopper's copy engine: tensor maps, and loads of one box.
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -39,6 +42,22 @@ bool driver_accepts(const TensorMapSpec& spec) {
          std::ranges::all_of(spec.stride_bytes, is_stride) &&
          std::ranges::all_of(spec.box, is_box) && spec.box[0] <= kRowElements &&
          spec.box[0] * kElementBytes % kChunk == 0;
+}
+
+bool is_mapped(std::uintptr_t address) {
+  static const auto page = static_cast<std::uintptr_t>(sysconf(_SC_PAGESIZE));
+  unsigned char resident = 0;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a map holds an integer.
+  return mincore(reinterpret_cast<void*>(address / page * page), 1, &resident) == 0;
+}
+
+bool reaches_outside(const TensorCopy& copy) {
+  for (int dimension = 0; dimension < kRank; ++dimension) {
+    const std::int64_t first = copy.coordinates[dimension];
+    const auto extent = static_cast<std::int64_t>(copy.map.extents[dimension]);
+    if (first < 0 || first + copy.map.box[dimension] > extent) return true;
+  }
+  return false;
 }
 
 TensorCopy describe_copy(const arch::TensorMap& map, const std::int32_t* coordinates,
@@ -114,6 +133,9 @@ void tma_load(std::uint32_t address, const arch::TensorMap& map, const std::int3
   if (copy.map.box[0] != kRowElements) fault("only TMA boxes with rows of 128 bytes are emulated");
   if (address % kRowBytes != 0) {
     fault("misaligned TMA destination at shared offset ", address - kSharedBase);
+  }
+  if (reaches_outside(copy) && !is_mapped(copy.map.address)) {
+    fault("a TMA box that reaches outside its tensor reads the map's address, which is not mapped");
   }
   unsigned ranks = multicast_mask != 0 ? multicast_mask : 1U << lane.block().rank;
   for (; ranks != 0; ranks &= ranks - 1) {

@@ -54,11 +54,15 @@ TEST_P(Selection, WhatOnlyAGeneralInstanceTakesGoesToOne) {
   }
 }
 
-TEST_P(Selection, WhatACopyEngineCannotDescribeGoesToV2) {
-  for (const std::string word : {"q.head.step=backward", "k.head.step=backward",
-                                 "v.batch.step=backward", "keys.lengths=0"}) {
-    expect_dispatched_to(Kind::kV2, common_call_with(word));
+TEST_P(Selection, BackwardHeadsAndBatchesKeepTheFastestKind) {
+  for (const std::string word :
+       {"q.head.step=backward", "k.head.step=backward", "v.batch.step=backward"}) {
+    expect_dispatched_to(fastest_kind(GetParam().target), common_call_with(word));
   }
+}
+
+TEST_P(Selection, ACallWithNoKeysGoesToV2) {
+  expect_dispatched_to(Kind::kV2, common_call_with("keys.lengths=0"));
 }
 
 TEST_P(Selection, ZeroAndNegativeScalesKeepTheMask) {

@@ -7,7 +7,7 @@
 namespace kiln::emulator {
 namespace {
 
-using Coordinates = std::array<std::int32_t, 5>;
+using Coordinates = std::array<std::int32_t, 4>;
 
 constexpr int kBoxRows = 16;
 constexpr int kBoxBytes = kBoxRows * 128;
@@ -68,9 +68,9 @@ class EmulatorTma : public testing::Test {
 
   alignas(16) std::array<std::uint16_t, 2 * 20 * 80> elements_{};
   arch::TensorMapSpec spec_{.address = reinterpret_cast<std::uintptr_t>(elements_.data()),
-                            .extents = {76, 20, 2, 1, 1},
-                            .stride_bytes = {160, 3200, 0, 0},
-                            .box = {64, kBoxRows, 1, 1, 1}};
+                            .extents = {76, 20, 2, 1},
+                            .stride_bytes = {160, 3200, 0},
+                            .box = {64, kBoxRows, 1, 1}};
   arch::TensorMap map_{};
 };
 
@@ -82,13 +82,17 @@ TEST_F(EmulatorTma, SwizzlesABoxAndFillsTheOutsideWithZeros) {
 }
 
 TEST_F(EmulatorTma, AddressesWrap) {
-  constexpr std::uint64_t kStride = (1ULL << 40) - 16;
-  constexpr std::int32_t kSteps = 1 << 30;
-  spec_.address -= kStride * kSteps;
   spec_.extents[3] = 1ULL << 32;
-  spec_.stride_bytes[2] = kStride;
+  spec_.stride_bytes[2] = 1ULL << 34;
   ASSERT_TRUE(encode_tensor_map(map_, spec_));
-  expect_load({0, 2, 1, kSteps}, {0, 2, 1});
+  expect_load({0, 2, 1, 1 << 30}, {0, 2, 1});
+}
+
+TEST_F(EmulatorTma, ZerosNeedAValidAddress) {
+  spec_.address = 16;
+  ASSERT_TRUE(encode_tensor_map(map_, spec_));
+  const auto issue = [&] { copy(0, {0, 20}); };
+  EXPECT_THAT(run({.waves = 2}, kernel(issue, [] {})), FaultsWith("not mapped"));
 }
 
 TEST_F(EmulatorTma, MulticastsToEveryBlockOfTheMask) {
@@ -148,14 +152,14 @@ TEST_F(EmulatorTma, EncodingHasTheDriversLimits) {
   };
   EXPECT_TRUE(accepts([](Spec& spec) { spec.box[1] = 256; }));
   EXPECT_FALSE(accepts([](Spec& spec) { spec.box[1] = 257; }));
-  EXPECT_FALSE(accepts([](Spec& spec) { spec.box[4] = 0; }));
+  EXPECT_FALSE(accepts([](Spec& spec) { spec.box[3] = 0; }));
   EXPECT_FALSE(accepts([](Spec& spec) { spec.box[0] = 72; }));
   EXPECT_FALSE(accepts([](Spec& spec) { spec.box[0] = 60; }));
   EXPECT_FALSE(accepts([](Spec& spec) { spec.address += 8; }));
   EXPECT_FALSE(accepts([](Spec& spec) { spec.stride_bytes[1] = 24; }));
-  EXPECT_FALSE(accepts([](Spec& spec) { spec.stride_bytes[3] = 1ULL << 40; }));
+  EXPECT_FALSE(accepts([](Spec& spec) { spec.stride_bytes[2] = 1ULL << 40; }));
   EXPECT_FALSE(accepts([](Spec& spec) { spec.extents[2] = 0; }));
-  EXPECT_FALSE(accepts([](Spec& spec) { spec.extents[4] = (1ULL << 32) + 1; }));
+  EXPECT_FALSE(accepts([](Spec& spec) { spec.extents[3] = (1ULL << 32) + 1; }));
 }
 
 TEST(EmulatorMbarrier, AnArrivalDoesNotCoverAnUnusedLdmatrix) {

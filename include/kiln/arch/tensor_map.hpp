@@ -11,9 +11,10 @@ struct alignas(64) TensorMap {
 };
 
 // A tiled map of 16-bit elements with the 128-byte swizzle. Dimension 0 is contiguous. An element
-// with any coordinate outside its extent loads as zero, and is not read from memory.
+// with any coordinate outside its extent loads as zero. The chip reads `address` in its place, so
+// that must be valid memory.
 struct TensorMapSpec {
-  static constexpr int kRank = 5;
+  static constexpr int kRank = 4;
 
   std::uintptr_t address;  // Of coordinate zero. Addresses wrap at 2⁶⁴.
   std::uint64_t extents[kRank];

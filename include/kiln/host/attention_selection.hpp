@@ -30,11 +30,6 @@ inline bool holds_heads(const ForwardConfig& config, const ForwardParams& params
   return params.head_dim_qk <= config.head_dim_qk && params.head_dim_v <= config.head_dim_v;
 }
 
-// A tensor map's strides are unsigned, and below 2⁴⁰ bytes.
-inline bool suits_copy_engine(const TensorView<const void>& tensor) {
-  return (tensor.batch_stride | tensor.head_stride) >> 39 == 0;
-}
-
 // Why the instance cannot serve the call, or null.
 inline const char* refusal(const ForwardConfig& config, const ForwardCall& call) {
   const ForwardParams& params = call.params;
@@ -52,13 +47,8 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
     return "it needs rows of whole, aligned 16-byte vectors, in rising order under 8 MB apart";
   }
   if (params.scale_log2 < kSmallestNormalFloat) return "it needs a positive scale";
-  if (config.pipeline == Pipeline::kV3) {
-    if (params.keys.max_length == 0) return "it needs at least one key";
-    if (!suits_copy_engine(params.q) || !suits_copy_engine(params.k) ||
-        !suits_copy_engine(params.v)) {
-      return "it needs head and batch strides that are not negative";
-    }
-  }
+  if (config.pipeline == Pipeline::kV3 && params.keys.max_length == 0)
+    return "it needs at least one key";
   return nullptr;
 }
 

@@ -68,7 +68,7 @@ inline Status check_sizes(const AttentionArgs& args) {
   KILN_RETURN_IF_ERROR(check_limit("queries.max_length", args.queries.max_length, kMaxLength));
   KILN_RETURN_IF_ERROR(check_limit("keys.max_length", args.keys.max_length, kMaxLength));
 
-  // Tiles are numbered in 31 bits. None has fewer than 64 rows, and a sequence may get a spare one.
+  // Tiles are numbered in 31 bits. None has fewer than 64 rows, and a pair may hold a spare one.
   const std::int64_t tiles_per_sequence =
       std::int64_t{args.num_heads_q} * (ceil_div(args.queries.max_length, 64) + 1);
   return check_limit("batch", args.batch, INT32_MAX / tiles_per_sequence);

@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "kiln/host/launch.hpp"
-#include "kiln/host/sequence_map.hpp"
+#include "kiln/host/tensor_map.hpp"
 #include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/forward_specialized.hpp"
 
@@ -18,16 +18,12 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   SpecializedParams params{};
   params.call = call;
 
-  const int kv_heads = call.num_heads_q / call.heads_per_kv;
-  KILN_RETURN_IF_ERROR(host::make_sequence_map(params.q, "q", call.q, call.queries,
-                                               {call.batch, call.num_heads_q, call.head_dim_qk},
-                                               Stages::QRing::kBoxRows));
-  KILN_RETURN_IF_ERROR(host::make_sequence_map(params.k, "k", call.k, call.keys,
-                                               {call.batch, kv_heads, call.head_dim_qk},
-                                               Stages::KRing::kBoxRows));
-  KILN_RETURN_IF_ERROR(host::make_sequence_map(params.v, "v", call.v, call.keys,
-                                               {call.batch, kv_heads, call.head_dim_v},
-                                               Stages::VRing::kBoxRows));
+  KILN_RETURN_IF_ERROR(
+      host::make_tensor_map(params.q, "q", call.q, call.head_dim_qk, Stages::QRing::kBoxRows));
+  KILN_RETURN_IF_ERROR(
+      host::make_tensor_map(params.k, "k", call.k, call.head_dim_qk, Stages::KRing::kBoxRows));
+  KILN_RETURN_IF_ERROR(
+      host::make_tensor_map(params.v, "v", call.v, call.head_dim_v, Stages::VRing::kBoxRows));
 
   const std::int64_t tiles = host::tile_count(call, Instance::kConfig);
   const int blocks = static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units));

@@ -84,16 +84,15 @@ KILN_DEVICE void mbarrier_wait_parity(std::uint32_t barrier, int parity) {
 KILN_DEVICE void tma_load(std::uint32_t address, const TensorMap& map, const Coordinates& at,
                           std::uint32_t barrier) {
   KILN_PTX(tma_load(address, map, at.data, barrier, 0),
-           "cp.async.bulk.tensor.5d.shared::cluster.global.mbarrier::complete_tx::bytes"
-           " [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(address),
-           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
-           "r"(barrier) : "memory");
+           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+           " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(address),
+           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier) : "memory");
 }
 
 KILN_DEVICE void tma_prefetch(const TensorMap& map, const Coordinates& at) {
   KILN_PTX(tma_prefetch(map, at.data),
-           "cp.async.bulk.prefetch.tensor.5d.L2.global [%0, {%1, %2, %3, %4, %5}];" ::"l"(&map),
-           "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]) : "memory");
+           "cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
+           "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]) : "memory");
 }
 
 KILN_DEVICE void wgmma_fence() {

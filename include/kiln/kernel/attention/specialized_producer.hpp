@@ -19,9 +19,9 @@ class Producer {
     if (wave == 0) {
       pick_tiles(params);
     } else if (wave == 1) {
-      stream(Stages::keys(), params.k, params.call.heads_per_kv);
+      stream(Stages::keys(), params.k, params.call.k, params.call.heads_per_kv);
     } else if (wave == 2) {
-      stream(Stages::values(), params.v, params.call.heads_per_kv);
+      stream(Stages::values(), params.v, params.call.v, params.call.heads_per_kv);
     }
   }
 
@@ -39,41 +39,48 @@ class Producer {
     outbox.reserve();
     for (std::uint32_t tile = 0; scheduler.next(work); ++tile) {
       outbox.send(work);
-      // A single stage comes free only a moment before it is needed again.
-      if constexpr (Stages::kQStages == 1) {
-        for_each_group(
-            work, [&](int, const SequenceRow& row) { Stages::QRing::prefetch(params.q, row); });
-      }
-      for_each_group(work, [&](int group, const SequenceRow& row) {
-        Stages::queries(group, tile).load(params.q, row);
-      });
+      load_queries(params, work, tile);
       outbox.reserve();
     }
     outbox.send({});
   }
 
-  template <class Visit>
-  KILN_DEVICE static void for_each_group(const Work& work, Visit visit) {
+  KILN_DEVICE static void load_queries(const SpecializedParams& params, const Work& work,
+                                       std::uint32_t tile) {
+    const MappedMatrix q = matrix(work, params.call.q, work.head, work.queries);
+    // A single stage comes free only a moment before it is needed again.
+    if constexpr (Stages::kQStages == 1) {
+      KILN_NO_UNROLL
+      for (int group = 0; group < Stages::kGroups; ++group) {
+        Stages::QRing::prefetch(params.q, q, work.first_row + group * Arch::kGroupRows);
+      }
+    }
     KILN_NO_UNROLL
     for (int group = 0; group < Stages::kGroups; ++group) {
-      visit(group, SequenceRow{work.batch, work.head, work.queries.start, work.queries.length,
-                               work.first_row + group * Arch::kGroupRows});
+      Stages::queries(group, tile).load(params.q, q, work.first_row + group * Arch::kGroupRows);
     }
   }
 
   template <class Ring>
-  KILN_DEVICE static void stream(Ring ring, const SequenceMap& source, int heads_per_kv) {
+  KILN_DEVICE static void stream(Ring ring, const arch::TensorMap& map,
+                                 const TensorView<const void>& tensor, int heads_per_kv) {
     auto inbox = Stages::work();
     for (Work work = inbox.peek(); work.end_block != 0; work = inbox.peek()) {
-      const int head = work.head / heads_per_kv;
+      const MappedMatrix source = matrix(work, tensor, work.head / heads_per_kv, work.keys);
       const int pick_at = min_of(work.first_block + kPickAhead, work.end_block) - 1;
       KILN_NO_UNROLL
       for (int block = work.end_block - 1; block >= work.first_block; --block) {
         if (block == pick_at) inbox.release();
-        ring.load(source,
-                  {work.batch, head, work.keys.start, work.keys.length, block * Traits::kBlockN});
+        ring.load(map, source, block * Traits::kBlockN);
       }
     }
+  }
+
+  KILN_DEVICE static MappedMatrix matrix(const Work& work, const TensorView<const void>& tensor,
+                                         int head, RowRange rows) {
+    constexpr int kBytes = sizeof(typename Traits::Element);
+    return MappedMatrix::at(work.offset(tensor, head, rows) * kBytes, tensor.row_stride * kBytes,
+                            rows.length);
   }
 };
 

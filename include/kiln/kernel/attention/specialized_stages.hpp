@@ -11,9 +11,9 @@
 namespace kiln {
 
 struct SpecializedParams {
-  SequenceMap q;
-  SequenceMap k;
-  SequenceMap v;
+  arch::TensorMap q;
+  arch::TensorMap k;
+  arch::TensorMap v;
   ForwardParams call;
   Schedule schedule;
 };

@@ -54,14 +54,19 @@ struct Work {
     return params.top_left ? row : row + keys.length - queries.length;
   }
 
-  // This sequence and head of a tensor, from the sequence's first row.
+  // Of the sequence's first row in one head of a tensor, in elements.
+  template <class Data>
+  KILN_DEVICE std::int64_t offset(const TensorView<Data>& tensor, int tensor_head,
+                                  RowRange rows) const {
+    return batch * tensor.batch_stride + tensor_head * tensor.head_stride +
+           rows.start * tensor.row_stride;
+  }
+
   template <class T, class Data>
   KILN_DEVICE GlobalTile<T> slice(const TensorView<Data>& tensor, int tensor_head, RowRange rows,
                                   int columns, bool vectors) const {
-    const std::int64_t offset = batch * tensor.batch_stride + tensor_head * tensor.head_stride +
-                                rows.start * tensor.row_stride;
-    return {static_cast<T*>(tensor.data) + offset, tensor.row_stride, rows.length, columns,
-            vectors};
+    return {static_cast<T*>(tensor.data) + offset(tensor, tensor_head, rows), tensor.row_stride,
+            rows.length, columns, vectors};
   }
 };
 
