@@ -61,6 +61,8 @@ class Instance:
     def config(self) -> dict[str, str | int]:
         """The fields of kiln::ForwardConfig, in its order and as C++."""
         tile = self.tile
+        costly = Feature.DYNAMIC if self.general else Feature.OFF
+        cheap = Feature.DYNAMIC if tile.pipeline == "v3" else costly
         return {
             "family": f"Family::k{tile.family.type_name}",
             "dtype": f"DataType::k{self.dtype.capitalize()}",
@@ -71,6 +73,11 @@ class Instance:
             "group_mode": f"Feature::{self.group_mode.value}",
             "mask": f"Feature::{self.mask.value}",
             "lse": f"Feature::{self.lse.value}",
+            "soft_cap": f"Feature::{cheap.value}",
+            "bias": f"Feature::{costly.value}",
+            "alibi": f"Feature::{cheap.value}",
+            "dropout": f"Feature::{costly.value}",
+            "skip": f"Feature::{cheap.value}",
             "block_m": tile.block_m,
             "block_n": tile.block_n,
             "waves": tile.waves,

@@ -1,6 +1,7 @@
 // Kiln's native attention API. Link tile_fmha_fwd_instances to use it.
 //
-//   O = softmax(scale · Q·Kᵀ, over the keys that the mask shows) · V
+//   S = soft_cap(scale · Q·Kᵀ) + bias + ALiBi
+//   O = dropout(softmax(S, over the keys that the mask shows)) · V
 //
 // A row that sees no key gets O = 0 and LSE = −∞. A call never allocates, synchronises or reads
 // device memory from the host, so it is thread-safe and can be captured in a graph. It runs on the
@@ -58,12 +59,54 @@ struct Mask {
   std::int32_t left = -1;
   std::int32_t right = -1;
   Alignment alignment = Alignment::kBottomRight;
+  std::int32_t sink_tokens = 0;  // So many first keys escape the left bound.
 
   static constexpr Mask causal(Alignment alignment = Alignment::kBottomRight) {
     return {.left = -1, .right = 0, .alignment = alignment};
   }
   constexpr bool bounded() const { return left >= 0 || right >= 0; }
 };
+
+// s becomes cap · tanh(s / cap), or s / (1 + |s| / cap).
+struct SoftCap {
+  enum class Kind { kTanh = 0, kSoftsign = 1 };
+
+  float cap = 0;  // 0 for none.
+  Kind kind = Kind::kTanh;
+};
+
+// Adds −slope · |i + offset − j|, with the offset of the mask's alignment. In either mode, the
+// slope of a query head is the float at slopes[batch · batch_stride + head].
+struct Alibi {
+  const float* slopes = nullptr;
+  std::int64_t batch_stride = 0;
+};
+
+// Each score has a random byte that depends only on the seed, the offset and its own coordinates:
+// Composable Kernel's Philox stream. It is kept if the byte is at most ⌊255 · (1 − probability)⌋,
+// and then divided by 1 − probability. The LSE is that before dropout.
+struct Dropout {
+  float probability = 0;  // Below 1.
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
+  // In device memory, and read by the kernel. Each one that is set replaces its value above.
+  const std::uint64_t* device_seed = nullptr;
+  const std::uint64_t* device_offset = nullptr;
+  // Optional, and laid out as the bias: gets the byte of every query and key, hidden ones too.
+  TensorView<std::uint8_t> random_bytes{};
+};
+
+// What an 8-bit tensor is multiplied by: the float at data[batch · batch_stride + head ·
+// head_stride] in either mode, where the head is a key head, for Q too. Null means 1.
+struct Descale {
+  const float* data = nullptr;
+  std::int64_t batch_stride = 0;
+  std::int64_t head_stride = 0;
+};
+
+// Column-major V is [batch, head, channel, key]: its keys are contiguous, and its row_stride steps
+// from one channel to the next.
+enum class Layout { kRowMajor = 0, kColumnMajor = 1 };
 
 // v2 is the portable pipeline; v3 is a chip's own schedule. kAuto obeys KILN_PIPELINE if that is
 // set, and otherwise takes v3 wherever it applies. The values are part of the C ABI.
@@ -87,6 +130,23 @@ struct AttentionArgs {
   Mask mask{};
   Workspace workspace{};  // Optional: with it, sequences of unequal length balance better.
   Pipeline pipeline = Pipeline::kAuto;
+
+  // dtype if not given. 8-bit inputs may also give bf16 or fp32. An 8-bit output saturates.
+  std::optional<DataType> out_dtype{};
+  Descale q_descale{};
+  Descale k_descale{};
+  Descale v_descale{};
+  Layout v_layout = Layout::kRowMajor;
+  SoftCap soft_cap{};
+  // Optional: [batch, query head, query, key] of dtype, or of float with 8-bit inputs. A zero
+  // stride broadcasts. In group mode its rows are packed as Q's, and its keys count from each
+  // sequence's first.
+  TensorView<const void> bias{};
+  Alibi alibi{};
+  // Optional: [num_heads_q] scores that join each row's softmax and its LSE, with no value.
+  const float* sink_logits = nullptr;
+  Dropout dropout{};
+  std::int32_t skip_up_to = 0;  // Sequences of at most so many queries are left untouched.
 };
 
 // The workspace that lets this call use its fastest schedule.

@@ -20,10 +20,15 @@ struct ForwardConfig {
   Pipeline pipeline;
   int head_dim_qk;  // The largest that it takes.
   int head_dim_v;
-  bool general;  // Takes any alignment, stride, head size and scale.
+  bool general;  // Takes any alignment, stride, layout, head size and scale.
   Feature group_mode;
   Feature mask;
   Feature lse;
+  Feature soft_cap = Feature::kOff;
+  Feature bias = Feature::kOff;
+  Feature alibi = Feature::kOff;
+  Feature dropout = Feature::kOff;
+  Feature skip = Feature::kOff;
   int block_m;
   int block_n;
   int waves;

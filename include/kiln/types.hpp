@@ -9,7 +9,18 @@
 namespace kiln {
 
 // The values are part of the C ABI (kiln.h). Zero is no type, so that one must be chosen.
-enum class DataType { kFp16 = 1, kBf16 = 2 };
+enum class DataType {
+  kFp16 = 1,
+  kBf16 = 2,
+  kFp32 = 3,
+  kE4m3 = 4,  // OCP's FP8 and BF8.
+  kE5m2 = 5,
+  kE4m3Fnuz = 6,  // gfx942's: another bias, and no −0 or infinity.
+  kE5m2Fnuz = 7,
+};
+inline constexpr std::array kDataTypes{DataType::kFp16,    DataType::kBf16, DataType::kFp32,
+                                       DataType::kE4m3,    DataType::kE5m2, DataType::kE4m3Fnuz,
+                                       DataType::kE5m2Fnuz};
 
 // A chip that Kiln is built for, or that the emulator plays.
 enum class Target { kGfx942, kGfx950, kSm80, kSm90a };
@@ -29,10 +40,20 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
+constexpr int bytes_of(DataType type) {
+  if (type == DataType::kFp32) return 4;
+  return type == DataType::kFp16 || type == DataType::kBf16 ? 2 : 1;
+}
+
 constexpr std::string_view name_of(DataType type) {
   switch (type) {
     case DataType::kFp16: return "fp16";
     case DataType::kBf16: return "bf16";
+    case DataType::kFp32: return "fp32";
+    case DataType::kE4m3: return "e4m3";
+    case DataType::kE5m2: return "e5m2";
+    case DataType::kE4m3Fnuz: return "e4m3fnuz";
+    case DataType::kE5m2Fnuz: return "e5m2fnuz";
   }
   return "unknown";
 }
@@ -58,7 +79,7 @@ constexpr Family family_of(Target target) {
 }
 
 constexpr std::optional<DataType> parse_data_type(std::string_view name) {
-  for (const DataType type : {DataType::kFp16, DataType::kBf16}) {
+  for (const DataType type : kDataTypes) {
     if (name == name_of(type)) return type;
   }
   return std::nullopt;

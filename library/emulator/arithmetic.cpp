@@ -81,6 +81,7 @@ void decode(DataType type, const void* elements, int count, float* values) {
   switch (type) {
     case DataType::kFp16: return decode_fp16(elements, count, values);
     case DataType::kBf16: return decode_bf16(elements, count, values);
+    default: break;
   }
   fault("no matrix instruction takes data type ", static_cast<int>(type));
 }

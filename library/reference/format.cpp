@@ -37,6 +37,7 @@ Format format_of(DataType type) {
   switch (type) {
     case DataType::kFp16: return {.fraction_bits = 10, .min_exponent = -14};
     case DataType::kBf16: return {.fraction_bits = 7, .min_exponent = -126};
+    default: break;
   }
   throw std::invalid_argument("dtype: the reference does not know this data type");
 }

@@ -127,7 +127,7 @@ TEST_P(Features, BroadcastBatchesAndHeads) {
 
 TEST_P(Features, CustomScale) {
   AttentionCase c = shaped(20, 140);
-  for (const float scale : {1e-30F, 0.01F, 2.F}) {
+  for (const float scale : {1e-15F, 0.01F, 2.F}) {
     c.scale = scale;
     expect_right(c);
   }

@@ -49,7 +49,8 @@ TEST_P(Selection, WhatOnlyAGeneralInstanceTakesGoesToOne) {
   for (const std::string word :
        {"q.offset=1", "k.offset=4", "v.offset=7", "o.offset=2", "q.row.gap=4", "k.head.gap=1",
         "v.batch.gap=2", "o.row.gap=1", "k.row.gap=-8", "v.row.step=broadcast",
-        "q.row.step=backward", "head_dim_qk=1", "head_dim_v=127", "scale=0", "scale=-0.3"}) {
+        "q.row.step=backward", "head_dim_qk=1", "head_dim_v=127", "scale=0", "scale=-0.3",
+        "scale=1e-30"}) {
     expect_dispatched_to(Kind::kGeneral, common_call_with(word));
   }
 }

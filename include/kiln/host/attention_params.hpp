@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 
 #include "kiln/host/attention_validation.hpp"
@@ -29,11 +30,20 @@ bool has_vector_rows(const TensorView<T>& tensor, int columns) {
          columns <= tensor.row_stride && tensor.row_stride < kMaxVectorStride;
 }
 
+inline bool has_vector_bias(const AttentionArgs& args) {
+  const TensorView<const void>& bias = args.bias;
+  const std::int64_t steps =
+      (is_group_mode(args) ? 0 : bias.batch_stride) | bias.head_stride | bias.row_stride;
+  return is_aligned(bias.data, std::uintptr_t{4} * bias_bytes(args)) && steps % 4 == 0;
+}
+
 inline ForwardParams make_params(const AttentionArgs& args) {
   const auto bound = [](int keys) { return keys < 0 ? kMaxLength : std::min(keys, kMaxLength); };
   const auto q = normalized(args.q, args, args.queries, args.num_heads_q, args.head_dim_qk);
   const auto k = normalized(args.k, args, args.keys, args.num_heads_kv, args.head_dim_qk);
-  const auto v = normalized(args.v, args, args.keys, args.num_heads_kv, args.head_dim_v);
+  const bool v_in_rows = args.v_layout == Layout::kRowMajor;
+  const auto v =
+      v_in_rows ? normalized(args.v, args, args.keys, args.num_heads_kv, args.head_dim_v) : args.v;
   const auto o = normalized(args.o, args, args.queries, args.num_heads_q, args.head_dim_v);
   return {
       .q = q,
@@ -48,15 +58,29 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .heads_per_kv = args.num_heads_q / args.num_heads_kv,
       .head_dim_qk = args.head_dim_qk,
       .head_dim_v = args.head_dim_v,
-      .scale_log2 = static_cast<float>(scale_log2(args)),
+      .scale = args.scale.value_or(static_cast<float>(1 / std::sqrt(args.head_dim_qk))),
       .window_left = bound(args.mask.left),
       .window_right = bound(args.mask.right),
+      .sink_tokens = args.mask.left < 0 ? 0 : bound(args.mask.sink_tokens),
       .top_left = args.mask.alignment == Mask::Alignment::kTopLeft,
       .masked = args.mask.bounded(),
       .vector_inputs = has_vector_rows(q, args.head_dim_qk) &&
-                       has_vector_rows(k, args.head_dim_qk) && has_vector_rows(v, args.head_dim_v),
+                       has_vector_rows(k, args.head_dim_qk) && v_in_rows &&
+                       has_vector_rows(v, args.head_dim_v),
       .vector_output = has_vector_rows(o, args.head_dim_v),
       .tile_counter = is_uneven(args) ? static_cast<std::uint32_t*>(args.workspace.data) : nullptr,
+      .out_dtype = out_dtype(args),
+      .q_descale = args.q_descale,
+      .k_descale = args.k_descale,
+      .v_descale = args.v_descale,
+      .v_layout = args.v_layout,
+      .soft_cap = args.soft_cap,
+      .bias = args.bias,
+      .vector_bias = has_vector_bias(args),
+      .alibi = args.alibi,
+      .sink_logits = args.sink_logits,
+      .dropout = args.dropout,
+      .skip_up_to = args.skip_up_to,
   };
 }
 

@@ -42,11 +42,18 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   if (!serves(config.group_mode, params.queries.starts != nullptr)) return "its mode differs";
   if (!serves(config.mask, params.masked)) return "its mask setting differs";
   if (!serves(config.lse, params.lse.data != nullptr)) return "its LSE setting differs";
+  if (!serves(config.soft_cap, params.soft_cap.cap != 0)) return "its soft cap setting differs";
+  if (!serves(config.bias, params.bias.data != nullptr)) return "its bias setting differs";
+  if (!serves(config.alibi, params.alibi.slopes != nullptr)) return "its ALiBi setting differs";
+  if (!serves(config.dropout, params.dropout.probability != 0))
+    return "its dropout setting differs";
+  if (!serves(config.skip, params.skip_up_to != 0)) return "its skip setting differs";
   if (config.general) return nullptr;
+  if (params.v_layout != Layout::kRowMajor) return "it needs row-major V";
   if (!params.vector_inputs || !params.vector_output) {
     return "it needs rows of whole, aligned 16-byte vectors, in rising order under 8 MB apart";
   }
-  if (params.scale_log2 < kSmallestNormalFloat) return "it needs a positive scale";
+  if (!is_ordinary_scale(params.scale)) return "it needs a scale from 1e-18 to 1e18";
   if (config.pipeline == Pipeline::kV3 && params.keys.max_length == 0)
     return "it needs at least one key";
   return nullptr;

@@ -6,8 +6,8 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
-#include <numbers>
 #include <string>
+#include <utility>
 
 #include "kiln/attention.hpp"
 #include "kiln/kernel/attention/params.hpp"
@@ -34,9 +34,9 @@ inline std::size_t workspace_bytes(const AttentionArgs& args) {
   return is_uneven(args) ? sizeof(std::uint32_t) : 0;
 }
 
-inline double scale_log2(const AttentionArgs& args) {
-  return (args.scale ? *args.scale : 1.0 / std::sqrt(args.head_dim_qk)) * std::numbers::log2e;
-}
+inline DataType out_dtype(const AttentionArgs& args) { return args.out_dtype.value_or(args.dtype); }
+
+inline int bias_bytes(const AttentionArgs& args) { return bytes_of(args.dtype) == 2 ? 2 : 4; }
 
 inline Status check_at_least(const char* name, std::int64_t value, std::int64_t least) {
   if (value >= least) return {};
@@ -74,11 +74,53 @@ inline Status check_sizes(const AttentionArgs& args) {
   return check_limit("batch", args.batch, INT32_MAX / tiles_per_sequence);
 }
 
-inline Status check_options(const AttentionArgs& args) {
-  if (args.dtype != DataType::kFp16 && args.dtype != DataType::kBf16) {
-    return invalid_argument("dtype", std::to_string(static_cast<int>(args.dtype)) +
-                                         " is not a data type; use fp16 or bf16");
+inline Status check_types(const AttentionArgs& args) {
+  for (const auto& [name, type] :
+       {std::pair("dtype", args.dtype), {"out_dtype", out_dtype(args)}}) {
+    if (std::ranges::count(kDataTypes, type) == 0) {
+      return invalid_argument(name, std::to_string(static_cast<int>(type)) + " is not a data type");
+    }
   }
+  const bool quantized = bytes_of(args.dtype) == 1;
+  const DataType out = out_dtype(args);
+  if (out != args.dtype && !(quantized && (out == DataType::kBf16 || out == DataType::kFp32))) {
+    return invalid_argument("out_dtype", std::string(name_of(args.dtype)) + " inputs cannot give " +
+                                             std::string(name_of(out)));
+  }
+  for (const auto& [name, descale] : {std::pair("q_descale", args.q_descale),
+                                      {"k_descale", args.k_descale},
+                                      {"v_descale", args.v_descale}}) {
+    if (descale.data != nullptr && !quantized) {
+      return invalid_argument(
+          name, "needs 8-bit inputs, but they are " + std::string(name_of(args.dtype)));
+    }
+  }
+  if (args.v_layout != Layout::kRowMajor && args.v_layout != Layout::kColumnMajor) {
+    return invalid_argument("v_layout", "must be row-major or column-major");
+  }
+  return {};
+}
+
+inline Status check_scores(const AttentionArgs& args) {
+  if (args.scale && !std::isfinite(*args.scale)) return invalid_argument("scale", "must be finite");
+  const auto [cap, kind] = args.soft_cap;
+  if (cap != 0 && !is_ordinary_scale(cap)) {
+    return invalid_argument("soft_cap.cap", "must be 0 for none, or from 1e-18 to 1e18");
+  }
+  if (kind != SoftCap::Kind::kTanh && kind != SoftCap::Kind::kSoftsign) {
+    return invalid_argument("soft_cap.kind", "must be tanh or softsign");
+  }
+  const Dropout& dropout = args.dropout;
+  if (std::isnan(dropout.probability) || dropout.probability < 0 || dropout.probability >= 1) {
+    return invalid_argument("dropout.probability", "must be at least 0, and below 1");
+  }
+  if (dropout.random_bytes.data != nullptr && dropout.probability == 0) {
+    return invalid_argument("dropout.random_bytes", "needs a probability above 0");
+  }
+  return {};
+}
+
+inline Status check_options(const AttentionArgs& args) {
   if (args.mask.alignment != Mask::Alignment::kBottomRight &&
       args.mask.alignment != Mask::Alignment::kTopLeft) {
     return invalid_argument("mask.alignment", "must be bottom right or top left");
@@ -87,10 +129,8 @@ inline Status check_options(const AttentionArgs& args) {
       args.pipeline != Pipeline::kV3) {
     return invalid_argument("pipeline", "must be auto, v2 or v3");
   }
-  if (args.scale && !(std::abs(scale_log2(args)) <= -kLowestFloat)) {
-    return invalid_argument("scale", "must be finite, and below 2e38 in size");
-  }
-  return {};
+  KILN_RETURN_IF_ERROR(check_at_least("mask.sink_tokens", args.mask.sink_tokens, 0));
+  return check_at_least("skip_up_to", args.skip_up_to, 0);
 }
 
 inline Status check_sequences(const std::string& side, const Sequences& sequences,
@@ -118,16 +158,17 @@ inline Status check_workspace(const AttentionArgs& args) {
 struct NamedPointer {
   const char* name;
   const void* pointer;
-  std::uintptr_t alignment;
+  int alignment;
   bool required;
 };
 
-inline std::array<NamedPointer, 12> pointers_of(const AttentionArgs& args) {
+inline std::array<NamedPointer, 21> pointers_of(const AttentionArgs& args) {
   const bool has_keys = args.keys.max_length > 0;
-  return {{{"q.data", args.q.data, 2, true},
-           {"k.data", args.k.data, 2, has_keys},
-           {"v.data", args.v.data, 2, has_keys},
-           {"o.data", args.o.data, 2, true},
+  const int bytes = bytes_of(args.dtype);
+  return {{{"q.data", args.q.data, bytes, true},
+           {"k.data", args.k.data, bytes, has_keys},
+           {"v.data", args.v.data, bytes, has_keys},
+           {"o.data", args.o.data, bytes_of(out_dtype(args)), true},
            {"lse.data", args.lse.data, 4, false},
            {"queries.starts", args.queries.starts, 4, false},
            {"queries.lengths", args.queries.lengths, 4, false},
@@ -135,6 +176,15 @@ inline std::array<NamedPointer, 12> pointers_of(const AttentionArgs& args) {
            {"keys.starts", args.keys.starts, 4, false},
            {"keys.lengths", args.keys.lengths, 4, false},
            {"keys.cumulative_lengths", args.keys.cumulative_lengths, 4, false},
+           {"q_descale.data", args.q_descale.data, 4, false},
+           {"k_descale.data", args.k_descale.data, 4, false},
+           {"v_descale.data", args.v_descale.data, 4, false},
+           {"bias.data", args.bias.data, bias_bytes(args), false},
+           {"alibi.slopes", args.alibi.slopes, 4, false},
+           {"sink_logits", args.sink_logits, 4, false},
+           {"dropout.device_seed", args.dropout.device_seed, 8, false},
+           {"dropout.device_offset", args.dropout.device_offset, 8, false},
+           {"dropout.random_bytes.data", args.dropout.random_bytes.data, 1, false},
            {"workspace.data", args.workspace.data, 4, false}}};
 }
 
@@ -170,20 +220,34 @@ Status check_no_overlap(std::array<Axis, kCount> axes, double span) {
   return {};
 }
 
-inline Status check_outputs(const AttentionArgs& args) {
+// `names` are those of the row, head and batch strides.
+template <class T>
+Status check_output(const AttentionArgs& args, const TensorView<T>& tensor,
+                    std::array<const char*, 3> names, int columns) {
   // In group mode only the device knows how many rows there are; max_length may overstate it.
+  const bool packed = is_group_mode(args);
+  if (packed && args.queries.max_length > 1) {
+    KILN_RETURN_IF_ERROR(check_no_overlap<1>({{{names[0], tensor.row_stride, 2}}}, columns));
+  }
+  return check_no_overlap<3>({{{names[0], tensor.row_stride, packed ? 1 : args.queries.max_length},
+                               {names[1], tensor.head_stride, args.num_heads_q},
+                               {names[2], tensor.batch_stride, packed ? 1 : args.batch}}},
+                             columns);
+}
+
+inline Status check_outputs(const AttentionArgs& args) {
   const bool packed = is_group_mode(args);
   const int batch = packed ? 1 : args.batch;
   const int rows = packed ? 1 : args.queries.max_length;
-  if (packed && args.queries.max_length > 1) {
+  KILN_RETURN_IF_ERROR(check_output(
+      args, args.o, {"o.row_stride", "o.head_stride", "o.batch_stride"}, args.head_dim_v));
+  if (const auto& bytes = args.dropout.random_bytes; bytes.data != nullptr) {
     KILN_RETURN_IF_ERROR(
-        check_no_overlap<1>({{{"o.row_stride", args.o.row_stride, 2}}}, args.head_dim_v));
+        check_output(args, bytes,
+                     {"dropout.random_bytes.row_stride", "dropout.random_bytes.head_stride",
+                      "dropout.random_bytes.batch_stride"},
+                     packed ? 1 : args.keys.max_length));
   }
-  KILN_RETURN_IF_ERROR(
-      check_no_overlap<3>({{{"o.row_stride", args.o.row_stride, rows},
-                            {"o.head_stride", args.o.head_stride, args.num_heads_q},
-                            {"o.batch_stride", args.o.batch_stride, batch}}},
-                          args.head_dim_v));
   if (args.lse.data == nullptr) return {};
   return check_no_overlap<2>({{{"lse.head_stride", args.lse.head_stride, args.num_heads_q},
                                {"lse.batch_stride", args.lse.batch_stride, batch}}},
@@ -192,6 +256,8 @@ inline Status check_outputs(const AttentionArgs& args) {
 
 inline Status validate(const AttentionArgs& args) {
   KILN_RETURN_IF_ERROR(check_sizes(args));
+  KILN_RETURN_IF_ERROR(check_types(args));
+  KILN_RETURN_IF_ERROR(check_scores(args));
   KILN_RETURN_IF_ERROR(check_options(args));
   KILN_RETURN_IF_ERROR(check_sequences("queries", args.queries, args.keys));
   KILN_RETURN_IF_ERROR(check_sequences("keys", args.keys, args.queries));

@@ -10,6 +10,7 @@ namespace kiln {
 inline constexpr float kInfinity = __builtin_huge_valf();
 inline constexpr float kLowestFloat = -0x1.fffffep127F;
 inline constexpr float kSmallestNormalFloat = 0x1p-126F;
+inline constexpr float kLog2E = 1.44269504088896341F;
 inline constexpr float kLn2 = 0.693147180559945309F;
 
 template <class T, int kSize>

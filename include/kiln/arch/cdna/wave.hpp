@@ -43,9 +43,10 @@ struct CdnaWave {
   KILN_DEVICE static std::uint32_t shuffle_xor(std::uint32_t value, int mask) {
     return __builtin_amdgcn_ds_bpermute((lane() ^ mask) * 4, value);
   }
-  KILN_DEVICE static bool any(bool predicate) {
-    return __builtin_amdgcn_ballot_w64(predicate) != 0;
+  KILN_DEVICE static std::uint64_t ballot(bool predicate) {
+    return __builtin_amdgcn_ballot_w64(predicate);
   }
+  KILN_DEVICE static bool any(bool predicate) { return ballot(predicate) != 0; }
   // Moves a value that all lanes agree on to a scalar register.
   KILN_DEVICE static int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 
@@ -63,6 +64,8 @@ struct CdnaWave {
   }
 
   KILN_DEVICE static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+  // Rounded: never fused with an addition.
+  KILN_DEVICE static float multiply(float a, float b) { return __builtin_fmaf(a, b, 0.F); }
   KILN_DEVICE static float max(float a, float b) { return __builtin_fmaxf(a, b); }
   KILN_DEVICE static float max_above(float least, float a, float b) {
     return max(max(least, a), b);
@@ -73,6 +76,9 @@ struct CdnaWave {
   // These two take normal numbers.
   KILN_DEVICE static float log2(float x) { return __builtin_amdgcn_logf(x); }
   KILN_DEVICE static float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+
+  KILN_DEVICE static float to_float(Bf16 value) { return value.to_float(); }
+  KILN_DEVICE static float to_float(Fp16 value) { return bit_cast<_Float16>(value); }
 
   template <class T>
   KILN_DEVICE static std::uint32_t pack(float low, float high) {

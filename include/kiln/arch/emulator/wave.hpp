@@ -28,7 +28,8 @@ struct EmulatedWave {
   static std::uint32_t shuffle_xor(std::uint32_t value, int mask) {
     return emulator::shuffle(value, lane() ^ mask);
   }
-  static bool any(bool predicate) { return emulator::ballot(predicate) != 0; }
+  static std::uint64_t ballot(bool predicate) { return emulator::ballot(predicate); }
+  static bool any(bool predicate) { return ballot(predicate) != 0; }
   static int uniform(int value) { return static_cast<int>(emulator::shuffle(value, 0)); }
 
   template <int kWords>
@@ -51,6 +52,7 @@ struct EmulatedWave {
 
   // A double holds the product exactly, and this is much quicker than a software fmaf.
   static float fma(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }
+  static float multiply(float a, float b) { return fma(a, b, 0.F); }
   static float max(float a, float b) { return a < b || std::isnan(a) ? b : a; }
   static float max_above(float least, float a, float b) { return max(max(least, a), b); }
   static float exp2(float x) {
@@ -59,6 +61,9 @@ struct EmulatedWave {
   }
   static float log2(float x) { return std::log2(x); }
   static float reciprocal(float x) { return 1.F / x; }
+
+  static float to_float(Bf16 value) { return value.to_float(); }
+  static float to_float(Fp16 value) { return value.to_float(); }
 
   template <class T>
   static std::uint32_t pack(float low, float high) {

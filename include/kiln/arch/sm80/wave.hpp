@@ -36,6 +36,9 @@ struct NvidiaWave {
     return __shfl_xor_sync(kAllLanes, value, mask);
   }
   KILN_DEVICE static bool any(bool predicate) { return __any_sync(kAllLanes, predicate); }
+  KILN_DEVICE static std::uint64_t ballot(bool predicate) {
+    return __ballot_sync(kAllLanes, predicate);
+  }
   // Tells the compiler that all lanes agree on a value, so that it may use a uniform register.
   KILN_DEVICE static int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 
@@ -63,6 +66,8 @@ struct NvidiaWave {
   }
 
   KILN_DEVICE static float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+  // Rounded: never fused with an addition.
+  KILN_DEVICE static float multiply(float a, float b) { return __fmul_rn(a, b); }
   KILN_DEVICE static float max(float a, float b) { return fmaxf(a, b); }
   // `least` is not negative, so the bits order as integers, which Hopper compares three at a time.
   KILN_DEVICE static float max_above(float least, float a, float b) {
@@ -76,6 +81,11 @@ struct NvidiaWave {
     }
     return x;
   }
+  // To eleven bits.
+  KILN_DEVICE static float rough_tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+  }
   // These two take normal numbers.
   KILN_DEVICE static float log2(float x) {
     asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(x));
@@ -84,6 +94,13 @@ struct NvidiaWave {
   KILN_DEVICE static float reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
+  }
+
+  KILN_DEVICE static float to_float(Bf16 value) { return value.to_float(); }
+  KILN_DEVICE static float to_float(Fp16 value) {
+    float result;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(value.bits));
+    return result;
   }
 
   template <class T>

@@ -20,12 +20,12 @@ class Epilogue {
   using Output = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kHeadDimV>;
 
   KILN_DEVICE Epilogue(const ForwardParams& params, const Work& work, int first_row,
-                       const Softmax& softmax)
+                       const typename Softmax::Totals& totals, float gain)
       : destination_(work.slice<Element>(params.o, work.head, work.queries, params.head_dim_v,
                                          !Traits::kGeneral || params.vector_output)
                          .from_row(first_row)) {
-    const auto totals = softmax.finish();
-    reciprocal_ = totals.reciprocal;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) factors_[slot] = totals.reciprocal[slot] * gain;
     if (enabled<Traits::kLse>(params.lse.data != nullptr)) {
       store_lse(params.lse.data + work.batch * params.lse.batch_stride +
                     work.head * params.lse.head_stride + work.queries.start + first_row,
@@ -34,7 +34,7 @@ class Epilogue {
   }
 
   KILN_DEVICE void store(Output& o) const {
-    o.scale_rows(Element::kType == DataType::kFp16 ? without_overflow(o) : reciprocal_);
+    o.scale_rows(Element::kType == DataType::kFp16 ? without_overflow(o) : factors_);
     store_tile(destination_, o);
   }
 
@@ -44,7 +44,7 @@ class Epilogue {
   KILN_DEVICE Rows without_overflow(Output& o) const {
     const Rows largest = o.fold_rows(
         [](float a, float b) { return Arch::max(__builtin_fabsf(a), __builtin_fabsf(b)); });
-    Rows factors = reciprocal_;
+    Rows factors = factors_;
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
       if (largest[slot] * factors[slot] >= 65520.F) factors[slot] *= 1.F - 0x1p-11F;
@@ -61,7 +61,7 @@ class Epilogue {
   }
 
   GlobalTile<Element> destination_;
-  Rows reciprocal_;
+  Rows factors_;
 };
 
 }  // namespace kiln

@@ -8,9 +8,7 @@
 
 #include <cstdint>
 
-#include "kiln/kernel/attention/epilogue.hpp"
-#include "kiln/kernel/attention/mask.hpp"
-#include "kiln/kernel/attention/softmax.hpp"
+#include "kiln/kernel/attention/probabilities.hpp"
 #include "kiln/tile/mma.hpp"
 #include "kiln/tile/shared_tile.hpp"
 #include "kiln/tile/tile_copy.hpp"
@@ -58,17 +56,16 @@ struct PortableForward {
     TileCopy<Arch, VTile, kThreads> v_copy(v);
 
     const auto q = load_queries(params, work, wave_row, [&] {
-      k_copy.start(keys.from_row((work.end_block - 1) * Traits::kBlockN));
+      k_copy.start(keys.from_row(work.last_block * Traits::kBlockN));
     });
-    const WaveMask<Traits> mask(params, work, work.first_row + wave_row);
-    OnlineSoftmax<Arch, Traits::kWaveRows> softmax;
+    WaveProbabilities<Traits> probabilities(params, work, work.first_row + wave_row);
     AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN> s;
     OperandTile<Arch, Element, Traits::kWaveRows, Traits::kBlockN> p;
     AccumulatorTile<Arch, Traits::kWaveRows, Traits::kHeadDimV> o;
     o.clear();
 
     KILN_NO_UNROLL
-    for (int block = work.end_block - 1; block >= work.first_block; --block) {
+    for (int block = work.last_block; block >= 0;) {
       k_copy.finish();
       Arch::sync_block();  // K is in, and no wave still reads the last V.
       v_copy.start(values.from_row(block * Traits::kBlockN));
@@ -77,14 +74,14 @@ struct PortableForward {
 
       v_copy.finish();
       Arch::sync_block();  // V is in, and no wave still reads K.
-      if (block > work.first_block) k_copy.start(keys.from_row((block - 1) * Traits::kBlockN));
-      const float scale_log2 = make_scale_positive(s, params.scale_log2);
-      mask.apply(s, block);
-      softmax.update(s, scale_log2).apply(o);
+      const int next = work.block_after(block);
+      if (next >= 0) k_copy.start(keys.from_row(next * Traits::kBlockN));
+      probabilities.update(params, work, s, block).apply(o);
       p.convert(s);
       mma_ab(o, p, v);
+      block = next;
     }
-    Epilogue<Traits>(params, work, work.first_row + wave_row, softmax).store(o);
+    probabilities.finish(params, work).store(o);
   }
 
   KILN_DEVICE static GlobalTile<const Element> input(const ForwardParams& params, const Work& work,
@@ -115,15 +112,6 @@ struct PortableForward {
       copy.finish();  // The main loop's first barrier covers it.
       return shared;
     }
-  }
-
-  // The softmax finds the largest score before it scales, and a hidden score must stay −∞. So a
-  // general instance applies a zero or negative scale beforehand.
-  template <class Scores>
-  KILN_DEVICE static float make_scale_positive(Scores& s, float scale_log2) {
-    if (!Traits::kGeneral || scale_log2 >= kSmallestNormalFloat) return scale_log2;
-    s.scale(scale_log2);
-    return 1.F;
   }
 };
 

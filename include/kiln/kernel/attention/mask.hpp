@@ -20,7 +20,7 @@ class WaveMask {
         end_key_(work.end_key(params, first_row)),
         key_count_(work.keys.length) {}
 
-  KILN_DEVICE void apply(Scores& s, int block) const {
+  KILN_DEVICE void apply(const ForwardParams& params, Scores& s, int block) const {
     const int block_key = block * Traits::kBlockN;
     const int lane_key = block_key + Arch::Lanes::lane_column(Arch::lane());
     if (block_key + Traits::kBlockN > end_key(0)) {
@@ -30,7 +30,9 @@ class WaveMask {
     }
     if (kWindowed && block_key < first_key_ + Traits::kWaveRows - 1) {
       s.for_each([&](float& score, int slot, int column) {
-        if (column < first_key_ + Scores::Rows::row(slot) - lane_key) score = -kInfinity;
+        const bool is_sink = column < params.sink_tokens - lane_key;
+        if (!is_sink && column < first_key_ + Scores::Rows::row(slot) - lane_key)
+          score = -kInfinity;
       });
     }
   }

@@ -23,14 +23,27 @@ struct ForwardParams {
   int heads_per_kv;
   int head_dim_qk;
   int head_dim_v;
-  float scale_log2;  // scale · log₂e
-  int window_left;   // kMaxLength if there is no bound.
+  float scale;
+  int window_left;  // kMaxLength if there is no bound.
   int window_right;
+  int sink_tokens;
   bool top_left;
   bool masked;
   bool vector_inputs;  // As GlobalTile::vectors.
   bool vector_output;
   std::uint32_t* tile_counter;  // In the workspace, if there is one.
+  DataType out_dtype;
+  Descale q_descale;
+  Descale k_descale;
+  Descale v_descale;
+  Layout v_layout;
+  SoftCap soft_cap;
+  TensorView<const void> bias;
+  bool vector_bias;  // Its rows start at multiples of four elements.
+  Alibi alibi;
+  const float* sink_logits;
+  Dropout dropout;
+  int skip_up_to;
 };
 
 // Device code cannot refer to kConfig itself, only to constants taken from it.
@@ -38,12 +51,18 @@ template <class Instance>
 struct ForwardTraits {
   using Arch = typename Instance::Arch;
   using Element = ElementOf<Instance::kConfig.dtype>;
+  static constexpr bool kQuantized = sizeof(Element) == 1;
   static constexpr int kHeadDimQk = Instance::kConfig.head_dim_qk;
   static constexpr int kHeadDimV = Instance::kConfig.head_dim_v;
   static constexpr bool kGeneral = Instance::kConfig.general;
   static constexpr Feature kGroupMode = Instance::kConfig.group_mode;
   static constexpr Feature kMask = Instance::kConfig.mask;
   static constexpr Feature kLse = Instance::kConfig.lse;
+  static constexpr Feature kSoftCap = Instance::kConfig.soft_cap;
+  static constexpr Feature kBias = Instance::kConfig.bias;
+  static constexpr Feature kAlibi = Instance::kConfig.alibi;
+  static constexpr Feature kDropout = Instance::kConfig.dropout;
+  static constexpr Feature kSkip = Instance::kConfig.skip;
   static constexpr int kBlockM = Instance::kConfig.block_m;
   static constexpr int kBlockN = Instance::kConfig.block_n;
   static constexpr int kWaves = Instance::kConfig.waves;
@@ -52,6 +71,12 @@ struct ForwardTraits {
   static constexpr int kBlocksPerCu = Instance::kConfig.blocks_per_cu;
   static constexpr bool kQInRegisters = Instance::kConfig.q_in_registers;
 };
+
+// Scores may wait for such a scale until the softmax, which finds the largest before it scales.
+// Dividing a slope by it does not overflow.
+KILN_HOST_DEVICE bool is_ordinary_scale(float scale) {
+  return scale >= 0x1p-60F && scale <= 0x1p60F;
+}
 
 // Whether the sequences' lengths are on the device.
 KILN_HOST_DEVICE bool is_ragged(const Sequences& sequences) {

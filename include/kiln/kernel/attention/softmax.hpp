@@ -6,9 +6,9 @@
 
 namespace kiln {
 
-// A score s becomes 2^(s · scale_log2 − shift). Any shift near the row's largest exponent will do,
-// as the final division cancels it. So the shift moves only when a score outgrows it by kHeadroom,
-// and nearly every block is spared the exchange between lanes and the rescaling of the output.
+// A score s becomes 2^((s − peak) · scale_log2). Any peak near the row's largest score will do, as
+// the final division cancels it. So the peak moves only when a score outgrows it by kHeadroom, and
+// nearly every block is spared the exchange between lanes and the rescaling of the output.
 template <class Arch, int kRows>
 class OnlineSoftmax {
  public:
@@ -28,28 +28,41 @@ class OnlineSoftmax {
   struct Totals {
     Rows reciprocal;  // 0 for a row that saw no key.
     Rows lse;
+
+    // One more score in each row's sum.
+    KILN_DEVICE void add_score(float score) {
+      KILN_UNROLL
+      for (int slot = 0; slot < Rows::kSlots; ++slot) {
+        const float top = Arch::max(Arch::max(lse[slot], score), kLowestFloat);
+        const float own = Arch::exp2((lse[slot] - top) * kLog2E);
+        const float sum = own + Arch::exp2((score - top) * kLog2E);
+        if (sum == 0.F) continue;
+        reciprocal[slot] *= own * Arch::reciprocal(sum);
+        lse[slot] = top + Arch::log2(sum) * kLn2;
+      }
+    }
   };
 
-  // Turns a block of scores into unnormalised probabilities. scale_log2 is positive.
+  // Turns a block of scores into unnormalised probabilities. scale_log2 is positive, and the same
+  // for every block.
   template <class Tile>
   KILN_DEVICE Rescale update(Tile& s, float scale_log2) {
     const Rows ceiling = s.row_ceilings();
+    Rows shift = shifts(scale_log2);
     bool outgrown = false;
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      outgrown |= Arch::fma(ceiling[slot], scale_log2, -shift_[slot]) > kHeadroom;
-      outgrown |= is_huge(shift_[slot]);
+      outgrown |= Arch::fma(ceiling[slot], scale_log2, -shift[slot]) > kHeadroom;
+      outgrown |= is_huge(shift[slot]);
     }
     Rescale rescale{Arch::any(outgrown), Rows::filled(1.F)};
     if (rescale.needed) {
-      rescale.factors = raise_shift(s.fold_rows(Max{}), scale_log2);
-      if (Arch::any(has_huge_row())) {
-        s.scale(scale_log2);
-        scale_log2 = 1.F;
-      }
+      rescale.factors = raise_peak(s.fold_rows(Max{}), scale_log2);
+      shift = shifts(scale_log2);
+      subtract_huge_peaks(s, shift);
     }
     s.for_each([&](float& score, int slot, int) {
-      score = Arch::exp2(Arch::fma(score, scale_log2, -shift_[slot]));
+      score = Arch::exp2(Arch::fma(score, scale_log2, -shift[slot]));
     });
     const Rows sum = s.fold_rows(Add{});
     KILN_UNROLL
@@ -57,15 +70,18 @@ class OnlineSoftmax {
     return rescale;
   }
 
-  KILN_DEVICE Totals finish() const {
+  KILN_DEVICE Totals finish(float scale_log2) const {
     Rows sum = sum_;
     sum.combine_lanes(Add{});
+    const Rows shift = shifts(scale_log2);
     Totals totals;
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
       const bool blind = sum[slot] == 0.F;
+      const float base =
+          is_huge(shift[slot]) ? peak_[slot] * (scale_log2 * kLn2) : shift[slot] * kLn2;
       totals.reciprocal[slot] = blind ? 0.F : Arch::reciprocal(sum[slot]);
-      totals.lse[slot] = blind ? -kInfinity : (shift_[slot] + Arch::log2(sum[slot])) * kLn2;
+      totals.lse[slot] = blind ? -kInfinity : Arch::fma(Arch::log2(sum[slot]), kLn2, base);
     }
     return totals;
   }
@@ -81,34 +97,54 @@ class OnlineSoftmax {
     KILN_DEVICE float operator()(float a, float b) const { return a + b; }
   };
 
-  // The shift is a rounded product, and the fused multiply-add leaves its rounding error in the
-  // exponent. Past this size the error could overflow, so update() rounds the scores alike first.
+  // A shift is the rounded product of a peak and the scale, so that a score takes one fused
+  // multiply-add. The rounding error stays in the exponent, and past this size could overflow.
   KILN_DEVICE static bool is_huge(float shift) { return __builtin_fabsf(shift) > 0x1p22F; }
 
-  KILN_DEVICE bool has_huge_row() const {
-    bool huge = false;
+  KILN_DEVICE Rows shifts(float scale_log2) const {
+    Rows shift;
     KILN_UNROLL
-    for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      huge |= is_huge(shift_[slot]) && shift_[slot] != kLowestFloat;
-    }
-    return huge;
+    for (int slot = 0; slot < Rows::kSlots; ++slot)
+      shift[slot] = Arch::multiply(peak_[slot], scale_log2);
+    return shift;
   }
 
-  KILN_DEVICE Rows raise_shift(Rows top, float scale_log2) {
+  // A row with a huge shift gets none: its scores lose their peak before they are scaled.
+  template <class Tile>
+  KILN_DEVICE void subtract_huge_peaks(Tile& s, Rows& shift) const {
+    Rows huge_peak;
+    bool any_huge = false;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      const bool huge = is_huge(shift[slot]);
+      huge_peak[slot] = huge ? peak_[slot] : 0.F;
+      if (huge) shift[slot] = 0.F;
+      any_huge |= huge;
+    }
+    if (Arch::any(any_huge)) {
+      s.for_each([&](float& score, int slot, int) { score -= huge_peak[slot]; });
+    }
+  }
+
+  KILN_DEVICE Rows raise_peak(Rows top, float scale_log2) {
     top.combine_lanes(Max{});
+    const Rows old_shift = shifts(scale_log2);
     Rows factors;
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      const float shift = Arch::max(shift_[slot], top[slot] * scale_log2);
-      factors[slot] = Arch::exp2(shift_[slot] - shift);
+      const float peak = Arch::max(peak_[slot], top[slot]);
+      const float shift = Arch::multiply(peak, scale_log2);
+      const bool huge = is_huge(shift) || is_huge(old_shift[slot]);
+      factors[slot] =
+          Arch::exp2(huge ? (peak_[slot] - peak) * scale_log2 : old_shift[slot] - shift);
       sum_[slot] *= factors[slot];
-      shift_[slot] = shift;
+      peak_[slot] = peak;
     }
     return factors;
   }
 
   // Not −∞, which a hidden score of −∞ would meet to give NaN.
-  Rows shift_ = Rows::filled(kLowestFloat);
+  Rows peak_ = Rows::filled(kLowestFloat);
   Rows sum_ = Rows::filled(0.F);  // The lane's own share.
 };
 

@@ -1,9 +1,7 @@
 // A group of four waves of the warp-specialised pipeline, which attends for 64 query rows.
 #pragma once
 
-#include "kiln/kernel/attention/epilogue.hpp"
-#include "kiln/kernel/attention/mask.hpp"
-#include "kiln/kernel/attention/softmax.hpp"
+#include "kiln/kernel/attention/probabilities.hpp"
 #include "kiln/kernel/attention/specialized_stages.hpp"
 #include "kiln/tile/group_mma.hpp"
 
@@ -38,22 +36,23 @@ class Consumer {
   KILN_DEVICE void run() {
     if (!next_tile()) return;
     o_.clear();
-    step</*kAfterBlock=*/false>(work_.end_block - 1);
+    step</*kAfterBlock=*/false>(work_.last_block);
     p_.convert(s_);
     while (true) {
       KILN_NO_UNROLL
-      for (int block = work_.end_block - 2; block >= work_.first_block; --block) {
+      for (int block = work_.block_after(work_.last_block); block >= 0;
+           block = work_.block_after(block)) {
         step(block).apply(o_);
         p_.convert(s_);
       }
-      const Epilogue<Traits> epilogue(params_, work_, first_row(), softmax_);
+      const Epilogue<Traits> epilogue = probabilities_.finish(params_, work_);
       if (!next_tile()) {
         start_ab_add<Arch>(o_, p_, values_.wait());
         finish_values();
         epilogue.store(o_);
         return;
       }
-      step(work_.end_block - 1);
+      step(work_.last_block);
       p_.convert(s_);
       epilogue.store(o_);
       o_.clear();
@@ -67,11 +66,11 @@ class Consumer {
   using Arch = typename Traits::Arch;
   using Element = typename Traits::Element;
   using Stages = SpecializedStages<Traits>;
-  using Softmax = OnlineSoftmax<Arch, Traits::kWaveRows>;
+  using Probabilities = WaveProbabilities<Traits>;
 
   // Leaves the block's probabilities in s_, and the block before added to o_.
   template <bool kAfterBlock = true>
-  KILN_DEVICE typename Softmax::Rescale step(int block) {
+  KILN_DEVICE typename Probabilities::Rescale step(int block) {
     const auto k = keys_.wait();
     turn_.wait();
     if constexpr (Traits::kQInRegisters) {
@@ -86,10 +85,9 @@ class Consumer {
     keys_.release();
     // A barrier does not hold the copy engine back for loads in flight, so a Q in registers keeps
     // its stage until a product has used them.
-    const int last_reader = Traits::kQInRegisters ? work_.end_block - 1 : work_.first_block;
-    if (block == last_reader) queries_.release();
-    mask_.apply(s_, block);
-    const auto rescale = softmax_.update(s_, params_.scale_log2);
+    if (Traits::kQInRegisters ? block == work_.last_block : work_.block_after(block) < 0)
+      queries_.release();
+    const auto rescale = probabilities_.update(params_, work_, s_, block);
     if constexpr (kAfterBlock) finish_values();
     return rescale;
   }
@@ -101,22 +99,18 @@ class Consumer {
 
   KILN_DEVICE bool next_tile() {
     work_ = inbox_.receive();
-    if (work_.end_block == 0) return false;
+    if (work_.last_block < 0) return false;
     const auto q = queries_.wait();
     if constexpr (Traits::kQInRegisters) {
       q_.load(SharedOperand<Arch, typename Stages::QTile>{q, wave_row()});
     }
-    mask_ = WaveMask<Traits>(params_, work_, first_row());
-    softmax_ = {};
+    probabilities_ = {params_, work_, work_.first_row + group_ * Arch::kGroupRows + wave_row()};
     return true;
   }
 
   KILN_DEVICE static int wave_row() {
     const int wave = Arch::thread_index() % Arch::kGroupThreads / Arch::kWaveSize;
     return Arch::uniform(wave) * Traits::kWaveRows;
-  }
-  KILN_DEVICE int first_row() const {
-    return work_.first_row + group_ * Arch::kGroupRows + wave_row();
   }
 
   const ForwardParams& params_;
@@ -128,8 +122,7 @@ class Consumer {
   typename Stages::VRing values_ = Stages::values();
 
   Work work_{};
-  WaveMask<Traits> mask_;
-  Softmax softmax_;
+  Probabilities probabilities_;
   OperandTile<Arch, Element, Traits::kWaveRows, Traits::kHeadDimQk> q_;  // If Q is in registers.
   GroupAccumulator<Arch, Traits::kBlockN> s_;
   OperandTile<Arch, Element, Traits::kWaveRows, Traits::kBlockN> p_;

@@ -29,9 +29,6 @@ class Producer {
   using Arch = typename Traits::Arch;
   using Stages = SpecializedStages<Traits>;
 
-  // The blocks still to load when the next tile is picked. Picking sooner balances less well.
-  static constexpr int kPickAhead = 2;
-
   KILN_DEVICE static void pick_tiles(const SpecializedParams& params) {
     PersistentScheduler<Traits> scheduler(params.call, params.schedule);
     auto outbox = Stages::work();
@@ -42,7 +39,8 @@ class Producer {
       load_queries(params, work, tile);
       outbox.reserve();
     }
-    outbox.send({});
+    work.last_block = -1;
+    outbox.send(work);
   }
 
   KILN_DEVICE static void load_queries(const SpecializedParams& params, const Work& work,
@@ -65,13 +63,19 @@ class Producer {
   KILN_DEVICE static void stream(Ring ring, const arch::TensorMap& map,
                                  const TensorView<const void>& tensor, int heads_per_kv) {
     auto inbox = Stages::work();
-    for (Work work = inbox.peek(); work.end_block != 0; work = inbox.peek()) {
+    for (Work work = inbox.peek(); work.last_block >= 0; work = inbox.peek()) {
       const MappedMatrix source = matrix(work, tensor, work.head / heads_per_kv, work.keys);
-      const int pick_at = min_of(work.first_block + kPickAhead, work.end_block) - 1;
+      bool released = false;
       KILN_NO_UNROLL
-      for (int block = work.end_block - 1; block >= work.first_block; --block) {
-        if (block == pick_at) inbox.release();
+      for (int block = work.last_block; block >= 0;) {
+        const int next = work.block_after(block);
+        // The next tile is picked with two blocks still to load. Sooner would balance less well.
+        if (!released && (next < 0 || work.block_after(next) < 0)) {
+          inbox.release();
+          released = true;
+        }
         ring.load(map, source, block * Traits::kBlockN);
+        block = next;
       }
     }
   }

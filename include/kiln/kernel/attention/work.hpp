@@ -34,14 +34,22 @@ struct RowRange {
 };
 
 struct Work {
+  int sequence;
   int batch;  // 0 in group mode, where the starts tell sequences apart.
   int head;
   int first_row;
   RowRange queries;
   RowRange keys;
-  // Key blocks are visited from end_block − 1 down to first_block, so the masked ones come first.
-  int first_block;
-  int end_block;
+  // Key blocks are visited from the last down to the window's first, so the masked ones come first.
+  // Those of the sink tokens follow.
+  int last_block;
+  int window_block;
+  int sink_blocks;
+
+  // Negative after the final one.
+  KILN_DEVICE int block_after(int block) const {
+    return (block == window_block ? sink_blocks : block) - 1;
+  }
 
   // A row's window is [first_key, end_key). It may reach past either end of the sequence.
   KILN_DEVICE int first_key(const ForwardParams& params, int row) const {
@@ -52,6 +60,12 @@ struct Work {
   }
   KILN_DEVICE int diagonal(const ForwardParams& params, int row) const {
     return params.top_left ? row : row + keys.length - queries.length;
+  }
+
+  KILN_DEVICE float descale(const ForwardParams& params, const Descale& factors) const {
+    if (factors.data == nullptr) return 1.F;
+    return factors
+        .data[sequence * factors.batch_stride + head / params.heads_per_kv * factors.head_stride];
   }
 
   // Of the sequence's first row in one head of a tensor, in elements.
@@ -71,7 +85,7 @@ struct Work {
 };
 
 // The place's head counts from the first head of `first_sequence`. False if its sequence ends
-// before it.
+// before it, or is skipped.
 template <class Traits>
 KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
                              TileOrder::Place place, Work& work) {
@@ -81,6 +95,8 @@ KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
   work.first_row = static_cast<int>(place.row_block) * kRows;
   work.queries = RowRange::of<Traits::kGroupMode>(params.queries, sequence);
   if (work.first_row >= work.queries.length) return false;
+  if (Traits::kSkip != Feature::kOff && work.queries.length <= params.skip_up_to) return false;
+  work.sequence = sequence;
   work.keys = RowRange::of<Traits::kGroupMode>(params.keys, sequence);
   work.batch = enabled<Traits::kGroupMode>(params.queries.starts != nullptr) ? 0 : sequence;
   work.head = static_cast<int>(place.head % params.num_heads_q);
@@ -88,11 +104,15 @@ KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
   const int last_row = min_of(work.first_row + kRows, work.queries.length) - 1;
   const unsigned first_key = max_of(work.first_key(params, work.first_row), 0);
   const unsigned end_key = clamp_to(work.end_key(params, last_row), 0, work.keys.length);
+  const unsigned sinks = Traits::kMask == Feature::kOff ? 0 : params.sink_tokens;
+  const unsigned end_block = ceil_div(end_key, kBlockN);
+  const bool has_window = first_key < end_key;
+  const unsigned window_block = has_window ? first_key / kBlockN : end_block;
+  work.window_block = static_cast<int>(window_block);
+  work.sink_blocks = static_cast<int>(min_of(ceil_div(sinks, kBlockN), window_block));
   // Rows that see no key still owe their zeros. They visit one block, which the mask hides, and so
   // need no path of their own.
-  const bool blind = first_key >= end_key;
-  work.first_block = blind ? 0 : static_cast<int>(first_key / kBlockN);
-  work.end_block = blind ? 1 : static_cast<int>(ceil_div(end_key, kBlockN));
+  work.last_block = max_of(has_window ? static_cast<int>(end_block) : work.sink_blocks, 1) - 1;
   return true;
 }
 

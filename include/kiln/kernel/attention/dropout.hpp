@@ -1,0 +1,121 @@
+// Dropout with Composable Kernel's random bytes.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/attention/work.hpp"
+#include "kiln/numeric/philox.hpp"
+#include "kiln/tile/register_tile.hpp"
+
+namespace kiln {
+
+// Scores lie in squares of 32 rows and 32 keys. One draw gives sixteen bytes for one key of a
+// square: the eight rows from 8 · half, then the eight from 16 + 8 · half. A lane's scores lie
+// along a row instead. So lanes draw for one key each, and a vote turns a row's 32 bytes into one
+// word.
+template <class Traits>
+class WaveDropout {
+ public:
+  using Arch = typename Traits::Arch;
+  using Tile = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN>;
+
+  KILN_DEVICE static bool is_on(const ForwardParams& params) {
+    return enabled<Traits::kDropout>(params.dropout.probability != 0);
+  }
+
+  // What the kept probabilities still lack.
+  KILN_DEVICE static float gain(const ForwardParams& params) {
+    return is_on(params) ? 1.F / (1.F - params.dropout.probability) : 1.F;
+  }
+
+  WaveDropout() = default;
+  KILN_DEVICE WaveDropout(const ForwardParams& params, const Work& work, int first_row)
+      : first_row_(first_row) {
+    if (!is_on(params)) return;
+    const Dropout& dropout = params.dropout;
+    seed_ = dropout.device_seed != nullptr ? *dropout.device_seed : dropout.seed;
+    offset_ = dropout.device_offset != nullptr ? *dropout.device_offset : dropout.offset;
+    offset_ += (static_cast<std::uint64_t>(work.sequence) * params.num_heads_q + work.head) * 64;
+    if (dropout.random_bytes.data != nullptr) store_bytes(dropout.random_bytes, work);
+  }
+
+  KILN_DEVICE void apply(const ForwardParams& params, Tile& p, int block) const {
+    if (!is_on(params)) return;
+    const auto threshold = static_cast<std::uint32_t>(255.F * (1.F - params.dropout.probability));
+    KILN_UNROLL
+    for (int square = 0; square < Traits::kBlockN / kSide; ++square) {
+      const Kept kept = vote(block * (Traits::kBlockN / kSide) + square, threshold);
+      p.for_each([&](float& probability, int slot, int column) {
+        if (column / kSide == square && (kept[slot] >> (column % kSide) & 1U) == 0)
+          probability = 0.F;
+      });
+    }
+  }
+
+ private:
+  using Rows = typename Tile::Rows;
+  using Kept = Words<Rows::kSlots>;  // A bit for each key, from the lane's first.
+  static constexpr int kSide = 32;
+  static constexpr int kHalvesAtOnce = Arch::kWaveSize / kSide;
+  static_assert(Traits::kDropout == Feature::kOff || Traits::kBlockN % kSide == 0,
+                "dropout needs a block_n that is a multiple of 32");
+
+  // Calls visit(row, byte) with the bytes of the lane's key in a square. `row` is a constant and
+  // counts from the wave's first; the upper lanes of a wave of 64 get the row eight further on.
+  template <class Visit>
+  KILN_DEVICE void for_each_byte(int square, Visit visit) const {
+    KILN_UNROLL
+    for (int top = 0; top < Traits::kWaveRows; top += kSide) {
+      KILN_UNROLL
+      for (int half = 0; half < 2; half += kHalvesAtOnce) {
+        const std::uint64_t index = offset_ + half * kSide + Arch::lane();
+        Words<4> bytes =
+            philox<7>({static_cast<std::uint32_t>(index), static_cast<std::uint32_t>(index >> 32),
+                       static_cast<std::uint32_t>((first_row_ + top) / kSide),
+                       static_cast<std::uint32_t>(square)},
+                      seed_);
+        // A wave of sixteen rows has half a square.
+        if (Traits::kWaveRows < kSide && first_row_ % kSide != 0) bytes = {bytes[2], bytes[3]};
+        KILN_UNROLL
+        for (int i = 0; i < min_of(Traits::kWaveRows, kSide) / 2; ++i) {
+          visit(top + i / 8 * 16 + half * 8 + i % 8, bytes[i / 4] >> (i % 4 * 8) & 0xffU);
+        }
+      }
+    }
+  }
+
+  KILN_DEVICE Kept vote(int square, std::uint32_t threshold) const {
+    Kept kept{};
+    for_each_byte(square, [&](int row, std::uint32_t byte) {
+      const std::uint64_t votes = Arch::ballot(byte <= threshold);
+      const int slot = row / Arch::Lanes::kRowsPerSlot;
+      if (Rows::row(slot) == row) kept[slot] = static_cast<std::uint32_t>(votes);
+      if (kHalvesAtOnce == 2 && Rows::row(slot) == row + 8)
+        kept[slot] = static_cast<std::uint32_t>(votes >> kSide);
+    });
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot)
+      kept[slot] >>= Arch::Lanes::lane_column(Arch::lane());
+    return kept;
+  }
+
+  KILN_DEVICE void store_bytes(const TensorView<std::uint8_t>& tensor, const Work& work) const {
+    std::uint8_t* const bytes = tensor.data + work.offset(tensor, work.head, work.queries);
+    const int lane_row = first_row_ + Arch::lane() / kSide * 8;
+    KILN_NO_UNROLL
+    for (int square = 0; square * kSide < work.keys.length; ++square) {
+      const int key = square * kSide + Arch::lane() % kSide;
+      for_each_byte(square, [&](int row, std::uint32_t byte) {
+        if (key < work.keys.length && lane_row + row < work.queries.length) {
+          bytes[(lane_row + row) * tensor.row_stride + key] = static_cast<std::uint8_t>(byte);
+        }
+      });
+    }
+  }
+
+  std::uint64_t seed_ = 0;
+  std::uint64_t offset_ = 0;
+  int first_row_ = 0;
+};
+
+}  // namespace kiln

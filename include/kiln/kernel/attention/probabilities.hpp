@@ -1,0 +1,53 @@
+// All that happens to a block between its two products. Every pipeline shares it.
+#pragma once
+
+#include "kiln/kernel/attention/dropout.hpp"
+#include "kiln/kernel/attention/epilogue.hpp"
+#include "kiln/kernel/attention/mask.hpp"
+#include "kiln/kernel/attention/scores.hpp"
+#include "kiln/kernel/attention/softmax.hpp"
+
+namespace kiln {
+
+// For one wave's rows of one tile of work.
+template <class Traits>
+class WaveProbabilities {
+ public:
+  using Softmax = OnlineSoftmax<typename Traits::Arch, Traits::kWaveRows>;
+  using Rescale = typename Softmax::Rescale;
+  using Tile = typename WaveScores<Traits>::Tile;
+
+  WaveProbabilities() = default;
+  KILN_DEVICE WaveProbabilities(const ForwardParams& params, const Work& work, int first_row)
+      : first_row_(first_row),
+        scores_(params, work),
+        mask_(params, work, first_row),
+        dropout_(params, work, first_row) {}
+
+  // Turns a block of Q·Kᵀ into unnormalised probabilities.
+  KILN_DEVICE Rescale update(const ForwardParams& params, const Work& work, Tile& s, int block) {
+    scores_.apply(params, work, first_row_, s, block);
+    mask_.apply(params, s, block);
+    const Rescale rescale = softmax_.update(s, scores_.scale_log2(params));
+    dropout_.apply(params, s, block);
+    return rescale;
+  }
+
+  // After the last block.
+  KILN_DEVICE Epilogue<Traits> finish(const ForwardParams& params, const Work& work) const {
+    auto totals = softmax_.finish(scores_.scale_log2(params));
+    if (params.sink_logits != nullptr) totals.add_score(params.sink_logits[work.head]);
+    float gain = WaveDropout<Traits>::gain(params);
+    if constexpr (Traits::kQuantized) gain *= work.descale(params, params.v_descale);
+    return {params, work, first_row_, totals, gain};
+  }
+
+ private:
+  int first_row_ = 0;
+  WaveScores<Traits> scores_;
+  WaveMask<Traits> mask_;
+  Softmax softmax_;
+  WaveDropout<Traits> dropout_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,127 @@
+// From Q·Kᵀ to scores: the scale, the soft cap, the bias and ALiBi.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kiln/kernel/attention/work.hpp"
+#include "kiln/tile/functions.hpp"
+#include "kiln/tile/register_tile.hpp"
+
+namespace kiln {
+
+// The scores of one wave's rows. A tile holds them in some unit, a positive factor that they still
+// lack and that the softmax applies for free. So plain attention costs nothing here.
+template <class Traits>
+class WaveScores {
+ public:
+  using Arch = typename Traits::Arch;
+  using Tile = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN>;
+
+  WaveScores() = default;
+  KILN_DEVICE WaveScores(const ForwardParams& params, const Work& work) {
+    if constexpr (Traits::kQuantized) {
+      descale_ = work.descale(params, params.q_descale) * work.descale(params, params.k_descale);
+    }
+    if (has_alibi(params)) {
+      const float slope =
+          params.alibi.slopes[work.sequence * params.alibi.batch_stride + work.head];
+      slope_ = slope * Arch::reciprocal(unit(params));
+    }
+  }
+
+  KILN_DEVICE float scale_log2(const ForwardParams& params) const { return unit(params) * kLog2E; }
+
+  KILN_DEVICE void apply(const ForwardParams& params, const Work& work, int first_row, Tile& s,
+                         int block) const {
+    const int lane_key = block * Traits::kBlockN + Lanes::lane_column(Arch::lane());
+    if (has_cap(params)) {
+      cap(s, scale(params) / params.soft_cap.cap, params.soft_cap.kind);
+    } else if (must_scale(params)) {
+      s.scale(scale(params));
+    }
+    if (has_bias(params)) add_bias(params, work, first_row, s, block);
+    if (has_alibi(params)) {
+      const int distance = work.diagonal(params, first_row) - lane_key;
+      s.for_each([&](float& score, int slot, int column) {
+        const float steps =
+            static_cast<float>(distance + Tile::Rows::row(slot)) - static_cast<float>(column);
+        score = Arch::fma(-slope_, __builtin_fabsf(steps), score);
+      });
+    }
+  }
+
+ private:
+  using Lanes = typename Arch::Lanes;
+  using Element = typename Traits::Element;
+  using BiasElement = std::conditional_t<sizeof(Element) == 2, Element, float>;
+
+  KILN_DEVICE static bool has_cap(const ForwardParams& params) {
+    return enabled<Traits::kSoftCap>(params.soft_cap.cap != 0);
+  }
+  KILN_DEVICE static bool has_bias(const ForwardParams& params) {
+    return enabled<Traits::kBias>(params.bias.data != nullptr);
+  }
+  KILN_DEVICE static bool has_alibi(const ForwardParams& params) {
+    return enabled<Traits::kAlibi>(params.alibi.slopes != nullptr);
+  }
+
+  KILN_DEVICE float scale(const ForwardParams& params) const {
+    return Traits::kQuantized ? params.scale * descale_ : params.scale;
+  }
+  KILN_DEVICE bool must_scale(const ForwardParams& params) const {
+    return (Traits::kGeneral || Traits::kQuantized) && !is_ordinary_scale(scale(params));
+  }
+  KILN_DEVICE float unit_before_bias(const ForwardParams& params) const {
+    if (has_cap(params)) return params.soft_cap.cap;
+    return must_scale(params) ? 1.F : scale(params);
+  }
+  KILN_DEVICE float unit(const ForwardParams& params) const {
+    return has_bias(params) ? 1.F : unit_before_bias(params);
+  }
+
+  KILN_DEVICE static void cap(Tile& s, float factor, SoftCap::Kind kind) {
+    if (kind == SoftCap::Kind::kSoftsign) {
+      s.for_each([&](float& score, int, int) { score = softsign_of<Arch>(score * factor); });
+    } else if constexpr (sizeof(Element) == sizeof(float)) {
+      s.for_each([&](float& score, int, int) { score = tanh_of<Arch>(score * factor); });
+    } else {
+      s.for_each([&](float& score, int, int) { score = rough_tanh_of<Arch>(score * factor); });
+    }
+  }
+
+  // Rows and keys past the sequence's end read its last ones, and are dropped or hidden later.
+  KILN_DEVICE void add_bias(const ForwardParams& params, const Work& work, int first_row, Tile& s,
+                            int block) const {
+    struct alignas(Lanes::kRun * sizeof(BiasElement) < 8 ? 4 : 8) Run
+        : Array<BiasElement, Lanes::kRun> {};
+    const int lane_key = block * Traits::kBlockN + Lanes::lane_column(Arch::lane());
+    const auto row_of = [&](int slot) {
+      const int row = min_of(first_row + Tile::Rows::row(slot), work.queries.length - 1);
+      return static_cast<const BiasElement*>(params.bias.data) +
+             work.offset(params.bias, work.head, work.queries) + row * params.bias.row_stride;
+    };
+    const float unit = unit_before_bias(params);
+    if (params.vector_bias && (block + 1) * Traits::kBlockN <= work.keys.length) {
+      Run run;
+      s.for_each([&](float& score, int slot, int column) {
+        if (column % Lanes::kRun == 0)
+          run = *reinterpret_cast<const Run*>(row_of(slot) + lane_key + column);
+        score = Arch::fma(score, unit, to_float(run[column % Lanes::kRun]));
+      });
+    } else if (work.keys.length > 0) {
+      s.for_each([&](float& score, int slot, int column) {
+        score = Arch::fma(score, unit,
+                          to_float(row_of(slot)[min_of(lane_key + column, work.keys.length - 1)]));
+      });
+    }
+  }
+
+  KILN_DEVICE static float to_float(float value) { return value; }
+  KILN_DEVICE static float to_float(Element value) { return Arch::to_float(value); }
+
+  float descale_ = 1.F;
+  float slope_ = 0.F;  // In the tile's unit.
+};
+
+}  // namespace kiln
