@@ -43,7 +43,7 @@ endif()
 
 kiln_forward_apis(apis)
 set(filter "${FMHA_FWD_FILTER}")
-if(BUILD_TESTING AND filter STREQUAL "")
+if(BUILD_TESTING AND filter STREQUAL "" AND NOT FMHA_FWD_RECEIPT STREQUAL "test")
   set(filter "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv")
 endif()
 

@@ -1,54 +1,72 @@
 """Receipts: the subsets of the forward instances that go by a number or a name."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from codegen.forward.instance import DATA_TYPES, Feature, Instance
+from codegen.forward.features import OFF, ON, Feature, Features
+from codegen.forward.instance import DATA_TYPES, Instance
 
-OFF, ON, DYNAMIC = Feature.OFF, Feature.ON, Feature.DYNAMIC
+
+def _without(**refused: Feature) -> Callable[[Features], bool]:
+    return lambda features: all(getattr(features, name) is not refused[name] for name in refused)
 
 
 @dataclass(frozen=True)
 class Receipt:
     # The calls that the receipt is for. General instances serve those that it does not specialise.
     covers: Callable[[Instance], bool] = lambda _: True
+    covers_features: Callable[[Features], bool] = lambda _: True
     specialises: Callable[[Instance], bool] = lambda _: True
 
 
 def _is_lean(instance: Instance) -> bool:
-    return instance.tile.lean and (instance.group_mode, instance.lse) != (ON, ON)
+    features = instance.features
+    is_hot = features.is_plain and (features.group_mode, features.lse) != (ON, ON)
+    return instance.tile.lean and is_hot
 
 
-# The data types, group mode, mask and LSE that each bucket's rows are tested with. Together they
-# hold every value of each; the two head sizes that models use most get both types.
+# The data types and features that each bucket's rows are tested with. Together they hold every
+# value of the mode, the mask and LSE; the two head sizes that models use most get both types.
 _TESTED = {
-    (32, 32): (("fp16",), ON, ON, ON),
-    (64, 64): (DATA_TYPES, OFF, ON, OFF),
-    (96, 128): (("bf16",), ON, OFF, ON),
-    (128, 128): (DATA_TYPES, OFF, OFF, OFF),
-    (192, 128): (("bf16",), OFF, ON, ON),
-    (192, 192): (("fp16",), ON, ON, OFF),
-    (256, 256): (("bf16",), OFF, OFF, ON),
+    (32, 32): (("fp16",), Features(group_mode=ON, mask=ON, lse=ON)),
+    (64, 64): (DATA_TYPES, Features(mask=ON)),
+    (96, 128): (("bf16",), Features(group_mode=ON, lse=ON)),
+    (128, 128): (DATA_TYPES, Features()),
+    (192, 128): (("bf16",), Features(mask=ON, lse=ON)),
+    (192, 192): (("fp16",), Features(group_mode=ON, mask=ON)),
+    (256, 256): (("bf16",), Features(lse=ON)),
+}
+# The other features are compiled in for a few families, buckets and data types.
+_ALSO_TESTED = {
+    ("gfx9", (64, 64), "fp16"): (
+        Features(group_mode=ON, mask=ON, soft_cap=ON, skip=ON),
+        Features(mask=ON, lse=ON, alibi=ON),
+    ),
+    ("gfx9", (64, 64), "bf16"): (Features(lse=ON, bias=ON, dropout=ON),),
 }
 
 
 def _is_tested(instance: Instance) -> bool:
-    dtypes, group_mode, mask, lse = _TESTED.get(instance.tile.bucket, _TESTED[32, 32])
-    return (
-        instance.dtype in dtypes
-        and instance.group_mode in (group_mode, DYNAMIC)
-        and (instance.mask in (mask, DYNAMIC) or instance.tile.mask != "any")
-        and instance.lse in (lse, DYNAMIC)
+    tile = instance.tile
+    dtypes, usual = _TESTED.get(tile.bucket, _TESTED[32, 32])
+    if tile.mask != "any":
+        usual = replace(usual, mask=instance.features.mask)
+    calls = _ALSO_TESTED.get((tile.family.name, tile.bucket, instance.dtype), ())
+    return any(
+        map(instance.features.serves, (usual, *calls) if instance.dtype in dtypes else calls)
     )
 
 
-# Several numbers differ only in features and data types that have no instances yet.
+# Several numbers differ only in data types that have no instances yet.
 RECEIPTS = {
-    **dict.fromkeys(("0", "1", "3", "4", "300", "400", "600"), Receipt()),
-    "2": Receipt(covers=lambda instance: instance.lse is not OFF),
-    "100": Receipt(covers=lambda instance: instance.group_mode is not ON),
-    "200": Receipt(covers=lambda instance: instance.group_mode is not OFF),
-    **dict.fromkeys(("800", "801"), Receipt(covers=lambda instance: instance.dtype == "fp32")),
+    **dict.fromkeys(("0", "1", "300", "400", "600"), Receipt()),
+    "2": Receipt(covers_features=_without(bias=ON, skip=ON, soft_cap=ON, lse=OFF)),
+    "3": Receipt(covers_features=_without(bias=ON, skip=ON)),
+    "4": Receipt(covers_features=_without(alibi=ON, skip=ON, soft_cap=ON)),
+    "100": Receipt(covers_features=_without(group_mode=ON)),
+    "200": Receipt(covers_features=_without(group_mode=OFF)),
+    "800": Receipt(lambda instance: instance.dtype == "fp32", _without(soft_cap=ON, skip=ON)),
+    "801": Receipt(lambda instance: instance.dtype == "fp32", lambda own: own.serves(Features())),
     "888": Receipt(covers=lambda instance: instance.dtype.startswith("fp8")),
     "lean": Receipt(specialises=_is_lean),
     "test": Receipt(specialises=_is_tested),

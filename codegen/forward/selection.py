@@ -3,6 +3,7 @@
 from collections import Counter
 
 from codegen.diagnostics import GeneratorError, report
+from codegen.forward.features import resolutions
 from codegen.forward.instance import DATA_TYPES, Instance, instances_of
 from codegen.forward.receipts import RECEIPTS
 from codegen.forward.tiles import Tile
@@ -16,7 +17,11 @@ def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
     _check_unique(instances)
 
     receipt = RECEIPTS[request.receipt]
-    covered = [instance for instance in instances if receipt.covers(instance)]
+    covered = [
+        each
+        for each in instances
+        if receipt.covers(each) and receipt.covers_features(each.features)
+    ]
     if not covered:
         raise GeneratorError(
             f"--receipt {request.receipt} selects no instance of fwd: the only data types so far "
@@ -52,10 +57,10 @@ def _check_unique(instances: list[Instance]) -> None:
 
 
 def _passes_filter(instance: Instance, request: Request) -> bool:
-    # A general instance stands in for everything, so its aliases would let any filter pass.
-    aliases = [instance] if instance.general else instance.aliases(request.generic_masks)
-    covers = RECEIPTS[request.receipt].covers
-    return request.matches_any(alias.name for alias in aliases if covers(alias))
+    """An instance also answers to the names of those that it stands in for."""
+    aliases = resolutions(instance.features, request.generic_masks, partial=not instance.general)
+    covered = filter(RECEIPTS[request.receipt].covers_features, aliases)
+    return request.matches_any(map(instance.name_with, covered))
 
 
 def _calls_of(instance: Instance) -> tuple[str, str, tuple[int, int]]:

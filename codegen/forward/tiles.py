@@ -25,6 +25,7 @@ class Tile:
     head_dim_qk: int
     head_dim_v: int
     mask: str
+    features: str
     block_m: int
     block_n: int
     waves: int
@@ -91,6 +92,7 @@ def _parse_row(row: Mapping[str, str]) -> Tile:
         head_dim_qk=number("qk"),
         head_dim_v=number("v"),
         mask=choice("mask", "off", "on", "any"),
+        features=choice("features", "plain", "scores", "all"),
         block_m=number("m"),
         block_n=number("n"),
         waves=number("waves"),

@@ -11,6 +11,7 @@ ROW = {
     "qk": 64,
     "v": 64,
     "mask": "any",
+    "features": "plain",
     "m": 128,
     "n": 64,
     "waves": 4,

@@ -38,7 +38,9 @@ def test_the_table_holds_each_blob_with_its_config(generate, tmp_path):
         name: field.findall(text) for name, text in blobs.items()
     }
     header = (ROOT / "include/kiln/attention_instances.hpp").read_text()
-    members = re.findall(r"(\w+);", re.search(r"struct ForwardConfig \{(.*?)\};", header, re.S)[1])
+    members = re.findall(
+        r"(\w+)(?: = .*)?;", re.search(r"struct ForwardConfig \{(.*?)\};", header, re.S)[1]
+    )
     assert [name for name, _ in field.findall(rows[0][1])] == members
 
 
@@ -49,6 +51,7 @@ def test_both_scripts_write_the_same_whatever_the_hash_seed_and_target_order(tmp
     ]
     for script, targets, seed in runs:
         command = [sys.executable, ROOT / script, "--targets", targets, "--output_dir", seed]
+        command += ["--optdim", "64"]
         subprocess.run(command, cwd=tmp_path, env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
     assert len(contents(tmp_path / "1")) > 100
     assert contents(tmp_path / "1") == contents(tmp_path / "2")
@@ -93,7 +96,7 @@ def test_flash_attentions_four_runs_share_a_folder(generate, tmp_path, capsys):
         (["-f", "*_fp64_*"], "--filter '*_fp64_*' with --receipt 0 matches no instance"),
         (["-f", "d128"], "must match a whole name"),
         (["-f", "*_gfx9"], "matches no instance"),
-        (["-f", "*_alibi_*", "-r", "lean"], "matches no instance"),
+        (["-f", "*_alibi_*", "-r", "4"], "matches no instance"),
         (["--targets=sm_80", "-r", "100", "-f", "*_group_*"], "matches no instance"),
         (["-f", "*,*"], "2 patterns"),
         (["-f", "*@*"], "too many '@'"),

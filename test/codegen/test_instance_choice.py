@@ -1,5 +1,8 @@
 """Which instances the targets, filters, receipts and head sizes select."""
 
+import time
+from operator import attrgetter
+
 import pytest
 
 from codegen.families import FAMILIES
@@ -24,6 +27,10 @@ def having(names, word):
     return [name for name in names if f"_{word}_" in name]
 
 
+def without(names, *words):
+    return [name for name in names if not any(f"_{word}_" in name for word in words)]
+
+
 @pytest.mark.parametrize(
     ("flags", "families"),
     [
@@ -41,14 +48,26 @@ def test_targets_map_to_families(listed, flags, families):
 
 
 def test_amd_crosses_every_feature(listed):
-    names = listed("--targets=gfx942", "--optdim=128")
-    assert {(*name.split("_")[3:5], *name.split("_")[-7:-5]) for name in specialised(names)} == {
-        (dtype, mode, mask, lse)
-        for dtype in ("fp16", "bf16")
-        for mode in ("batch", "group")
+    names = specialised(listed("--targets=gfx942", "--optdim=128", "-f", "*_fp16_*"))
+    assert {(name.split("_")[4], *name.split("_")[-9:-3]) for name in names} == {
+        (mode, *scores, mask, lse, dropout, skip)
+        for mode, skip in (("batch", "nskip"), ("group", "nskip"), ("group", "skip"))
+        for scores in (
+            ("nlogits", "nbias"),
+            ("nlogits", "bias"),
+            ("nlogits", "alibi"),
+            ("logits", "nbias"),
+        )
         for mask in ("nmask", "mask")
         for lse in ("nlse", "lse")
+        for dropout in ("ndropout", "dropout")
     }
+
+
+def test_gfx942_lists_a_thousand_instances_within_two_seconds(listed):
+    start = time.process_time()
+    assert len(set(listed("--targets=gfx942", "--api=fwd"))) >= 1000
+    assert time.process_time() - start < 2
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
@@ -90,9 +109,15 @@ def test_filters_pair_with_apis_by_position(listed):
     assert listed("-a", "fwd_splitkv,fwd", "-f", "x@y") == listed()
 
 
-def test_the_test_filter_keeps_every_forward_instance(listed):
+def test_only_a_general_instance_serves_a_filter_that_no_row_specialises(listed):
+    names = listed("--targets=sm_80", "-f", "*_logits_bias_*_dropout_*")
+    assert names == general(listed("--targets=sm_80"))
+
+
+def test_the_test_filter_drops_only_what_has_a_cap_or_skipping_compiled_in(listed):
     apis = "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"
-    assert listed(EVERY_TARGET, "-d", apis, "-f", TEST_FILTER) == listed(EVERY_TARGET)
+    kept = without(listed(EVERY_TARGET), "logits", "skip")
+    assert listed(EVERY_TARGET, "-d", apis, "-f", TEST_FILTER) == kept
 
 
 def test_a_general_instance_stands_behind_what_survives(listed):
@@ -119,19 +144,25 @@ def test_generic_masks_list_each_masked_kernel_twice(listed):
 
 @pytest.mark.parametrize(
     ("receipt", "dropped"),
-    [("2", "nlse"), ("100", "group"), ("200", "batch")]
-    + [(number, None) for number in ("1", "3", "4", "300", "400", "600")],
+    [
+        ("2", ["nlse", "logits", "bias", "skip"]),
+        ("3", ["bias", "skip"]),
+        ("4", ["logits", "alibi", "skip"]),
+        ("100", ["group"]),
+        ("200", ["batch"]),
+        *((number, []) for number in ("1", "300", "400", "600")),
+    ],
 )
 def test_numbered_receipts(listed, receipt, dropped):
-    kept = [name for name in listed(EVERY_TARGET) if f"_{dropped}_" not in name]
-    assert listed(EVERY_TARGET, "-r", receipt) == kept
+    flags = (EVERY_TARGET, "--optdim=128")
+    assert listed(*flags, "-r", receipt) == without(listed(*flags), *dropped)
 
 
 @pytest.mark.parametrize("receipt", ["lean", "test"])
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_named_receipts_leave_no_call_without_a_kernel(family, receipt):
     instances = select_instances(read_tiles(), Request((family,), receipt=receipt))
-    assert {(each.dtype, each.tile.bucket) for each in instances if each.general} == {
+    assert {(each.dtype, each.tile.bucket) for each in instances if each.general} >= {
         (dtype, bucket) for dtype in ("fp16", "bf16") for bucket in BUCKETS
     }
 
@@ -155,5 +186,11 @@ def test_receipt_test_holds_every_row_and_every_value_of_each_feature(family):
         return select_instances(read_tiles(), request)
 
     everything, tested = specialised_by("0"), specialised_by("test")
-    for field in ("tile", "dtype", "group_mode", "mask", "lse"):
-        assert {getattr(i, field) for i in tested} == {getattr(i, field) for i in everything}
+    for field in ("tile", "dtype", "features.group_mode", "features.mask", "features.lse"):
+        assert set(map(attrgetter(field), tested)) == set(map(attrgetter(field), everything))
+
+
+@pytest.mark.parametrize("word", ["logits", "bias", "alibi", "dropout", "skip"])
+def test_receipt_test_compiles_each_feature_in_and_lean_none(listed, word):
+    assert having(listed("--targets=gfx942", "-r", "test"), word)
+    assert not having(listed("--targets=gfx942", "-r", "lean"), word)

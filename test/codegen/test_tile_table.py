@@ -4,7 +4,7 @@ import pytest
 
 from codegen.diagnostics import GeneratorError
 from codegen.families import GFX9, SM90
-from codegen.forward.instance import Feature
+from codegen.forward.features import Feature
 from codegen.forward.selection import select_instances
 from codegen.request import Request
 
@@ -31,6 +31,7 @@ D256 = {"qk": 256, "v": 256}
         (V3 | D256 | {"n": 96}, "263168 bytes .* sm90 has 232448"),
         ({"family": "gfx12"}, "family must be one of"),
         ({"mask": "causal"}, "mask must be one of"),
+        ({"features": "some"}, "features must be one of"),
         ({"waves": 0}, "waves must be a positive integer"),
         ({"m": "big"}, "m must be a positive integer"),
         ({"lean": 2}, "lean must be one of 0, 1"),
@@ -83,18 +84,37 @@ def test_rows_that_give_the_same_kernel_are_refused(table):
 )
 def test_a_rows_mask_decides_its_instances_but_not_the_general_one(table, family, mask, expected):
     instances = select_instances(table({"family": family.name, "mask": mask}), Request((family,)))
-    assert {each.mask for each in instances if not each.general} == expected
-    assert {each.mask for each in instances if each.general} == {Feature.DYNAMIC}
+    assert {each.features.mask for each in instances if not each.general} == expected
+    assert {each.features.mask for each in instances if each.general} == {Feature.DYNAMIC}
+
+
+@pytest.mark.parametrize(("family", "served"), [(GFX9, Feature.ON), (SM90, Feature.DYNAMIC)])
+@pytest.mark.parametrize(
+    ("features", "expected"),
+    [
+        ("plain", set()),
+        ("scores", {"soft_cap", "alibi", "skip"}),
+        ("all", {"soft_cap", "alibi", "skip", "bias", "dropout"}),
+    ],
+)
+def test_a_row_says_which_features_it_serves(table, family, served, features, expected):
+    tiles = table({"family": family.name, "features": features})
+    instances = select_instances(tiles, Request((family,), general_instances=False))
+    for name in ("soft_cap", "alibi", "skip", "bias", "dropout"):
+        values = {getattr(each.features, name) for each in instances} - {Feature.OFF}
+        assert values == ({served} if name in expected else set())
 
 
 def test_names_follow_upstreams_grammar(table):
-    tiles = table({"family": "gfx9", "qk": 96, "v": 128}, {}, V3 | {"n": 96})
+    tiles = table({"family": "gfx9", "qk": 96, "v": 128}, {}, V3 | {"n": 96, "features": "scores"})
     symbols = {each.symbol for each in select_instances(tiles, Request((GFX9, SM90)))}
     assert {
         "fmha_fwd_d96_bf16_group_b128x64x96x128x64x96_r4x1x1_r4x1x1_w32x32x16_w32x32x16_o1s1q1"
         "_qr_vr_psskddv_nlogits_nbias_mask_nlse_ndropout_nskip_nqscale_ntrload_gfx9",
         "fmha_fwd_d64_fp16_anymode_b128x96x64x64x96x64_r8x1x1_r8x1x1_w64x96x16_w64x64x16_o1s2q0"
-        "_qr_async_vr_psskddv_nlogits_nbias_anymask_anylse_ndropout_nskip_nqscale_ntrload_sm90",
+        "_qr_async_vr_psskddv_anylogits_anyalibi_anymask_anylse_ndropout_anyskip_nqscale_ntrload"
+        "_sm90",
         "fmha_fwd_d64_fp16_anymode_b128x64x64x64x64x64_r4x1x1_r4x1x1_w16x16x16_w16x16x16_o1s1q1"
-        "_qr_vr_psskddv_nlogits_nbias_anymask_anylse_ndropout_nskip_nqscale_ntrload_general_sm90",
+        "_qr_vr_psskddv_anylogits_anybias_anymask_anylse_anydropout_anyskip_nqscale_ntrload"
+        "_general_sm90",
     } <= symbols

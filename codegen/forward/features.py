@@ -1,0 +1,121 @@
+"""The features that a name spells, and their combinations that a row of the tile table gives."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache, cached_property
+from itertools import product
+
+from codegen.forward.tiles import Tile
+
+
+class Feature(Enum):
+    """Mirrors kiln::Feature."""
+
+    OFF = "kOff"
+    ON = "kOn"
+    DYNAMIC = "kDynamic"
+
+    def spelled(self, word: str) -> str:
+        return {OFF: "n", ON: "", DYNAMIC: "any"}[self] + word
+
+
+OFF, ON, DYNAMIC = Feature.OFF, Feature.ON, Feature.DYNAMIC
+
+# The elementwise bias and ALiBi share a part of the name.
+_BIAS_WORDS = {
+    (OFF, OFF): "nbias",
+    (ON, OFF): "bias",
+    (OFF, ON): "alibi",
+    (OFF, DYNAMIC): "anyalibi",
+    (DYNAMIC, DYNAMIC): "anybias",
+}
+# The fields of Features that are fields of kiln::ForwardConfig, in the order of both.
+FEATURE_NAMES = ("group_mode", "mask", "lse", "soft_cap", "bias", "alibi", "dropout", "skip")
+
+
+@dataclass(frozen=True)
+class Features:
+    group_mode: Feature = OFF
+    mask: Feature = OFF
+    lse: Feature = OFF
+    soft_cap: Feature = OFF
+    bias: Feature = OFF
+    alibi: Feature = OFF
+    dropout: Feature = OFF
+    skip: Feature = OFF
+    mask_word: str = "mask"  # The kernel has one mask, which serves under each of its names.
+
+    @property
+    def values(self) -> tuple[Feature, ...]:
+        return tuple(getattr(self, name) for name in FEATURE_NAMES)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it serves calls that have no more than a mode, a mask and LSE."""
+        return ON not in (self.soft_cap, self.bias, self.alibi, self.dropout, self.skip)
+
+    @cached_property
+    def mode_name(self) -> str:
+        return {OFF: "batch", ON: "group", DYNAMIC: "anymode"}[self.group_mode]
+
+    @cached_property
+    def name(self) -> str:
+        """All but the mode, which comes earlier in an instance's name."""
+        parts = (
+            self.soft_cap.spelled("logits"),
+            _BIAS_WORDS[self.bias, self.alibi],
+            self.mask.spelled(self.mask_word),
+            self.lse.spelled("lse"),
+            self.dropout.spelled("dropout"),
+            self.skip.spelled("skip"),
+        )
+        return "_".join(parts)
+
+    def serves(self, call: "Features") -> bool:
+        return all(
+            own in (wanted, DYNAMIC) for own, wanted in zip(self.values, call.values, strict=True)
+        )
+
+
+ALL_DYNAMIC = Features(*(DYNAMIC,) * 8)
+
+
+@cache
+def _combinations(
+    choices: tuple[tuple[Feature, ...], ...], generic_masks: bool
+) -> tuple[Features, ...]:
+    """Those that have a name, from the values that each of FEATURE_NAMES may take."""
+    words = ("mc", "mg") if generic_masks else ("mask",)
+    return tuple(
+        Features(group_mode, mask, lse, soft_cap, bias, alibi, dropout, skip, word)
+        for group_mode, mask, lse, soft_cap, bias, alibi, dropout, skip in product(*choices)
+        if (bias, alibi) in _BIAS_WORDS
+        for word in (words if mask is ON else ("mask",))
+    )
+
+
+def resolutions(features: Features, generic_masks: bool, *, partial: bool) -> tuple[Features, ...]:
+    """Itself, and with its dynamic features made off or on: all, or if `partial`, any of them."""
+    if DYNAMIC not in features.values:
+        return (features,)
+    resolved = (OFF, ON, DYNAMIC) if partial else (OFF, ON)
+    choices = tuple(resolved if value is DYNAMIC else (value,) for value in features.values)
+    return features, *_combinations(choices, generic_masks)
+
+
+def _is_worth_a_kernel(features: Features) -> bool:
+    """General instances serve the rest: a cap together with a bias, and skipping in batch mode."""
+    if features.soft_cap is ON and ON in (features.bias, features.alibi):
+        return False
+    return not (features.skip is ON and features.group_mode is OFF)
+
+
+def features_of(tile: Tile, generic_masks: bool) -> Iterator[Features]:
+    """The features of a row's specialised instances."""
+    either = (OFF, ON) if tile.family.crosses_features else (DYNAMIC,)
+    mask = {"off": (OFF,), "on": (ON,), "any": either}[tile.mask]
+    cheap = (OFF,) if tile.features == "plain" else either
+    costly = either if tile.features == "all" else (OFF,)
+    choices = (either, mask, either, cheap, costly, cheap, costly, cheap)
+    return filter(_is_worth_a_kernel, _combinations(choices, generic_masks))
