@@ -31,7 +31,17 @@
 #define CK_TILE_FMHA_FWD_FAST_EXP2 0
 #endif
 
-#if defined(CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT) && CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT != 0 && \
-    CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT != 3
-#error "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT: Kiln rounds to nearest even, which is mode 0 or 3"
+// How a bf16 output is rounded: 0 or 3 to nearest even, 1 towards zero, 2 likewise but with no care
+// for NaN.
+#if !defined(CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT)
+#define CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT 0
+#elif CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT < 0 || CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT > 3
+#error "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT must be 0, 1, 2 or 3"
+#endif
+
+// How an 8-bit output is rounded: 0 to nearest even, 1 stochastically.
+#if !defined(CK_TILE_FLOAT_TO_FP8_DEFAULT)
+#define CK_TILE_FLOAT_TO_FP8_DEFAULT 0
+#elif CK_TILE_FLOAT_TO_FP8_DEFAULT < 0 || CK_TILE_FLOAT_TO_FP8_DEFAULT > 1
+#error "CK_TILE_FLOAT_TO_FP8_DEFAULT must be 0 or 1"
 #endif

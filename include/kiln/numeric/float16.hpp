@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <type_traits>
 
 #include "kiln/config.hpp"
 #include "kiln/numeric/basics.hpp"
@@ -58,9 +57,6 @@ struct Bf16 {
 
   KILN_HOST_DEVICE float to_float() const { return bit_cast<float>(std::uint32_t{bits} << 16); }
 };
-
-template <DataType kType>
-using ElementOf = std::conditional_t<kType == DataType::kFp16, Fp16, Bf16>;
 
 // Two values in one register, the first in the low half.
 template <class T>

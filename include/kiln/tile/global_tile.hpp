@@ -1,10 +1,9 @@
-// A matrix in global memory, and the way from an accumulator to it.
+// A matrix in global memory.
 #pragma once
 
 #include <cstdint>
 
 #include "kiln/numeric/basics.hpp"
-#include "kiln/tile/register_tile.hpp"
 
 namespace kiln {
 
@@ -24,6 +23,11 @@ struct GlobalTile {
 
   KILN_DEVICE GlobalTile from_row(int row) const {
     return {data + row * row_stride, row_stride, rows - row, columns, vectors};
+  }
+
+  template <class Other>
+  KILN_DEVICE GlobalTile<Other> as() const {
+    return {reinterpret_cast<Other*>(data), row_stride, rows, columns, vectors};
   }
 
   KILN_DEVICE Vector gather(int row, int column) const {
@@ -47,61 +51,5 @@ struct GlobalTile {
     }
   }
 };
-
-// Each lane of a row has one run of each of kLanesPerRow vectors. This transposes them, so that
-// member i has all of vector i.
-template <class Arch>
-KILN_DEVICE void exchange_runs(Vector& runs) {
-  using Lanes = typename Arch::Lanes;
-  constexpr int kRunWords = Lanes::kRun / 2;
-  static_assert(Lanes::kRun * Lanes::kLanesPerRow == kVectorElements);
-  KILN_UNROLL
-  for (int step = 1; step < Lanes::kLanesPerRow; step *= 2) {
-    const bool upper = (Lanes::member(Arch::lane()) & step) != 0;
-    KILN_UNROLL
-    for (int word = 0; word < 4; ++word) {
-      if ((word & (step * kRunWords)) != 0) continue;
-      const std::uint32_t low = runs[word];
-      const std::uint32_t high = runs[word + step * kRunWords];
-      const std::uint32_t other = Arch::shuffle_xor(upper ? low : high, step * Lanes::kLaneStep);
-      runs[word] = upper ? other : low;
-      runs[word + step * kRunWords] = upper ? high : other;
-    }
-  }
-}
-
-// Rounds a wave's tile and writes it in whole vectors, without shared memory or a barrier.
-template <class Arch, class T, int kRows, int kColumns>
-KILN_DEVICE void store_tile(const GlobalTile<T>& destination,
-                            const AccumulatorTile<Arch, kRows, kColumns>& tile) {
-  using Lanes = typename Arch::Lanes;
-  using Rows = RowVector<Arch, kRows>;
-  constexpr int kRunWords = Lanes::kRun / 2;
-  const int lane_column = Lanes::member(Arch::lane()) * kVectorElements;
-  KILN_UNROLL
-  for (int slot = 0; slot < Rows::kSlots; ++slot) {
-    const float* strip = tile.data[slot / Lanes::kRowsPerLane];
-    const int row = Rows::row(slot);
-    KILN_UNROLL
-    for (int first = 0; first < kColumns / kVectorElements; first += Lanes::kLanesPerRow) {
-      Vector vector;
-      KILN_UNROLL
-      for (int word = 0; word < 4; ++word) {
-        const int run =
-            (first + word / kRunWords) * Lanes::kRowsPerLane + slot % Lanes::kRowsPerLane;
-        const int element = run * Lanes::kRun + word % kRunWords * 2;
-        vector[word] = Arch::template pack<T>(strip[element], strip[element + 1]);
-      }
-      exchange_runs<Arch>(vector);
-      const int column = first * kVectorElements + lane_column;
-      T* const address = destination.data + row * destination.row_stride + column;
-      if (!destination.vectors) {
-        destination.scatter(row, column, vector);
-      } else if (row < destination.rows && column < destination.columns) {
-        Arch::store_global(address, vector);
-      }
-    }
-  }
-}
 
 }  // namespace kiln

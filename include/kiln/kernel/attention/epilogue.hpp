@@ -6,7 +6,7 @@
 
 #include "kiln/kernel/attention/softmax.hpp"
 #include "kiln/kernel/attention/work.hpp"
-#include "kiln/tile/global_tile.hpp"
+#include "kiln/tile/store_tile.hpp"
 
 namespace kiln {
 
@@ -21,9 +21,7 @@ class Epilogue {
 
   KILN_DEVICE Epilogue(const ForwardParams& params, const Work& work, int first_row,
                        const typename Softmax::Totals& totals, float gain)
-      : destination_(work.slice<Element>(params.o, work.head, work.queries, params.head_dim_v,
-                                         !Traits::kGeneral || params.vector_output)
-                         .from_row(first_row)) {
+      : destination_(destination(params, work, first_row)), out_dtype_(params.out_dtype) {
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) factors_[slot] = totals.reciprocal[slot] * gain;
     if (enabled<Traits::kLse>(params.lse.data != nullptr)) {
@@ -35,10 +33,31 @@ class Epilogue {
 
   KILN_DEVICE void store(Output& o) const {
     o.scale_rows(Element::kType == DataType::kFp16 ? without_overflow(o) : factors_);
-    store_tile(destination_, o);
+    if constexpr (!Traits::kQuantized) {
+      store_tile(destination_, o);
+    } else if (out_dtype_ == DataType::kBf16) {
+      store_tile(destination_.template as<Bf16>(), o);
+    } else if (out_dtype_ == DataType::kFp32) {
+      store_tile(destination_.template as<Fp32>(), o);
+    } else {
+      store_tile(destination_, o);
+    }
   }
 
  private:
+  // With 8-bit inputs the output's elements may be wider than the type says.
+  KILN_DEVICE static GlobalTile<Element> destination(const ForwardParams& params, const Work& work,
+                                                     int first_row) {
+    int widening = 1;
+    if (Traits::kQuantized && params.out_dtype == DataType::kBf16) widening = sizeof(Bf16);
+    if (Traits::kQuantized && params.out_dtype == DataType::kFp32) widening = sizeof(Fp32);
+    const std::int64_t offset =
+        work.offset(params.o, work.head, work.queries) + first_row * params.o.row_stride;
+    return {static_cast<Element*>(params.o.data) + offset * widening, params.o.row_stride,
+            work.queries.length - first_row, params.head_dim_v,
+            !Traits::kGeneral || params.vector_output};
+  }
+
   // P·V takes the probabilities rounded, and their sum does not. That can lift a mean of values
   // near fp16's largest by 2⁻¹¹, to where it would round to infinity: such a row gives it back.
   KILN_DEVICE Rows without_overflow(Output& o) const {
@@ -61,6 +80,7 @@ class Epilogue {
   }
 
   GlobalTile<Element> destination_;
+  DataType out_dtype_;
   Rows factors_;
 };
 

@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kiln/attention_instances.hpp"
-#include "kiln/numeric/float16.hpp"
+#include "kiln/numeric/elements.hpp"
 
 namespace kiln {
 

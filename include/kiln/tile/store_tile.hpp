@@ -1,0 +1,104 @@
+// Rounds a wave's accumulator and writes it to global memory, without shared memory or a barrier.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/numeric/output_rounding.hpp"
+#include "kiln/tile/global_tile.hpp"
+#include "kiln/tile/register_tile.hpp"
+
+namespace kiln {
+
+// Each lane of a row has one run of each of kLanesPerRow vectors. This transposes them, so that
+// member i has all of vector i.
+template <class Arch>
+KILN_DEVICE void exchange_runs(Vector& runs) {
+  using Lanes = typename Arch::Lanes;
+  constexpr int kRunWords = Lanes::kRun / 2;
+  static_assert(Lanes::kRun * Lanes::kLanesPerRow == kVectorElements);
+  KILN_UNROLL
+  for (int step = 1; step < Lanes::kLanesPerRow; step *= 2) {
+    const bool upper = (Lanes::member(Arch::lane()) & step) != 0;
+    KILN_UNROLL
+    for (int word = 0; word < 4; ++word) {
+      if ((word & (step * kRunWords)) != 0) continue;
+      const std::uint32_t low = runs[word];
+      const std::uint32_t high = runs[word + step * kRunWords];
+      const std::uint32_t other = Arch::shuffle_xor(upper ? low : high, step * Lanes::kLaneStep);
+      runs[word] = upper ? other : low;
+      runs[word + step * kRunWords] = upper ? high : other;
+    }
+  }
+}
+
+template <class Arch, class T>
+KILN_DEVICE std::uint32_t pack_output(float low, float high) {
+  if constexpr (T::kType == DataType::kBf16 && kBf16Rounding != Bf16Rounding::kNearestEven) {
+    return round_output<T>(low).bits | std::uint32_t{round_output<T>(high).bits} << 16;
+  } else {
+    return Arch::template pack<T>(low, high);
+  }
+}
+
+// 16-bit elements leave in whole vectors.
+template <class Arch, class T, int kRows, int kColumns>
+  requires(sizeof(T) == 2)
+KILN_DEVICE void store_tile(const GlobalTile<T>& destination,
+                            const AccumulatorTile<Arch, kRows, kColumns>& tile) {
+  using Lanes = typename Arch::Lanes;
+  using Rows = RowVector<Arch, kRows>;
+  constexpr int kRunWords = Lanes::kRun / 2;
+  const int lane_column = Lanes::member(Arch::lane()) * kVectorElements;
+  KILN_UNROLL
+  for (int slot = 0; slot < Rows::kSlots; ++slot) {
+    const float* strip = tile.data[slot / Lanes::kRowsPerLane];
+    const int row = Rows::row(slot);
+    KILN_UNROLL
+    for (int first = 0; first < kColumns / kVectorElements; first += Lanes::kLanesPerRow) {
+      Vector vector;
+      KILN_UNROLL
+      for (int word = 0; word < 4; ++word) {
+        const int run =
+            (first + word / kRunWords) * Lanes::kRowsPerLane + slot % Lanes::kRowsPerLane;
+        const int element = run * Lanes::kRun + word % kRunWords * 2;
+        vector[word] = pack_output<Arch, T>(strip[element], strip[element + 1]);
+      }
+      exchange_runs<Arch>(vector);
+      const int column = first * kVectorElements + lane_column;
+      T* const address = destination.data + row * destination.row_stride + column;
+      if (!destination.vectors) {
+        destination.scatter(row, column, vector);
+      } else if (row < destination.rows && column < destination.columns) {
+        Arch::store_global(address, vector);
+      }
+    }
+  }
+}
+
+// The others leave in the runs that the lanes hold.
+template <class Arch, class T, int kRows, int kColumns>
+  requires(sizeof(T) != 2)
+KILN_DEVICE void store_tile(const GlobalTile<T>& destination,
+                            AccumulatorTile<Arch, kRows, kColumns>& tile) {
+  constexpr int kRun = Arch::Lanes::kRun;
+  struct alignas(min_of(kRun * sizeof(T), sizeof(Vector))) Run : Array<T, kRun> {};
+  const int lane_column = Arch::Lanes::lane_column(Arch::lane());
+  Run run;
+  tile.for_each([&](float value, int slot, int offset) {
+    const int row = RowVector<Arch, kRows>::row(slot);
+    run[offset % kRun] = round_output<T>(value, row * kColumns + lane_column + offset);
+    const int column = lane_column + offset / kRun * kRun;
+    if (offset % kRun != kRun - 1 || row >= destination.rows) return;
+    T* const address = destination.data + row * destination.row_stride + column;
+    if (!destination.vectors) {
+      KILN_UNROLL
+      for (int i = 0; i < kRun; ++i) {
+        if (column + i < destination.columns) address[i] = run[i];
+      }
+    } else if (column < destination.columns) {
+      *reinterpret_cast<Run*>(address) = run;
+    }
+  });
+}
+
+}  // namespace kiln
