@@ -17,6 +17,10 @@ install_missing
 find_python_with_jinja 2>/dev/null || fail "python3 lacks Jinja2: pip install jinja2"
 
 targets=$(cmake -P cmake/PrintDetectedTargets.cmake)
+if [[ $targets == sm_* ]] && ! PATH=$PATH:${CUDA_HOME:-/usr/local/cuda}/bin command -v "${CUDACXX:-nvcc}" >/dev/null; then
+  say "This machine has $targets but no nvcc, so the emulator stands in"
+  targets=
+fi
 case $targets in
   "") backend=emu emulate=ON targets=${KILN_TARGET:-gfx942} && want_emulator ;;
   gfx*) backend=hip emulate=OFF && want_hip ;;

@@ -38,7 +38,7 @@ struct LseView {
 // belong to no sequence are neither read nor written.
 struct Sequences {
   // Batch mode: the rows of each batch entry. Group mode: no sequence is longer. For the keys it
-  // may be kUnknownLength there.
+  // is only an estimate there, or kUnknownLength, unless a bias or random bytes have that many.
   std::int32_t max_length = 0;
   // [batch + 1] first rows of the packed sequences. Set for both sides, it selects group mode.
   const std::int32_t* starts = nullptr;

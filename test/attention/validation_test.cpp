@@ -124,6 +124,20 @@ TEST_P(Validation, OutputsThatOverlapThemselves) {
   expect_invalid("lse.batch_stride", [](Args& a) { a.lse.batch_stride = 0; });
 }
 
+TEST_P(Validation, AnOutputThatIsAlsoAnInput) {
+  expect_invalid("o.data", [](Args& a) { a.k.data = a.o.data; });
+  expect_invalid("o.data", [](Args& a) { a.v.data = a.o.data; });
+}
+
+TEST_P(Validation, PackedKeysMayOutgrowTheirBound) {
+  AttentionCall call(valid_call(Mode::kGroup));
+  Args args = call.args();
+  args.keys.max_length = 2;
+  ASSERT_EQ(attention_forward(args).message(), "");
+  ASSERT_EQ(runtime::synchronize(nullptr).message(), "");
+  EXPECT_EQ(call.check().failure, "");
+}
+
 TEST_P(Validation, StartsOnOneSideOnly) {
   expect_invalid("queries.starts", [](Args& a) { a.queries.starts = nullptr; }, Mode::kGroup);
   expect_invalid("keys.starts", [](Args& a) { a.keys.starts = nullptr; }, Mode::kGroup);

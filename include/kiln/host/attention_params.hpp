@@ -37,6 +37,15 @@ inline bool has_vector_bias(const AttentionArgs& args) {
   return is_aligned(bias.data, std::uintptr_t{4} * bias_bytes(args)) && steps % 4 == 0;
 }
 
+// Packed keys need no bound, unless it guards a tensor with a column for each key. So one that is
+// too small drops no keys.
+inline Sequences without_needless_bound(const AttentionArgs& args) {
+  Sequences keys = args.keys;
+  const bool guards = args.bias.data != nullptr || args.dropout.random_bytes.data != nullptr;
+  if (is_group_mode(args) && keys.max_length > 0 && !guards) keys.max_length = kUnknownLength;
+  return keys;
+}
+
 inline ForwardParams make_params(const AttentionArgs& args) {
   const auto bound = [](int keys) { return keys < 0 ? kMaxLength : std::min(keys, kMaxLength); };
   const auto q = normalized(args.q, args, args.queries, args.num_heads_q, args.head_dim_qk);
@@ -52,7 +61,9 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .o = o,
       .lse = args.lse,
       .queries = args.queries,
-      .keys = args.keys,
+      .keys = without_needless_bound(args),
+      .likely_keys =
+          args.keys.max_length == kUnknownLength ? args.queries.max_length : args.keys.max_length,
       .batch = args.batch,
       .num_heads_q = args.num_heads_q,
       .heads_per_kv = args.num_heads_q / args.num_heads_kv,

@@ -65,7 +65,7 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
   const ForwardParams& params = call.params;
   const double rows = config.block_m;
   const double queries = params.queries.max_length;
-  const double keys = likely_keys(params);
+  const double keys = params.likely_keys;
   const int workers = call.device.compute_units * config.blocks_per_cu;
   const double rounds = static_cast<double>(tile_count(params, config)) / workers;
 

@@ -236,6 +236,10 @@ Status check_output(const AttentionArgs& args, const TensorView<T>& tensor,
 }
 
 inline Status check_outputs(const AttentionArgs& args) {
+  if (args.keys.max_length > 0 && (args.o.data == args.k.data || args.o.data == args.v.data)) {
+    return invalid_argument("o.data",
+                            "is also K or V, which would be overwritten while it is read");
+  }
   const bool packed = is_group_mode(args);
   const int batch = packed ? 1 : args.batch;
   const int rows = packed ? 1 : args.queries.max_length;

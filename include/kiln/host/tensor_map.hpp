@@ -26,8 +26,12 @@ using emulator::encode_tensor_map;
 inline bool encode_tensor_map(arch::TensorMap& map, const arch::TensorMapSpec& spec) {
   static const auto encode = [] {
     void* function = nullptr;
+#if CUDART_VERSION >= 12050
     cudaGetDriverEntryPointByVersion("cuTensorMapEncodeTiled", &function, 12000, cudaEnableDefault,
                                      nullptr);
+#else
+    cudaGetDriverEntryPoint("cuTensorMapEncodeTiled", &function, cudaEnableDefault, nullptr);
+#endif
     return reinterpret_cast<decltype(&cuTensorMapEncodeTiled)>(function);
   }();
   if (encode == nullptr) return false;

@@ -14,11 +14,6 @@ inline int row_blocks(const ForwardParams& params, const ForwardConfig& config) 
   return ceil_div(params.queries.max_length, config.block_m);
 }
 
-inline int likely_keys(const ForwardParams& params) {
-  const bool unknown = params.keys.max_length == kUnknownLength;
-  return unknown ? params.queries.max_length : params.keys.max_length;
-}
-
 // In group mode, an upper bound.
 inline std::int64_t tile_count(const ForwardParams& params, const ForwardConfig& config) {
   return std::int64_t{params.batch} * params.num_heads_q * row_blocks(params, config);
@@ -29,7 +24,7 @@ inline TileOrder tile_order(const ForwardParams& params, const ForwardConfig& co
   // Without a mask a head's tiles are alike, and do best side by side.
   std::int64_t kv_heads = 1;
   if (params.masked) {
-    const std::int64_t keys = std::max(likely_keys(params), 1);
+    const std::int64_t keys = std::max(params.likely_keys, 1);
     const std::int64_t head_bytes = keys * (params.head_dim_qk + params.head_dim_v) * 2;
     kv_heads = std::max<std::int64_t>(device.l2_bytes / 3 / head_bytes, 1);
   }
@@ -45,7 +40,7 @@ inline TileOrder tile_order(const ForwardParams& params, const ForwardConfig& co
 inline bool has_sloping_tiles(const ForwardParams& params) {
   const int queries = params.queries.max_length;
   return params.masked && params.window_left + params.window_right >= queries / 4 &&
-         (params.top_left || likely_keys(params) <= 2 * queries);
+         (params.top_left || params.likely_keys <= 2 * queries);
 }
 
 }  // namespace kiln::host

@@ -14,6 +14,7 @@ namespace kiln {
 //
 // The map's dimensions are [high, low, row, column]. A matrix is addressed as the last rows of
 // kRowExtent, and `high` and `low` spell the 64-bit offset at which the first of those would lie.
+// That offset is mostly negative: the engine's addresses wrap at 2⁶⁴.
 struct MappedMatrix {
   static constexpr int kRowExtent = 1 << 30;
   static constexpr int kLowShift = 4;

@@ -9,6 +9,10 @@
 #include "kiln/arch/sm90/wgmma.hpp"
 #include "kiln/arch/tensor_map.hpp"
 
+#if __CUDA_ARCH__ == 900 && !defined(__CUDA_ARCH_FEAT_SM90_ALL)
+#error "Hopper's kernels need sm_90a: use -gencode=arch=compute_90a,code=sm_90a"
+#endif
+
 namespace kiln::arch {
 
 struct Sm90 : Sm80 {

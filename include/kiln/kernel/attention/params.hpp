@@ -18,6 +18,7 @@ struct ForwardParams {
   LseView lse;
   Sequences queries;
   Sequences keys;
+  int likely_keys;  // A sequence's, for estimates.
   int batch;
   int num_heads_q;
   int heads_per_kv;
