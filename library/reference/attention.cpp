@@ -1,9 +1,11 @@
-// Gathers a call's rows into a Problem, and derives the error bounds from its Solution.
+// Gathers a call's rows into a Problem, and turns its Solution into the result.
 #include "kiln/reference/attention.hpp"
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <limits>
+#include <map>
 #include <utility>
 
 #include "problem.hpp"
@@ -15,93 +17,158 @@ std::int64_t strip_index(std::int64_t depth, std::int64_t row, std::int64_t colu
   return (column / kStrip * depth + row) * kStrip + column % kStrip;
 }
 
-void apply_mask(const Mask& mask, int query, int seqlen_q, Row& row) {
-  const std::int64_t keys = row.seqlen_k;
+void apply_mask(const Mask& mask, int seqlen_q, Row& row) {
+  const auto up_to = [](std::int64_t key, std::int32_t limit) {
+    return static_cast<std::int32_t>(std::clamp<std::int64_t>(key, 0, limit));
+  };
   const bool top_left = mask.alignment == Mask::Alignment::kTopLeft;
-  const std::int64_t diagonal = query + (top_left ? 0 : keys - seqlen_q);
-  const std::int64_t first = mask.left < 0 ? 0 : diagonal - mask.left;
-  const std::int64_t end = mask.right < 0 ? keys : diagonal + mask.right + 1;
-  row.first_key = static_cast<std::int32_t>(std::clamp<std::int64_t>(first, 0, keys));
-  row.end_key = static_cast<std::int32_t>(std::clamp<std::int64_t>(end, row.first_key, keys));
+  row.diagonal = row.query + (top_left ? 0 : row.seqlen_k - seqlen_q);
+  const std::int64_t diagonal = row.diagonal;
+  row.end_key = mask.right < 0 ? row.seqlen_k : up_to(diagonal + mask.right + 1, row.seqlen_k);
+  row.window_start = mask.left < 0 ? 0 : up_to(diagonal - mask.left, row.end_key);
+  row.sink_end = up_to(mask.sink_tokens, row.window_start);
+  row.first_key = row.sink_end > 0 ? 0 : row.window_start;
 }
 
-// No |scale|·Σ|q·k| exceeds `reach` (Cauchy-Schwarz). In units of 2⁻²³, a float32 score loses at
-// most head_dim + 8 times that, and LSE moves no further than the scores do. Each key then costs
-// the sum one addition and at most one rescaling, and exp and log cost 64 together.
-double lse_bound(int head_dim, double reach, int keys) {
-  return 0x1p-23 * ((head_dim + 8) * reach + keys + 64);
+Settings settings_of(const AttentionArgs& args) {
+  const int bytes = bytes_of(args.dtype);
+  const Companion plain = bytes == 2 ? Companion::kPlain16 : Companion::kPlain32;
+  // In float, as Composable Kernel does: 0.2 must give 204, and in double would give 203.
+  const float kept = 255 * (1 - args.dropout.probability);
+  return {.companion = bytes == 1 ? Companion::kSizes : plain,
+          .format = format_of(args.dtype),
+          .head_dim_qk = args.head_dim_qk,
+          .head_dim_v = args.head_dim_v,
+          .soft_cap = args.soft_cap,
+          .largest_kept_byte = static_cast<int>(kept)};
+}
+
+double factor_of(const Descale& descale, int sequence, int head) {
+  if (descale.data == nullptr) return 1;
+  return descale.data[sequence * descale.batch_stride + head * descale.head_stride];
 }
 
 class Gatherer {
  public:
-  explicit Gatherer(const AttentionArgs& args)
-      : problem{.format = format_of(args.dtype),
-                .scale = args.scale ? *args.scale : 1 / std::sqrt(1.0 * args.head_dim_qk),
-                .head_dim_qk = args.head_dim_qk,
-                .head_dim_v = args.head_dim_v},
-        args_(args),
-        values_(values_of(args.dtype)) {
-    for (int batch = 0; batch < args.batch; ++batch) add_sequence(batch);
+  explicit Gatherer(const AttentionArgs& args) : problem{settings_of(args)}, args_(args) {
+    for (int sequence = 0; sequence < args.batch; ++sequence) add_sequence(sequence);
   }
 
   Problem problem;
-  std::vector<double> lse_bounds;
+  std::vector<RowSizes> sizes;
 
  private:
-  void add_sequence(int batch) {
-    const Extent queries = extent_of(args_.queries, batch);
-    const Extent keys = extent_of(args_.keys, batch);
+  void add_sequence(int sequence) {
+    const Extent queries = extent_of(args_.queries, sequence);
+    const Extent keys = extent_of(args_.keys, sequence);
+    const int ratio = args_.num_heads_q / args_.num_heads_kv;
     problem.max_seqlen_k = std::max(problem.max_seqlen_k, keys.length);
+    row_.seqlen_k = keys.length;
     for (int head = 0; head < args_.num_heads_q; ++head) {
-      const int ratio = args_.num_heads_q / args_.num_heads_kv;
-      if (head % ratio == 0) add_keys(keys, head / ratio);
+      if (head % ratio == 0) {
+        add_keys(keys, head / ratio);
+        add_values(keys, head / ratio);
+      }
+      start_head(sequence, head, head / ratio);
       for (int query = 0; query < queries.length; ++query) add_query(queries, head, query);
     }
   }
 
   void add_keys(const Extent& keys, int head) {
+    const int depth = args_.head_dim_qk;
     row_.k_offset = std::ssize(problem.k);
-    row_.v_offset = std::ssize(problem.v);
-    row_.seqlen_k = keys.length;
-    problem.k.resize(row_.k_offset + args_.head_dim_qk * whole_strips(keys.length));
-    problem.v.resize(row_.v_offset + keys.length * whole_strips(args_.head_dim_v));
-    max_key_norm_ = 0;
+    problem.k.resize(row_.k_offset + depth * whole_strips(keys.length));
+    largest_key_norm_ = 0;
     for (int key = 0; key < keys.length; ++key) {
-      const std::uint16_t* k = codes_at(args_.k, keys, head, key);
-      const std::uint16_t* v = codes_at(args_.v, keys, head, key);
-      for (int c = 0; c < args_.head_dim_qk; ++c) {
-        problem.k[row_.k_offset + strip_index(args_.head_dim_qk, c, key)] = values_[k[c]];
+      const std::int64_t first = row_offset(args_.k, keys, head, key);
+      double squares = 0;
+      for (int c = 0; c < depth; ++c) {
+        const float value = value_at(args_.dtype, args_.k.data, first + c);
+        problem.k[row_.k_offset + strip_index(depth, c, key)] = value;
+        squares += double{value} * value;
       }
-      for (int c = 0; c < args_.head_dim_v; ++c) {
-        problem.v[row_.v_offset + strip_index(keys.length, key, c)] = values_[v[c]];
-      }
-      max_key_norm_ = std::max(max_key_norm_, norm(k));
+      largest_key_norm_ = std::max(largest_key_norm_, std::sqrt(squares));
     }
+  }
+
+  void add_values(const Extent& keys, int head) {
+    const TensorView<const void>& v = args_.v;
+    const bool in_rows = args_.v_layout == Layout::kRowMajor;
+    const std::int64_t key_stride = in_rows ? v.row_stride : 1;
+    const std::int64_t channel_stride = in_rows ? 1 : v.row_stride;
+    const std::int64_t first =
+        keys.batch * v.batch_stride + head * v.head_stride + keys.first_row * key_stride;
+    row_.v_offset = std::ssize(problem.v);
+    problem.v.resize(row_.v_offset + keys.length * whole_strips(args_.head_dim_v));
+    largest_value_ = 0;
+    for (int key = 0; key < keys.length; ++key) {
+      for (int c = 0; c < args_.head_dim_v; ++c) {
+        const float value =
+            value_at(args_.dtype, v.data, first + key * key_stride + c * channel_stride);
+        problem.v[row_.v_offset + strip_index(keys.length, key, c)] = value;
+        largest_value_ = std::max<double>(largest_value_, std::abs(value));
+      }
+    }
+  }
+
+  void start_head(int sequence, int head, int key_head) {
+    const Alibi& alibi = args_.alibi;
+    row_.scale = (args_.scale ? *args_.scale : 1 / std::sqrt(1.0 * args_.head_dim_qk)) *
+                 factor_of(args_.q_descale, sequence, key_head) *
+                 factor_of(args_.k_descale, sequence, key_head);
+    row_.slope = alibi.slopes != nullptr ? alibi.slopes[sequence * alibi.batch_stride + head] : 0;
+    row_.sink_logit = args_.sink_logits != nullptr ? args_.sink_logits[head]
+                                                   : -std::numeric_limits<double>::infinity();
+    row_.gain = factor_of(args_.v_descale, sequence, key_head) / (1.0 - args_.dropout.probability);
+    row_.random_bytes = RandomBytes::of(args_, sequence, head);
   }
 
   void add_query(const Extent& queries, int head, int query) {
-    const std::uint16_t* q = codes_at(args_.q, queries, head, query);
-    for (int c = 0; c < args_.head_dim_qk; ++c) problem.q.push_back(values_[q[c]]);
-    apply_mask(args_.mask, query, queries.length, row_);
-    problem.rows.push_back(row_);
-    const double reach = std::abs(problem.scale) * norm(q) * max_key_norm_;
-    lse_bounds.push_back(lse_bound(args_.head_dim_qk, reach, row_.end_key - row_.first_key));
-  }
-
-  double norm(const std::uint16_t* codes) const {
+    const std::int64_t first = row_offset(args_.q, queries, head, query);
     double squares = 0;
     for (int c = 0; c < args_.head_dim_qk; ++c) {
-      const double value = values_[codes[c]];
+      const double value = problem.q.emplace_back(value_at(args_.dtype, args_.q.data, first + c));
       squares += value * value;
     }
-    return std::sqrt(squares);
+    row_.query = query;
+    row_.bias_offset =
+        args_.bias.data != nullptr ? add_bias(row_offset(args_.bias, queries, head, query)) : -1;
+    apply_mask(args_.mask, queries.length, row_);
+    problem.rows.push_back(row_);
+    // The products' limit is Cauchy and Schwarz's.
+    sizes.push_back({.keys = row_.sink_end + row_.end_key - row_.window_start,
+                     .products = std::abs(row_.scale) * std::sqrt(squares) * largest_key_norm_,
+                     .addends = 0,
+                     .values = std::abs(row_.gain) * largest_value_});
+  }
+
+  // A row that is broadcast is gathered once.
+  std::int64_t add_bias(std::int64_t first) {
+    const auto [place, is_new] =
+        bias_rows_.try_emplace({first, row_.seqlen_k}, std::ssize(problem.bias));
+    const DataType type = bytes_of(args_.dtype) == 1 ? DataType::kFp32 : args_.dtype;
+    for (int key = 0; is_new && key < row_.seqlen_k; ++key) {
+      problem.bias.push_back(value_at(type, args_.bias.data, first + key));
+    }
+    return place->second;
   }
 
   const AttentionArgs& args_;
-  std::span<const float> values_;
-  Row row_{};  // Of the latest keys.
-  double max_key_norm_ = 0;
+  Row row_{};  // Of the latest head.
+  double largest_key_norm_ = 0;
+  double largest_value_ = 0;
+  std::map<std::pair<std::int64_t, std::int32_t>, std::int64_t> bias_rows_;
 };
+
+void measure_plain_attention(const std::vector<double>& plain_o, DataType type,
+                             AttentionResult& result) {
+  double largest = 0;
+  for (std::size_t i = 0; i < result.o.size(); ++i) {
+    largest = std::max(largest, std::abs(result.o[i]));
+    result.plain_error = std::max(result.plain_error, std::abs(plain_o[i] - result.o[i]));
+  }
+  result.o_bound = 2 * result.plain_error + unit_in_last_place(type, largest);
+}
 
 }  // namespace
 
@@ -115,22 +182,33 @@ Extent extent_of(const Sequences& sequences, int batch) {
   return extent;
 }
 
+int random_byte(const AttentionArgs& args, int sequence, int head, int query, int key) {
+  return RandomBytes::of(args, sequence, head).at(query, key);
+}
+
 AttentionResult attention_forward(const AttentionArgs& args, Processor processor) {
   Gatherer gathered(args);
   Solution solution = evaluate(gathered.problem, processor);
+  const bool quantized = bytes_of(args.dtype) == 1;
 
   AttentionResult result;
   result.o = std::move(solution.o);
-  result.lse_bound = std::move(gathered.lse_bounds);
-  for (std::size_t row = 0; row < solution.sum.size(); ++row) {
-    result.lse.push_back(solution.max[row] + std::log(solution.sum[row]));
+  result.sizes = std::move(gathered.sizes);
+  for (std::size_t row = 0; row < solution.totals.size(); ++row) {
+    const RowTotals& totals = solution.totals[row];
+    result.lse.push_back(totals.max + std::log(totals.sum));
+    result.sizes[row].addends = totals.addends;
+    if (quantized) result.sizes[row].products = totals.products;
   }
-  double largest = 0;
-  for (std::size_t i = 0; i < result.o.size(); ++i) {
-    largest = std::max(largest, std::abs(result.o[i]));
-    result.plain_error = std::max(result.plain_error, std::abs(solution.plain_o[i] - result.o[i]));
+  if (quantized) {
+    result.o_sizes = std::move(solution.companion_o);
+  } else {
+    measure_plain_attention(solution.companion_o, args.dtype, result);
   }
-  result.o_bound = 2 * result.plain_error + unit_in_last_place(args.dtype, largest);
+  if (const DataType type = args.out_dtype.value_or(args.dtype); bytes_of(type) == 1) {
+    const double largest = format_of(type).largest;
+    for (double& value : result.o) value = std::clamp(value, -largest, largest);
+  }
   return result;
 }
 

@@ -23,7 +23,10 @@ class Cpu {
     return host.data();
   }
 
-  double* output(std::size_t size) { return buffers_.emplace_back(size).data(); }
+  template <class T>
+  T* output(std::size_t size) {
+    return reinterpret_cast<T*>(buffers_.emplace_back(size * sizeof(T)).data());
+  }
 
   // Neighbouring items share a strip, which so stays in the cache.
   template <class Stage>
@@ -41,12 +44,13 @@ class Cpu {
     work(0);
   }
 
-  static std::vector<double> fetch(const double* data, std::size_t size) {
+  template <class T>
+  static std::vector<T> fetch(const T* data, std::size_t size) {
     return {data, data + size};
   }
 
  private:
-  std::deque<std::vector<double>> buffers_;
+  std::deque<std::vector<std::byte>> buffers_;
 };
 
 #if defined(KILN_BACKEND_EMULATOR)
@@ -79,8 +83,9 @@ class DeviceProcessor {
     return reinterpret_cast<const T*>(buffer.data());
   }
 
-  double* output(std::size_t size) {
-    return reinterpret_cast<double*>(buffers_.emplace_back(size * sizeof(double)).data());
+  template <class T>
+  T* output(std::size_t size) {
+    return reinterpret_cast<T*>(buffers_.emplace_back(size * sizeof(T)).data());
   }
 
   template <class Stage>
@@ -92,9 +97,10 @@ class DeviceProcessor {
     throw_if_error(runtime::check(error, "launching the reference"));
   }
 
-  static std::vector<double> fetch(const double* data, std::size_t size) {
-    std::vector<double> host(size);
-    throw_if_error(runtime::copy(host.data(), data, size * sizeof(double)));
+  template <class T>
+  static std::vector<T> fetch(const T* data, std::size_t size) {
+    std::vector<T> host(size);
+    throw_if_error(runtime::copy(host.data(), data, size * sizeof(T)));
     return host;
   }
 
@@ -107,28 +113,25 @@ class DeviceProcessor {
 template <class Machine>
 Solution evaluate_on(const Problem& problem) {
   const std::int64_t rows = std::ssize(problem.rows);
-  const std::int64_t outputs = rows * problem.head_dim_v;
+  const std::int64_t outputs = rows * problem.settings.head_dim_v;
   const std::int64_t pitch = whole_strips(std::max(problem.max_seqlen_k, 1));
   const std::int64_t chunk_rows = std::clamp<std::int64_t>(Machine::kChunkScores / pitch, 1, rows);
   const auto key_strips = static_cast<int>(pitch / kStrip);
-  const auto value_strips = static_cast<int>(whole_strips(problem.head_dim_v) / kStrip);
+  const auto value_strips = static_cast<int>(whole_strips(problem.settings.head_dim_v) / kStrip);
 
   Machine machine;
-  Chunk chunk{.format = problem.format,
-              .scale = problem.scale,
-              .head_dim_qk = problem.head_dim_qk,
-              .head_dim_v = problem.head_dim_v,
+  Chunk chunk{.settings = problem.settings,
               .rows = machine.input(problem.rows),
               .q = machine.input(problem.q),
               .k = machine.input(problem.k),
               .v = machine.input(problem.v),
-              .o = machine.output(outputs),
-              .plain_o = machine.output(outputs),
-              .max = machine.output(rows),
-              .sum = machine.output(rows),
+              .bias = machine.input(problem.bias),
+              .o = machine.template output<double>(outputs),
+              .companion_o = machine.template output<double>(outputs),
+              .totals = machine.template output<RowTotals>(rows),
               .pitch = pitch,
-              .p = machine.output(chunk_rows * pitch),
-              .plain_p = machine.output(chunk_rows * pitch),
+              .p = machine.template output<double>(chunk_rows * pitch),
+              .companion_p = machine.template output<double>(chunk_rows * pitch),
               .first_row = 0};
   for (; chunk.first_row < rows; chunk.first_row += chunk_rows) {
     const auto count = static_cast<int>(std::min(chunk_rows, rows - chunk.first_row));
@@ -136,8 +139,8 @@ Solution evaluate_on(const Problem& problem) {
     machine.template run<Softmax>(chunk, count, 1);
     machine.template run<MultiplyValues>(chunk, count, value_strips);
   }
-  return {Machine::fetch(chunk.o, outputs), Machine::fetch(chunk.plain_o, outputs),
-          Machine::fetch(chunk.max, rows), Machine::fetch(chunk.sum, rows)};
+  return {Machine::fetch(chunk.o, outputs), Machine::fetch(chunk.companion_o, outputs),
+          Machine::fetch(chunk.totals, rows)};
 }
 
 }  // namespace

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <stdexcept>
 #include <vector>
@@ -9,43 +10,100 @@
 namespace kiln::reference {
 namespace {
 
-float magnitude_of(Format format, int code) {
+using FloatLimits = std::numeric_limits<float>;
+
+bool is_fnuz(DataType type) { return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz; }
+
+int sign_bit(DataType type) { return bytes_of(type) == 1 ? 0x80 : 0x8000; }
+
+// Past the largest value comes infinity, unless the type has none, and then NaN.
+std::vector<float> tabulate(DataType type) {
+  const Format format = format_of(type);
   const int one = 1 << format.fraction_bits;
-  const int exponent = code / one;
-  const int fraction = code % one;
-  if (exponent == 0x7fff / one) {
-    return fraction == 0 ? std::numeric_limits<float>::infinity()
-                         : std::numeric_limits<float>::quiet_NaN();
+  const int sign = sign_bit(type);
+  std::vector<float> values(2 * sign);
+  for (int code = 0; code < sign; ++code) {
+    const int exponent = code / one;
+    const int fraction = code % one;
+    const double value =
+        std::ldexp(exponent == 0 ? fraction : one + fraction,
+                   format.min_exponent + std::max(exponent - 1, 0) - format.fraction_bits);
+    const float special = fraction == 0 ? FloatLimits::infinity() : FloatLimits::quiet_NaN();
+    values[code] = value <= format.largest ? static_cast<float>(value) : special;
+    values[code + sign] = -values[code];
   }
-  const int significand = exponent == 0 ? fraction : one + fraction;
-  return std::ldexp(static_cast<float>(significand),
-                    format.min_exponent + std::max(exponent - 1, 0) - format.fraction_bits);
+  if (is_fnuz(type)) values[sign] = FloatLimits::quiet_NaN();
+  return values;
 }
 
-std::vector<float> tabulate(DataType type) {
-  std::vector<float> values(0x10000);
-  for (int code = 0; code < 0x8000; ++code) {
-    values[code] = magnitude_of(format_of(type), code);
-    values[code + 0x8000] = -values[code];
-  }
+template <DataType kType>
+std::span<const float> table() {
+  static const std::vector<float> values = tabulate(kType);
   return values;
+}
+
+// Codes count up by one unit in the last place, so the code past the largest is infinity's.
+int code_of(DataType type, float value) {
+  const int sign = sign_bit(type);
+  if (std::isnan(value)) return is_fnuz(type) ? sign : sign - 1;
+  const Format format = format_of(type);
+  const double limit = bytes_of(type) == 1
+                           ? format.largest
+                           : format.largest + unit_in_last_place(type, format.largest);
+  const double magnitude = std::min<double>(std::abs(value), limit);
+  const int exponent = std::max(std::ilogb(magnitude), format.min_exponent);
+  const auto units = static_cast<int>(std::rint(magnitude / unit_in_last_place(type, magnitude)));
+  const int code = ((exponent - format.min_exponent) << format.fraction_bits) + units;
+  return std::signbit(value) && !(is_fnuz(type) && code == 0) ? sign + code : code;
 }
 
 }  // namespace
 
 Format format_of(DataType type) {
   switch (type) {
-    case DataType::kFp16: return {.fraction_bits = 10, .min_exponent = -14};
-    case DataType::kBf16: return {.fraction_bits = 7, .min_exponent = -126};
-    default: break;
+    case DataType::kFp16: return {10, -14, 65504};
+    case DataType::kBf16: return {7, -126, 0x1.fep127F};
+    case DataType::kFp32: return {23, -126, FloatLimits::max()};
+    case DataType::kE4m3: return {3, -6, 448};
+    case DataType::kE5m2: return {2, -14, 57344};
+    case DataType::kE4m3Fnuz: return {3, -7, 240};
+    case DataType::kE5m2Fnuz: return {2, -15, 57344};
   }
   throw std::invalid_argument("dtype: the reference does not know this data type");
 }
 
 std::span<const float> values_of(DataType type) {
-  static const std::vector<float> fp16 = tabulate(DataType::kFp16);
-  static const std::vector<float> bf16 = tabulate(DataType::kBf16);
-  return type == DataType::kFp16 ? fp16 : bf16;
+  switch (type) {
+    case DataType::kFp16: return table<DataType::kFp16>();
+    case DataType::kBf16: return table<DataType::kBf16>();
+    case DataType::kE4m3: return table<DataType::kE4m3>();
+    case DataType::kE5m2: return table<DataType::kE5m2>();
+    case DataType::kE4m3Fnuz: return table<DataType::kE4m3Fnuz>();
+    case DataType::kE5m2Fnuz: return table<DataType::kE5m2Fnuz>();
+    case DataType::kFp32: break;
+  }
+  throw std::invalid_argument("dtype: only types of 8 and 16 bits have a table of values");
+}
+
+float decode(DataType type, const void* element) {
+  if (bytes_of(type) == 1) return values_of(type)[*static_cast<const std::uint8_t*>(element)];
+  if (bytes_of(type) == 2) {
+    std::uint16_t code = 0;
+    std::memcpy(&code, element, sizeof(code));
+    return values_of(type)[code];
+  }
+  float value = 0;
+  std::memcpy(&value, element, sizeof(value));
+  return value;
+}
+
+void encode(DataType type, float value, void* element) {
+  if (type == DataType::kFp32) {
+    std::memcpy(element, &value, sizeof(value));
+  } else {
+    const int code = code_of(type, value);
+    std::memcpy(element, &code, bytes_of(type));  // Every host is little-endian.
+  }
 }
 
 double unit_in_last_place(DataType type, double value) {

@@ -1,52 +1,27 @@
 // The arithmetic, for the CPU and the GPU alike: Q·Kᵀ, softmax and P·V over a chunk of rows. Each
-// stage is a set of independent items. Device code has no math library, so exp is written out.
+// stage is a set of independent items.
 #pragma once
 
 #include <cstdint>
 
+#include "functions.hpp"
 #include "kiln/config.hpp"
 #include "problem.hpp"
 
 namespace kiln::reference {
 
-KILN_HOST_DEVICE double power_of_two(int exponent) {
-  const std::uint64_t bits = static_cast<std::uint64_t>(exponent + 1023) << 52;
-  double result = 0;
-  __builtin_memcpy(&result, &bits, sizeof(result));
-  return result;
-}
-
-// To nearest even, as if the format had no largest value.
-KILN_HOST_DEVICE double round_to(Format format, double value) {
-  std::uint64_t bits = 0;
-  __builtin_memcpy(&bits, &value, sizeof(bits));
-  int exponent = static_cast<int>((bits >> 52) & 0x7ffU) - 1023;
-  if (exponent == 1024) return value;
-  if (exponent < format.min_exponent) exponent = format.min_exponent;
-  // The last place of `shifter` is the format's, so the addition rounds.
-  const double shifter = 1.5 * power_of_two(exponent - format.fraction_bits + 52);
-  return (value + shifter) - shifter;
-}
-
-// For x ≤ 0, with a relative error near 2⁻⁵³·(1 + |x|).
-KILN_HOST_DEVICE double exponential(double x) {
-  constexpr double kLn2 = 0.6931471805599453094;
-  if (!(x > -700)) return x < 0 ? 0 : x;
-  const int halvings = static_cast<int>(0.5 - x * (1 / kLn2));
-  const double rest = x + halvings * kLn2;
-  double series = 1;
-  KILN_UNROLL
-  for (int term = 13; term > 0; --term) series = 1 + series * (rest * (1.0 / term));
-  return series * power_of_two(-halvings);
-}
-
 // The first `width` values of x·strip, over the given range of its depth.
+template <Companion kKind = Companion::kPlain16>
 KILN_HOST_DEVICE void multiply(const double* x, const float* strip, int first, int end, int width,
                                double* product) {
   double sums[kStrip] = {};
   for (std::int64_t i = first; i < end; ++i) {
     KILN_UNROLL
-    for (int c = 0; c < kStrip; ++c) sums[c] += x[i] * strip[i * kStrip + c];
+    for (int c = 0; c < kStrip; ++c) {
+      const double term = x[i] * strip[i * kStrip + c];
+      sums[c] += kKind == Companion::kSizes ? magnitude(term) : term;
+      if (kKind == Companion::kPlain32) sums[c] = static_cast<float>(sums[c]);
+    }
   }
   KILN_UNROLL
   for (int c = 0; c < kStrip; ++c) {
@@ -54,34 +29,113 @@ KILN_HOST_DEVICE void multiply(const double* x, const float* strip, int first, i
   }
 }
 
+KILN_HOST_DEVICE void multiply_as(Companion kind, const double* x, const float* strip, int first,
+                                  int end, int width, double* product) {
+  if (kind == Companion::kPlain32) {
+    multiply<Companion::kPlain32>(x, strip, first, end, width, product);
+  } else if (kind == Companion::kSizes) {
+    multiply<Companion::kSizes>(x, strip, first, end, width, product);
+  } else {
+    multiply(x, strip, first, end, width, product);
+  }
+}
+
 // A Problem and its Solution in the processor's memory, and the rows that are being worked on.
 struct Chunk {
-  Format format;
-  double scale;
-  int head_dim_qk;
-  int head_dim_v;
+  Settings settings;
   const Row* rows;
   const double* q;
   const float* k;
   const float* v;
+  const float* bias;
   double* o;
-  double* plain_o;
-  double* max;
-  double* sum;
+  double* companion_o;
+  RowTotals* totals;
   std::int64_t pitch;
   double* p;  // [row of the chunk, pitch]: products, then probabilities.
-  double* plain_p;
+  double* companion_p;
   std::int64_t first_row;
 };
 
 struct MultiplyKeys {
   KILN_HOST_DEVICE static void run(const Chunk& chunk, int local_row, int strip) {
     const std::int64_t index = chunk.first_row + local_row;
-    const Row row = chunk.rows[index];
+    const Row& row = chunk.rows[index];
     const std::int64_t key = std::int64_t{strip} * kStrip;
     if (key + kStrip <= row.first_key || key >= row.end_key) return;
-    multiply(chunk.q + index * chunk.head_dim_qk, chunk.k + row.k_offset + key * chunk.head_dim_qk,
-             0, chunk.head_dim_qk, kStrip, chunk.p + local_row * chunk.pitch + key);
+    const double* q = chunk.q + index * chunk.settings.head_dim_qk;
+    const float* k = chunk.k + row.k_offset + key * chunk.settings.head_dim_qk;
+    double* p = chunk.p + local_row * chunk.pitch + key;
+    double* companion = chunk.companion_p + local_row * chunk.pitch + key;
+    multiply(q, k, 0, chunk.settings.head_dim_qk, kStrip, p);
+    if (chunk.settings.companion == Companion::kPlain16) {
+      for (int j = 0; j < kStrip; ++j) companion[j] = p[j];
+    } else {
+      multiply_as(chunk.settings.companion, q, k, 0, chunk.settings.head_dim_qk, kStrip, companion);
+    }
+  }
+};
+
+// One row's way from products to the weights of V: exact, or as plain attention rounds it.
+template <bool kPlain>
+struct RowSoftmax {
+  static constexpr double kHidden = -__builtin_huge_val();
+
+  const Chunk& chunk;
+  const Row& row;
+
+  KILN_HOST_DEVICE RowTotals run(double* p) const {
+    RowTotals totals{.max = row.sink_logit, .sum = 0, .products = 0, .addends = 0};
+    for (int j = row.first_key; j < row.end_key; ++j) {
+      p[j] = j >= row.sink_end && j < row.window_start ? kHidden : score(p[j], j);
+      if (p[j] > totals.max) totals.max = p[j];
+    }
+    if (totals.max == kHidden) totals.max = 0;
+    const auto weigh = [&](double value, double addend) {
+      const double weight = in_sum(exponential(in_sum(value - totals.max)));
+      totals.sum = in_sum(totals.sum + weight);
+      if (!kPlain && weight > 0) totals.addends += weight * addend;
+      return weight;
+    };
+    weigh(row.sink_logit, magnitude(row.sink_logit));
+    for (int j = row.first_key; j < row.end_key; ++j) {
+      p[j] = weigh(p[j], magnitude(bias(j)) + magnitude(alibi(j)));
+    }
+    if (totals.sum == 0) return totals;
+    totals.addends /= totals.sum;
+    for (int j = row.first_key; j < row.end_key; ++j) {
+      p[j] = is_kept(j) ? step(step(p[j] / totals.sum) * row.gain) : 0;
+    }
+    return totals;
+  }
+
+  KILN_HOST_DEVICE double score(double product, int key) const {
+    double s = step(step(product) * row.scale);
+    if (const double cap = chunk.settings.soft_cap.cap; cap != 0) {
+      const double x = step(s / cap);
+      const bool is_tanh = chunk.settings.soft_cap.kind == SoftCap::Kind::kTanh;
+      s = step(cap * step(is_tanh ? hyperbolic_tangent(x) : x / (1 + magnitude(x))));
+    }
+    if (row.bias_offset >= 0) s = step(s + bias(key));
+    return row.slope != 0 ? step(s + step(alibi(key))) : s;
+  }
+
+  KILN_HOST_DEVICE double bias(int key) const {
+    return row.bias_offset >= 0 ? chunk.bias[row.bias_offset + key] : 0;
+  }
+  KILN_HOST_DEVICE double alibi(int key) const {
+    return -row.slope * magnitude(row.diagonal - key);
+  }
+  KILN_HOST_DEVICE bool is_kept(int key) const {
+    return chunk.settings.largest_kept_byte == 255 ||
+           row.random_bytes.at(row.query, key) <= chunk.settings.largest_kept_byte;
+  }
+
+  KILN_HOST_DEVICE double step(double value) const {
+    return kPlain ? round_to(chunk.settings.format, value) : value;
+  }
+  KILN_HOST_DEVICE double in_sum(double value) const {
+    return chunk.settings.companion == Companion::kPlain32 ? step(value) : value;
   }
 };
 
@@ -89,50 +143,37 @@ struct Softmax {
   KILN_HOST_DEVICE static void run(const Chunk& chunk, int local_row, int /*strip*/) {
     const std::int64_t index = chunk.first_row + local_row;
     const Row row = chunk.rows[index];
-    const int keys = row.end_key - row.first_key;
-    double* p = chunk.p + local_row * chunk.pitch + row.first_key;
-    double* plain = chunk.plain_p + local_row * chunk.pitch + row.first_key;
-    for (int j = 0; j < keys; ++j) {
-      plain[j] = round_to(chunk.format, round_to(chunk.format, p[j]) * chunk.scale);
-      p[j] *= chunk.scale;
+    double* p = chunk.p + local_row * chunk.pitch;
+    double* companion = chunk.companion_p + local_row * chunk.pitch;
+    RowTotals totals = RowSoftmax<false>{chunk, row}.run(p);
+    if (chunk.settings.companion == Companion::kSizes) {
+      for (int j = row.first_key; j < row.end_key; ++j) {
+        const double size = companion[j] * magnitude(row.scale);
+        if (size > totals.products) totals.products = size;
+        companion[j] = p[j];
+      }
+    } else {
+      RowSoftmax<true>{chunk, row}.run(companion);
     }
-    const Totals totals = normalize(p, keys);
-    chunk.max[index] = totals.max;
-    chunk.sum[index] = totals.sum;
-    normalize(plain, keys);
-    for (int j = 0; j < keys; ++j) plain[j] = round_to(chunk.format, plain[j]);
-  }
-
-  struct Totals {
-    double max;
-    double sum;
-  };
-
-  KILN_HOST_DEVICE static Totals normalize(double* scores, int keys) {
-    double max = keys > 0 ? scores[0] : 0;
-    for (int j = 0; j < keys; ++j) max = scores[j] > max ? scores[j] : max;
-    double sum = 0;
-    for (int j = 0; j < keys; ++j) {
-      scores[j] = exponential(scores[j] - max);
-      sum += scores[j];
-    }
-    for (int j = 0; j < keys; ++j) scores[j] /= sum;
-    return {max, sum};
+    chunk.totals[index] = totals;
   }
 };
 
 struct MultiplyValues {
   KILN_HOST_DEVICE static void run(const Chunk& chunk, int local_row, int strip) {
     const std::int64_t index = chunk.first_row + local_row;
-    const Row row = chunk.rows[index];
+    const Row& row = chunk.rows[index];
     const int channel = strip * kStrip;
-    const int width = chunk.head_dim_v - channel < kStrip ? chunk.head_dim_v - channel : kStrip;
+    const int width =
+        chunk.settings.head_dim_v - channel < kStrip ? chunk.settings.head_dim_v - channel : kStrip;
     const float* v = chunk.v + row.v_offset + std::int64_t{channel} * row.seqlen_k;
-    double* o = chunk.o + index * chunk.head_dim_v + channel;
-    double* plain = chunk.plain_o + index * chunk.head_dim_v + channel;
+    double* o = chunk.o + index * chunk.settings.head_dim_v + channel;
+    double* companion = chunk.companion_o + index * chunk.settings.head_dim_v + channel;
     multiply(chunk.p + local_row * chunk.pitch, v, row.first_key, row.end_key, width, o);
-    multiply(chunk.plain_p + local_row * chunk.pitch, v, row.first_key, row.end_key, width, plain);
-    for (int c = 0; c < width; ++c) plain[c] = round_to(chunk.format, plain[c]);
+    multiply_as(chunk.settings.companion, chunk.companion_p + local_row * chunk.pitch, v,
+                row.first_key, row.end_key, width, companion);
+    if (chunk.settings.companion != Companion::kPlain16) return;
+    for (int c = 0; c < width; ++c) companion[c] = round_to(chunk.settings.format, companion[c]);
   }
 };
 

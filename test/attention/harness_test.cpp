@@ -8,6 +8,7 @@
 #include <stdexcept>
 
 #include "kiln/host/runtime.hpp"
+#include "kiln/reference/bounds.hpp"
 #include "kiln/reference/device_buffer.hpp"
 #include "kiln/reference/format.hpp"
 #include "support/attention_call.hpp"
@@ -70,8 +71,9 @@ TEST_F(Harness, CatchesAnOutputJustPastTheBound) {
 }
 
 TEST_F(Harness, CatchesAnLseJustPastTheBound) {
-  ASSERT_LT(expected.lse_bound[3], 0.001);
-  set_lse(3, expected.lse[3] - 1.1 * expected.lse_bound[3]);
+  const double bound = reference::RowBounds(expected, args, {}, 3).lse();
+  ASSERT_LT(bound, 0.001);
+  set_lse(3, expected.lse[3] - 1.1 * bound);
   EXPECT_THAT(call.check().failure, HasSubstr("LSE of sequence 0, head 0, query 3"));
 }
 

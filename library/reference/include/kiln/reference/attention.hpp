@@ -1,11 +1,11 @@
 // Forward attention in float64, and the rule that says whether a kernel's answer is right
 // (docs/testing.md). Link kiln_reference.
 //
-// Both functions take a valid call whose pointers, the length arrays' too, are all to HOST memory:
+// Both functions take a valid call whose pointers are ALL to host memory, even device_seed:
 //
 //   const auto expected = reference::attention_forward(host_args, reference::Processor::kDevice);
-//   ... run the kernel, and copy its O and LSE to host_args.o and host_args.lse ...
-//   const auto verdict = reference::compare(expected, host_args);
+//   ... run the kernel, and copy its outputs to where host_args points ...
+//   const auto verdict = reference::compare(expected, host_args, arithmetic);
 #pragma once
 
 #include <cstdint>
@@ -28,30 +28,57 @@ struct Extent {
 
 Extent extent_of(const Sequences& sequences, int batch);
 
-// A row is one query of one head. Rows are ordered by sequence, head and query, without padding.
-struct AttentionResult {
-  std::vector<double> o;          // [row, head_dim_v]
-  std::vector<double> lse;        // [row]; −∞ where the row sees no key.
-  std::vector<double> lse_bound;  // [row]; what float32 arithmetic can lose.
-  // The largest error of plain attention, which rounds Q·Kᵀ, the scores, the probabilities and the
-  // output to the input type, as PyTorch's eager attention does, but never overflows.
-  double plain_error = 0;
-  double o_bound = 0;  // Twice that, plus one unit in the last place of the largest output.
+// The byte that decides whether dropout keeps this score.
+int random_byte(const AttentionArgs& args, int sequence, int head, int query, int key);
+
+// The sizes that a row's rounding errors are proportional to.
+struct RowSizes {
+  std::int32_t keys;  // That it sees.
+  double products;    // No |scale| · Σ|q·k| is larger.
+  double addends;     // The mean of |bias| + |ALiBi| and of |sink logit|, weighted by the softmax.
+  double values;      // No |v| is larger, after its descale and dropout's gain.
 };
 
-// Ignores args.o and args.lse. Throws std::runtime_error if the device fails.
+// A row is one query of one head. Rows are ordered by sequence, head and query, without padding.
+// Those of skipped sequences are here too.
+struct AttentionResult {
+  std::vector<double> o;    // [row, head_dim_v]; saturated if the output has 8 bits.
+  std::vector<double> lse;  // [row]; −∞ where the softmax is empty.
+  std::vector<RowSizes> sizes;
+  // 16 and 32 bits. The largest error of plain attention, which rounds after each step to the input
+  // type, as PyTorch's eager attention does, but never overflows.
+  double plain_error = 0;
+  double o_bound = 0;  // Twice that, plus one unit in the last place of the largest output.
+  // 8 bits. [row, head_dim_v]: what O would be with |V| for V.
+  std::vector<double> o_sizes;
+};
+
+// Ignores the outputs in args. Throws std::runtime_error if the device fails.
 AttentionResult attention_forward(const AttentionArgs& args, Processor processor = Processor::kCpu);
+
+// Where a kernel is less exact than float32.
+struct Arithmetic {
+  bool hardware_tanh = false;    // For inputs of 8 and 16 bits.
+  bool fp8_tensor_core = false;  // For 8-bit inputs. P is then rounded to fp16, not to bf16.
+
+  static constexpr Arithmetic of(Family family, Pipeline pipeline) {
+    return {.hardware_tanh = family == Family::kSm80 || family == Family::kSm90,
+            .fp8_tensor_core = family == Family::kSm90 && pipeline == Pipeline::kV3};
+  }
+};
 
 struct Verdict {
   double o_error = 0;    // The largest; infinite if an output is NaN.
-  double o_ratio = 0;    // o_error over its bound.
-  double lse_ratio = 0;  // The largest of the rows' errors over their bounds.
+  double o_ratio = 0;    // The largest of the errors over their bounds.
+  double lse_ratio = 0;  // Likewise.
   std::string failure;   // How many values are wrong, and the first of them.
 
   bool ok() const { return failure.empty(); }
 };
 
-// Judges args.o, and args.lse if it is given. A row with no key must be exactly 0 and −∞.
-Verdict compare(const AttentionResult& expected, const AttentionArgs& args);
+// Judges args.o, and the LSE and the random bytes if they are given. A row with an empty softmax
+// must be exactly 0 and −∞. Skipped sequences are not looked at.
+Verdict compare(const AttentionResult& expected, const AttentionArgs& args,
+                Arithmetic arithmetic = {});
 
 }  // namespace kiln::reference

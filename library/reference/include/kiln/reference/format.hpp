@@ -1,4 +1,4 @@
-// The 16-bit formats by their definition, written apart from kiln/numeric.
+// The floating-point formats by their definitions, written apart from kiln/numeric.
 #pragma once
 
 #include <cstdint>
@@ -11,12 +11,20 @@ namespace kiln::reference {
 struct Format {
   int fraction_bits;
   int min_exponent;  // Of a normal number.
+  float largest;     // Finite value.
 };
 
 Format format_of(DataType type);
 
-// The value of each of the 65,536 codes.
+// The value of each code of a type of 8 or 16 bits.
 std::span<const float> values_of(DataType type);
+
+// The value of the element at this address.
+float decode(DataType type, const void* element);
+
+// Writes the nearest value, and on a tie the even code. Past its range an 8-bit type saturates, and
+// the others give infinity.
+void encode(DataType type, float value, void* element);
 
 // The distance between the type's neighbouring values at this magnitude.
 double unit_in_last_place(DataType type, double value);
