@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 
+from codegen.data_types import DATA_TYPES
 from codegen.forward.features import ALL_DYNAMIC, FEATURE_NAMES, Features, features_of
 from codegen.forward.tiles import Tile
-
-DATA_TYPES = ("fp16", "bf16")
 
 
 @dataclass(frozen=True)
@@ -20,21 +20,27 @@ class Instance:
     @property
     def name(self) -> str:
         """What a filter sees."""
-        return self.name_with(self.features)
+        return next(self.names_with(self.features))
 
-    def name_with(self, features: Features) -> str:
-        """Its name, had it these features."""
-        head, middle, tail = self._name_around_features
-        return f"{head}_{features.mode_name}_{middle}_{features.name}_{tail}"
+    def names_with(self, features: Features) -> Iterator[str]:
+        """Its name, had it these features, and then the other spellings of that."""
+        for head, middle, tail in self._names_around_features:
+            yield f"{head}_{features.mode_name}_{middle}_{features.name}_{tail}"
 
     @cached_property
-    def _name_around_features(self) -> tuple[str, str, str]:
-        pipeline = "qr_async" if self.tile.pipeline == "v3" else "qr"
-        return (
-            f"fmha_fwd_d{self.tile.head_dim_qk}_{self.dtype}",
-            f"{_tile_name(self.tile)}_{pipeline}_vr_psskddv",
-            "nqscale_ntrload_general" if self.general else "nqscale_ntrload",
-        )
+    def _names_around_features(self) -> list[tuple[str, str, str]]:
+        tile, dtype = self.tile, DATA_TYPES[self.dtype]
+        pipeline = "qr_async" if tile.pipeline == "v3" else "qr"
+        layouts = ("vr", "vc") if self.general else ("vr",)
+        descales = ("pertensor", "nqscale") if dtype.size_bytes == 1 else ("nqscale",)
+        return [
+            (
+                f"fmha_fwd_d{tile.head_dim_qk}_{word}",
+                f"{_tile_name(tile)}_{pipeline}_{layout}_psskddv",
+                f"{descale}_ntrload_general" if self.general else f"{descale}_ntrload",
+            )
+            for word, layout, descale in product(dtype.words, layouts, descales)
+        ]
 
     @property
     def symbol(self) -> str:
@@ -47,7 +53,7 @@ class Instance:
         tile = self.tile
         return {
             "family": f"Family::k{tile.family.type_name}",
-            "dtype": f"DataType::k{self.dtype.capitalize()}",
+            "dtype": f"DataType::{DATA_TYPES[self.dtype].enumerator}",
             "pipeline": f"Pipeline::k{tile.pipeline.upper()}",
             "head_dim_qk": tile.head_dim_qk,
             "head_dim_v": tile.head_dim_v,
@@ -84,6 +90,6 @@ def _tile_name(tile: Tile) -> str:
 def instances_of(tile: Tile, generic_masks: bool) -> Iterator[Instance]:
     """Every instance that a row of the table can give."""
     for features in features_of(tile, generic_masks):
-        yield from (Instance(tile, dtype, features) for dtype in DATA_TYPES)
+        yield from (Instance(tile, dtype, features) for dtype in tile.dtypes)
     if tile.backs_general:
-        yield from (Instance(tile, dtype, general=True) for dtype in DATA_TYPES)
+        yield from (Instance(tile, dtype, general=True) for dtype in tile.dtypes)

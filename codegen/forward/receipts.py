@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from codegen.data_types import HALF
 from codegen.forward.features import OFF, ON, Feature, Features
-from codegen.forward.instance import DATA_TYPES, Instance
+from codegen.forward.instance import Instance
 
 
 def _without(**refused: Feature) -> Callable[[Features], bool]:
@@ -29,9 +30,9 @@ def _is_lean(instance: Instance) -> bool:
 # value of the mode, the mask and LSE; the two head sizes that models use most get both types.
 _TESTED = {
     (32, 32): (("fp16",), Features(group_mode=ON, mask=ON, lse=ON)),
-    (64, 64): (DATA_TYPES, Features(mask=ON)),
+    (64, 64): (HALF, Features(mask=ON)),
     (96, 128): (("bf16",), Features(group_mode=ON, lse=ON)),
-    (128, 128): (DATA_TYPES, Features()),
+    (128, 128): (HALF, Features()),
     (192, 128): (("bf16",), Features(mask=ON, lse=ON)),
     (192, 192): (("fp16",), Features(group_mode=ON, mask=ON)),
     (256, 256): (("bf16",), Features(lse=ON)),
@@ -49,6 +50,8 @@ _ALSO_TESTED = {
 def _is_tested(instance: Instance) -> bool:
     tile = instance.tile
     dtypes, usual = _TESTED.get(tile.bucket, _TESTED[32, 32])
+    if tile.dtypes != HALF:
+        dtypes = tile.dtypes
     if tile.mask != "any":
         usual = replace(usual, mask=instance.features.mask)
     calls = _ALSO_TESTED.get((tile.family.name, tile.bucket, instance.dtype), ())

@@ -4,7 +4,7 @@ from collections import Counter
 
 from codegen.diagnostics import GeneratorError, report
 from codegen.forward.features import resolutions
-from codegen.forward.instance import DATA_TYPES, Instance, instances_of
+from codegen.forward.instance import Instance, instances_of
 from codegen.forward.receipts import RECEIPTS
 from codegen.forward.tiles import Tile
 from codegen.request import Request
@@ -24,8 +24,7 @@ def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
     ]
     if not covered:
         raise GeneratorError(
-            f"--receipt {request.receipt} selects no instance of fwd: the only data types so far "
-            f"are {' and '.join(DATA_TYPES)}"
+            f"--receipt {request.receipt} selects no instance of fwd in these buckets"
         )
 
     wanted = [instance for instance in covered if _passes_filter(instance, request)]
@@ -60,7 +59,7 @@ def _passes_filter(instance: Instance, request: Request) -> bool:
     """An instance also answers to the names of those that it stands in for."""
     aliases = resolutions(instance.features, request.generic_masks, partial=not instance.general)
     covered = filter(RECEIPTS[request.receipt].covers_features, aliases)
-    return request.matches_any(map(instance.name_with, covered))
+    return request.matches_any(name for each in covered for name in instance.names_with(each))
 
 
 def _calls_of(instance: Instance) -> tuple[str, str, tuple[int, int]]:

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from codegen.data_types import DATA_TYPES, HALF
 from codegen.diagnostics import GeneratorError
 from codegen.families import FAMILIES, Family
 
 TABLE = Path(__file__).resolve().parents[2] / "instances" / "attention_forward.csv"
 
-_ELEMENT_BYTES = 2
-_V3_SWIZZLE_ELEMENTS = 64  # v3 keeps rows in 128-byte pieces.
+_TYPE_SETS = {"half": HALF, "all": tuple(DATA_TYPES)} | {name: (name,) for name in DATA_TYPES}
+_V3_SWIZZLE_BYTES = 128  # v3 keeps rows in such pieces.
 _V3_CONTROL_BYTES = 1024  # Its barriers and scheduler.
 
 
@@ -22,6 +23,7 @@ class Tile:
 
     family: Family
     pipeline: str
+    dtypes: tuple[str, ...]
     head_dim_qk: int
     head_dim_v: int
     mask: str
@@ -42,13 +44,18 @@ class Tile:
 
     @property
     def shared_bytes(self) -> int:
-        step = _V3_SWIZZLE_ELEMENTS if self.pipeline == "v3" else 1
-        qk, v = (-(-size // step) * step for size in self.bucket)
-        q_bytes = _ELEMENT_BYTES * self.block_m * qk
-        kv_bytes = _ELEMENT_BYTES * self.block_n * (qk + v)
+        step = _V3_SWIZZLE_BYTES if self.pipeline == "v3" else 1
+        qk, v = (-(-size * self._element_bytes // step) * step for size in self.bucket)
+        q_bytes = self.block_m * qk
+        kv_bytes = self.block_n * (qk + v)
         if self.pipeline == "v3":
             return q_bytes + self.stages * kv_bytes + _V3_CONTROL_BYTES
         return max(q_bytes, kv_bytes) if self.q_in_registers else q_bytes + kv_bytes
+
+    @property
+    def _element_bytes(self) -> int:
+        """In shared memory, where v2 widens 8-bit inputs."""
+        return DATA_TYPES[self.dtypes[0]].size_bytes if self.pipeline == "v3" else 2
 
 
 def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
@@ -89,6 +96,7 @@ def _parse_row(row: Mapping[str, str]) -> Tile:
     tile = Tile(
         family=FAMILIES[choice("family", *FAMILIES)],
         pipeline=choice("pipeline", "v2", "v3"),
+        dtypes=_TYPE_SETS[choice("types", *_TYPE_SETS)],
         head_dim_qk=number("qk"),
         head_dim_v=number("v"),
         mask=choice("mask", "off", "on", "any"),
@@ -109,12 +117,13 @@ def _parse_row(row: Mapping[str, str]) -> Tile:
 
 
 def _check_general_rows(tiles: list[Tile], path: Path) -> None:
-    counts = Counter((tile.family, tile.bucket) for tile in tiles if tile.backs_general)
-    for tile in tiles:
-        if counts[tile.family, tile.bucket] != 1:
+    typed = [(tile, dtype) for tile in tiles for dtype in tile.dtypes]
+    counts = Counter((row.family, row.bucket, dtype) for row, dtype in typed if row.backs_general)
+    for tile, dtype in typed:
+        if counts[tile.family, tile.bucket, dtype] != 1:
             raise GeneratorError(
                 f"{path}: {tile.family.name}'s bucket {tile.head_dim_qk}/{tile.head_dim_v} needs "
-                "exactly one row with general = 1"
+                f"exactly one row with general = 1 for {dtype}"
             )
 
 

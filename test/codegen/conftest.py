@@ -8,6 +8,7 @@ from codegen.forward.tiles import read_tiles
 ROW = {
     "family": "sm90",
     "pipeline": "v2",
+    "types": "half",
     "qk": 64,
     "v": 64,
     "mask": "any",

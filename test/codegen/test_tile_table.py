@@ -30,12 +30,13 @@ D256 = {"qk": 256, "v": 256}
         (D256 | {"family": "sm80", "q_regs": 0}, "131072 bytes .* sm80 has 101376"),
         (V3 | D256 | {"n": 96}, "263168 bytes .* sm90 has 232448"),
         ({"family": "gfx12"}, "family must be one of"),
+        ({"types": "int8"}, "types must be one of"),
         ({"mask": "causal"}, "mask must be one of"),
         ({"features": "some"}, "features must be one of"),
         ({"waves": 0}, "waves must be a positive integer"),
         ({"m": "big"}, "m must be a positive integer"),
         ({"lean": 2}, "lean must be one of 0, 1"),
-        ({"extra": 1}, "16 columns, not 15"),
+        ({"extra": 1}, "17 columns, not 16"),
     ],
 )
 def test_an_illegal_row_is_named_with_its_reason(table, row, reason):
