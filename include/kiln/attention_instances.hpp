@@ -62,7 +62,15 @@ struct ForwardChoice {
   std::vector<ForwardCandidate> candidates{};
 
   // The chosen instance, and why each better one lost: a line each.
-  std::string describe() const;
+  std::string describe() const {
+    if (status.ok() && chosen == nullptr) return "the call has no rows, so nothing is launched\n";
+    std::string text = (chosen != nullptr ? chosen->name : status.message()) + "\n";
+    for (const auto& [instance, refusal] : candidates) {
+      if (refusal == nullptr) break;
+      text += std::string("  not ") + instance->name + ": " + refusal + "\n";
+    }
+    return text;
+  }
 };
 
 ForwardChoice explain_attention_forward(const AttentionArgs& args);

@@ -34,13 +34,14 @@ inline Status find_device(const AttentionArgs& args, Device& device) {
   return runtime::describe_device(owner == kEveryDevice ? current : owner, device);
 }
 
-inline bool is_built(Family family) {
-  return std::ranges::any_of(attention_forward_instances(), [&](const ForwardInstance& instance) {
-    return instance.config.family == family;
+inline bool is_family_built(const ForwardCall& call) {
+  return std::ranges::any_of(call.table.instances, [&](const ForwardInstance& instance) {
+    return instance.config.family == call.family;
   });
 }
 
-inline Status prepare(const AttentionArgs& args, ForwardCall& call) {
+inline Status prepare(const AttentionArgs& args, const ForwardTable& table, ForwardCall& call) {
+  call.table = table;
   KILN_RETURN_IF_ERROR(environment().status);
   KILN_RETURN_IF_ERROR(validate(args));
   KILN_RETURN_IF_ERROR(find_device(args, call.device));
@@ -49,7 +50,7 @@ inline Status prepare(const AttentionArgs& args, ForwardCall& call) {
   call.pipeline = args.pipeline == Pipeline::kAuto ? environment().pipeline : args.pipeline;
   call.family = family_of(call.device.target);
   // Hopper runs sm_80 code too.
-  if (call.family == Family::kSm90 && !is_built(Family::kSm90)) call.family = Family::kSm80;
+  if (call.family == Family::kSm90 && !is_family_built(call)) call.family = Family::kSm80;
   return {};
 }
 
@@ -59,7 +60,7 @@ inline Status no_instance(ForwardCall call) {
   const auto unsupported = [](const std::string& message) {
     return Status{StatusCode::kUnsupported, message};
   };
-  if (!is_built(call.family)) {
+  if (!is_family_built(call)) {
     return unsupported("this build has no kernels for " + target + "; add it to GPU_TARGETS");
   }
   const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);
@@ -70,14 +71,13 @@ inline Status no_instance(ForwardCall call) {
   return unsupported("no instance in this build serves " + std::string(name_of(call.dtype)) +
                      " with head sizes " + std::to_string(call.params.head_dim_qk) + "/" +
                      std::to_string(call.params.head_dim_v) + " and these options on " + target +
-                     "; widen FMHA_FWD_FILTER and FMHA_FWD_OPTDIM, and keep "
-                     "KILN_GENERAL_INSTANCES on");
+                     "; " + call.table.remedy);
 }
 
 inline ForwardChoice explain(const ForwardCall& call) {
   ForwardChoice choice{.status = {}, .chosen = select(call)};
   if (choice.chosen == nullptr) choice.status = no_instance(call);
-  for (const ForwardInstance& instance : attention_forward_instances()) {
+  for (const ForwardInstance& instance : call.table.instances) {
     if (instance.config.family == call.family && instance.config.dtype == call.dtype &&
         holds_heads(instance.config, call.params)) {
       choice.candidates.push_back({&instance, refusal(instance.config, call)});
@@ -94,6 +94,21 @@ inline Status launch(const ForwardInstance& instance, const ForwardCall& call, S
   runtime::DeviceGuard guard;
   KILN_RETURN_IF_ERROR(guard.enter(call.device.index));
   return instance.launch(call.params, call.device, stream);
+}
+
+inline Status launch_best(const ForwardCall& call, Stream stream) {
+  const ForwardInstance* instance = select(call);
+  return instance == nullptr ? no_instance(call) : launch(*instance, call, stream);
+}
+
+inline Status launch_if_fit(const ForwardInstance& instance, const ForwardCall& call,
+                            Stream stream) {
+  const bool listed =
+      std::ranges::count(call.table.instances, instance.launch, &ForwardInstance::launch) > 0;
+  const char* reason = listed ? refusal(instance.config, call) : "it is for another variant";
+  if (reason == nullptr) return launch(instance, call, stream);
+  return {StatusCode::kUnsupported,
+          std::string("instance: ") + instance.name + " cannot serve the call: " + reason};
 }
 
 }  // namespace kiln::host

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <span>
 #include <tuple>
 
 #include "kiln/attention_instances.hpp"
@@ -13,8 +14,15 @@
 
 namespace kiln::host {
 
+// The instances that a call chooses among: the built-in ones, or a variant's.
+struct ForwardTable {
+  std::span<const ForwardInstance> instances;
+  const char* remedy;  // How to build more of them.
+};
+
 // A valid call, bound to its device.
 struct ForwardCall {
+  ForwardTable table{};
   ForwardParams params{};
   Device device{};
   Family family{};
@@ -91,7 +99,7 @@ inline auto rank(const ForwardConfig& config, const ForwardCall& call) {
 // Null if none serves.
 inline const ForwardInstance* select(const ForwardCall& call) {
   const ForwardInstance* best = nullptr;
-  for (const ForwardInstance& instance : attention_forward_instances()) {
+  for (const ForwardInstance& instance : call.table.instances) {
     if (refusal(instance.config, call) != nullptr) continue;
     if (best == nullptr || rank(instance.config, call) < rank(best->config, call)) best = &instance;
   }

@@ -74,7 +74,7 @@ struct PortableForward {
 
       v_copy.finish();
       Arch::sync_block();  // V is in, and no wave still reads K.
-      const int next = work.block_after(block);
+      const int next = work.visible_block_after<Traits>(params, block);
       if (next >= 0) k_copy.start(keys.from_row(next * Traits::kBlockN));
       probabilities.update(params, work, s, block).apply(o);
       p.convert(s);
@@ -104,6 +104,7 @@ struct PortableForward {
       Arch::sync_block();
       OperandTile<Arch, Element, Traits::kWaveRows, Traits::kHeadDimQk> held;
       held.load(shared);
+      transform_queries<Traits>(params, work, held);
       Arch::sync_block();
       start_keys();
       return held;

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kiln/attention_instances.hpp"
+#include "kiln/kernel/attention/variant_traits.hpp"
 #include "kiln/numeric/elements.hpp"
 
 namespace kiln {
@@ -45,12 +46,15 @@ struct ForwardParams {
   const float* sink_logits;
   Dropout dropout;
   int skip_up_to;
+  VariantBytes variant{};
 };
 
 // Device code cannot refer to kConfig itself, only to constants taken from it.
 template <class Instance>
 struct ForwardTraits {
   using Arch = typename Instance::Arch;
+  using Variant = typename VariantOf<Instance>::Type;
+  using Hooks = VariantTraits<Variant>;
   using Element = ElementOf<Instance::kConfig.dtype>;
   static constexpr bool kQuantized = sizeof(Element) == 1;
   static constexpr int kHeadDimQk = Instance::kConfig.head_dim_qk;
@@ -70,7 +74,8 @@ struct ForwardTraits {
   static constexpr int kWaveRows = kBlockM / kWaves;
   static constexpr int kStages = Instance::kConfig.stages;
   static constexpr int kBlocksPerCu = Instance::kConfig.blocks_per_cu;
-  static constexpr bool kQInRegisters = Instance::kConfig.q_in_registers;
+  static constexpr bool kQInRegisters =
+      Instance::kConfig.q_in_registers || Hooks::kTransformsQueries;
 };
 
 // Scores may wait for such a scale until the softmax, which finds the largest before it scales.

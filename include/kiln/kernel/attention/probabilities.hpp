@@ -1,11 +1,14 @@
 // All that happens to a block between its two products. Every pipeline shares it.
 #pragma once
 
+#include <type_traits>
+
 #include "kiln/kernel/attention/dropout.hpp"
 #include "kiln/kernel/attention/epilogue.hpp"
 #include "kiln/kernel/attention/mask.hpp"
 #include "kiln/kernel/attention/scores.hpp"
 #include "kiln/kernel/attention/softmax.hpp"
+#include "kiln/kernel/attention/variant_tiles.hpp"
 
 namespace kiln {
 
@@ -28,6 +31,7 @@ class WaveProbabilities {
   KILN_DEVICE Rescale update(const ForwardParams& params, const Work& work, Tile& s, int block) {
     scores_.apply(params, work, first_row_, s, block);
     mask_.apply(params, s, block);
+    apply_variant_mask<Traits>(params, work, first_row_, s, block);
     const Rescale rescale = softmax_.update(s, scores_.scale_log2(params));
     dropout_.apply(params, s, block);
     return rescale;
@@ -44,7 +48,8 @@ class WaveProbabilities {
 
  private:
   int first_row_ = 0;
-  WaveScores<Traits> scores_;
+  std::conditional_t<Traits::Hooks::kChangesScores, VariantScores<Traits>, WaveScores<Traits>>
+      scores_;
   WaveMask<Traits> mask_;
   Softmax softmax_;
   WaveDropout<Traits> dropout_;

@@ -40,8 +40,7 @@ class Consumer {
     p_.convert(s_);
     while (true) {
       KILN_NO_UNROLL
-      for (int block = work_.block_after(work_.last_block); block >= 0;
-           block = work_.block_after(block)) {
+      for (int block = block_after(work_.last_block); block >= 0; block = block_after(block)) {
         step(block).apply(o_);
         p_.convert(s_);
       }
@@ -92,6 +91,10 @@ class Consumer {
     return rescale;
   }
 
+  KILN_DEVICE int block_after(int block) const {
+    return work_.visible_block_after<Traits>(params_, block);
+  }
+
   KILN_DEVICE void finish_values() {
     await_products<0, Arch>(o_);
     values_.release();
@@ -103,6 +106,7 @@ class Consumer {
     const auto q = queries_.wait();
     if constexpr (Traits::kQInRegisters) {
       q_.load(SharedOperand<Arch, typename Stages::QTile>{q, wave_row()});
+      transform_queries<Traits>(params_, work_, q_);
     }
     probabilities_ = {params_, work_, work_.first_row + group_ * Arch::kGroupRows + wave_row()};
     return true;

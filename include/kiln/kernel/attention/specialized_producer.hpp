@@ -19,9 +19,9 @@ class Producer {
     if (wave == 0) {
       pick_tiles(params);
     } else if (wave == 1) {
-      stream(Stages::keys(), params.k, params.call.k, params.call.heads_per_kv);
+      stream(Stages::keys(), params.k, params.call.k, params.call);
     } else if (wave == 2) {
-      stream(Stages::values(), params.v, params.call.v, params.call.heads_per_kv);
+      stream(Stages::values(), params.v, params.call.v, params.call);
     }
   }
 
@@ -61,14 +61,14 @@ class Producer {
 
   template <class Ring>
   KILN_DEVICE static void stream(Ring ring, const arch::TensorMap& map,
-                                 const TensorView<const void>& tensor, int heads_per_kv) {
+                                 const TensorView<const void>& tensor, const ForwardParams& call) {
     auto inbox = Stages::work();
     for (Work work = inbox.peek(); work.last_block >= 0; work = inbox.peek()) {
-      const MappedMatrix source = matrix(work, tensor, work.head / heads_per_kv, work.keys);
+      const MappedMatrix source = matrix(work, tensor, work.head / call.heads_per_kv, work.keys);
       bool released = false;
       KILN_NO_UNROLL
       for (int block = work.last_block; block >= 0;) {
-        const int next = work.block_after(block);
+        const int next = work.visible_block_after<Traits>(call, block);
         // The next tile is picked with two blocks still to load. Sooner would balance less well.
         if (!released && (next < 0 || work.block_after(next) < 0)) {
           inbox.release();

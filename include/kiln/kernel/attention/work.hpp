@@ -5,6 +5,7 @@
 
 #include "kiln/kernel/attention/params.hpp"
 #include "kiln/kernel/attention/tile_order.hpp"
+#include "kiln/kernel/attention/variant.hpp"
 #include "kiln/numeric/basics.hpp"
 #include "kiln/tile/global_tile.hpp"
 
@@ -49,6 +50,28 @@ struct Work {
   // Negative after the final one.
   KILN_DEVICE int block_after(int block) const {
     return (block == window_block ? sink_blocks : block) - 1;
+  }
+
+  // The same, past the blocks that the variant classes as empty. The final block is never skipped,
+  // so block_after() still tells whether a block is the final one.
+  template <class Traits>
+  KILN_DEVICE int visible_block_after(const ForwardParams& params, int block) const {
+    if constexpr (Traits::Hooks::kClassifies) {
+      if (block > window_block) {
+        const BoundVariant<Traits> variant(params, *this);
+        return variant.template skip_empty<-1>(first_row, block - 1, window_block);
+      }
+    }
+    return block_after(block);
+  }
+
+  // Drops the variant's empty blocks from both ends of the window, but leaves one.
+  template <class Traits>
+  KILN_DEVICE void trim_window(const ForwardParams& params) {
+    if (last_block <= window_block) return;
+    const BoundVariant<Traits> variant(params, *this);
+    last_block = variant.template skip_empty<-1>(first_row, last_block, window_block);
+    window_block = variant.template skip_empty<1>(first_row, window_block, last_block);
   }
 
   // A row's window is [first_key, end_key). It may reach past either end of the sequence.
@@ -113,6 +136,7 @@ KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
   // Rows that see no key still owe their zeros. They visit one block, which the mask hides, and so
   // need no path of their own.
   work.last_block = max_of(has_window ? static_cast<int>(end_block) : work.sink_blocks, 1) - 1;
+  if constexpr (Traits::Hooks::kClassifies) work.trim_window<Traits>(params);
   return true;
 }
 
