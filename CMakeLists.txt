@@ -32,6 +32,7 @@ add_library(kiln_runtime INTERFACE)
 target_link_libraries(kiln_runtime INTERFACE kiln_headers)
 include(cmake/backend/${KILN_BACKEND}.cmake)
 include(cmake/Instances.cmake)
+include(cmake/Variants.cmake)
 
 add_subdirectory(instances)
 add_subdirectory(library)

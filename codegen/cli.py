@@ -9,6 +9,7 @@ from pathlib import Path
 from codegen.diagnostics import GeneratorError, report
 from codegen.families import family_of
 from codegen.forward.blobs import forward_blobs
+from codegen.forward.variants import parse_variant, variant_blobs
 from codegen.output import Blob, write_blob_list, write_blobs
 from codegen.request import NAMED_RECEIPTS, NUMBERED_RECEIPTS, Request
 
@@ -72,6 +73,15 @@ def _make_parser(default_output_dir: Path) -> argparse.ArgumentParser:
         default="on",
         help="put an instance that takes every call behind each bucket (default: %(default)s)",
     )
+    variant = parser.add_argument_group(
+        "variants", "With these, the blobs are those of one attention variant (docs/variants.md)."
+    )
+    variant.add_argument("--variant", metavar="NAME", help="what its instances' names end in")
+    variant.add_argument("--variant_type", metavar="TYPE", help="its C++ type")
+    variant.add_argument("--variant_header", metavar="FILE", help="the header that defines it")
+    variant.add_argument(
+        "--variant_dtypes", metavar="LIST", help="of fp16 and bf16 (default: both)"
+    )
     return parser
 
 
@@ -131,6 +141,11 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
     receipt = _parse_receipt(options.receipt)
     head_dims = _parse_head_dims(options.optdim)
     apis = _parse_apis(options.api, options.filter)
+    variant = parse_variant(
+        options.variant, options.variant_type, options.variant_header, options.variant_dtypes
+    )
+    if variant and (list(apis) != ["fwd"] or receipt != "0"):
+        raise GeneratorError("--variant takes no --receipt, and no --api but fwd")
     if pending := [api for api in apis if api not in _BLOBS]:
         report("note", f"no kernels yet, and so no files, for {', '.join(pending)}")
     blobs = []
@@ -144,7 +159,7 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
                 generic_masks=options.mask == "generic",
                 general_instances=options.general_instances == "on",
             )
-            blobs += make_blobs(request)
+            blobs += variant_blobs(variant, request) if variant else make_blobs(request)
     return blobs
 
 

@@ -12,7 +12,7 @@ from codegen.request import Request
 
 def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
     """The instances to build, in the order of their symbols. There is at least one."""
-    tiles = _with_head_dims([tile for tile in tiles if tile.family in request.families], request)
+    tiles = with_head_dims([tile for tile in tiles if tile.family in request.families], request)
     instances = [each for tile in tiles for each in instances_of(tile, request.generic_masks)]
     _check_unique(instances)
 
@@ -36,7 +36,7 @@ def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
     return sorted(chosen, key=lambda instance: instance.symbol)
 
 
-def _with_head_dims(tiles: list[Tile], request: Request) -> list[Tile]:
+def with_head_dims(tiles: list[Tile], request: Request) -> list[Tile]:
     if request.head_dims is None:
         return tiles
     known = sorted({tile.head_dim_qk for tile in tiles})
