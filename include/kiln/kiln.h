@@ -35,11 +35,32 @@ const char* kiln_targets(void);
 /* The target of the current device, or the one that the emulator plays. */
 kiln_status kiln_current_target(const char** name);
 
-enum { KILN_DTYPE_FP16 = 1, KILN_DTYPE_BF16 = 2 };
+enum {
+  KILN_DTYPE_FP16 = 1,
+  KILN_DTYPE_BF16 = 2,
+  KILN_DTYPE_FP32 = 3,
+  KILN_DTYPE_E4M3 = 4, /* OCP's FP8 and BF8. */
+  KILN_DTYPE_E5M2 = 5,
+  KILN_DTYPE_E4M3_FNUZ = 6, /* gfx942's. */
+  KILN_DTYPE_E5M2_FNUZ = 7
+};
 
 /* v2 is the portable pipeline; v3 is a chip's own schedule. AUTO obeys the environment variable
- * KILN_PIPELINE if that is set, and otherwise takes v3 wherever it applies. */
-enum { KILN_PIPELINE_AUTO = 0, KILN_PIPELINE_V2 = 2, KILN_PIPELINE_V3 = 3 };
+ * KILN_PIPELINE if that is set, and otherwise takes v3 wherever it applies. GENERAL is v2 on the
+ * instance that takes any call, as in a build whose filter left no better one. */
+enum {
+  KILN_PIPELINE_AUTO = 0,
+  KILN_PIPELINE_V2 = 2,
+  KILN_PIPELINE_V3 = 3,
+  KILN_PIPELINE_GENERAL = 100
+};
+
+/* Column-major V is [batch, head, channel, key]: its keys are contiguous, and its row_stride steps
+ * from one channel to the next. */
+enum { KILN_LAYOUT_ROW_MAJOR = 0, KILN_LAYOUT_COLUMN_MAJOR = 1 };
+
+/* A score s becomes cap * tanh(s / cap), or s / (1 + |s| / cap). */
+enum { KILN_SOFT_CAP_TANH = 0, KILN_SOFT_CAP_SOFTSIGN = 1 };
 
 enum { KILN_MASK_NONE = 0, KILN_MASK_BOTTOM_RIGHT = 1, KILN_MASK_TOP_LEFT = 2 };
 
@@ -96,6 +117,39 @@ typedef struct kiln_workspace {
   size_t bytes;
 } kiln_workspace;
 
+/* What an 8-bit tensor is multiplied by: data[batch * batch_stride + head * head_stride] in either
+ * mode, where the head is a key head, for Q too. NULL means 1. */
+typedef struct kiln_descale {
+  const float* data;
+  int64_t batch_stride;
+  int64_t head_stride;
+} kiln_descale;
+
+typedef struct kiln_soft_cap {
+  float cap;    /* 0 for none. */
+  int32_t kind; /* KILN_SOFT_CAP_* */
+} kiln_soft_cap;
+
+/* Adds -slope * |i + offset - j|, with the mask's offset; KILN_MASK_NONE has the bottom right's. In
+ * either mode, the slope of a query head is slopes[batch * batch_stride + head]. */
+typedef struct kiln_alibi {
+  const float* slopes;
+  int64_t batch_stride;
+} kiln_alibi;
+
+/* Each score has a random byte that depends only on the seed, the offset and its own coordinates.
+ * It is kept if the byte is at most floor(255 * (1 - probability)), and then divided by
+ * 1 - probability. The LSE is that before dropout. */
+typedef struct kiln_dropout {
+  float probability; /* Below 1. */
+  uint64_t seed;
+  uint64_t offset;
+  /* In device memory, and read by the kernel. Each one that is set replaces its value above. */
+  const uint64_t* device_seed;
+  const uint64_t* device_offset;
+  kiln_output random_bytes; /* Optional, and laid out as the bias: gets every score's byte. */
+} kiln_dropout;
+
 typedef struct kiln_attention_args {
   size_t struct_size;
   int32_t dtype; /* KILN_DTYPE_* */
@@ -116,6 +170,23 @@ typedef struct kiln_attention_args {
   kiln_mask mask;
   int32_t pipeline;         /* KILN_PIPELINE_* */
   kiln_workspace workspace; /* Optional: with it, uneven work is balanced on the device. */
+
+  /* Everything from here on is optional. */
+  int32_t out_dtype;   /* dtype if 0. 8-bit inputs may also give bf16 or fp32. */
+  int32_t v_layout;    /* KILN_LAYOUT_* */
+  int32_t sink_tokens; /* So many first keys escape the mask's left bound. */
+  int32_t skip_up_to;  /* Sequences of at most so many queries are left untouched. */
+  kiln_descale q_descale;
+  kiln_descale k_descale;
+  kiln_descale v_descale;
+  kiln_soft_cap soft_cap;
+  /* [batch, query head, query, key] of dtype, or of float with 8-bit inputs. A zero stride
+   * broadcasts. In group mode its rows are packed as Q's, and its keys count from each sequence's
+   * first. */
+  kiln_input bias;
+  kiln_alibi alibi;
+  const float* sink_logits; /* [num_heads_q] scores that join each row's softmax, with no value. */
+  kiln_dropout dropout;
 } kiln_attention_args;
 
 /* Sets every field to its default. Pass sizeof(*args). */
@@ -124,8 +195,9 @@ kiln_status kiln_attention_args_init(kiln_attention_args* args, size_t struct_si
 /* The workspace that lets this call use its fastest schedule. It is often 0. */
 kiln_status kiln_attention_forward_workspace_bytes(const kiln_attention_args* args, size_t* bytes);
 
-/* Enqueues O = softmax(scale * Q * K^T) * V on a hipStream_t or cudaStream_t. It never allocates
- * device memory or synchronises, so it can be captured in a graph. */
+/* Enqueues O = dropout(softmax(soft_cap(scale * Q * K^T) + bias + ALiBi)) * V on a hipStream_t or
+ * cudaStream_t. It never allocates device memory or synchronises, so it can be captured in a
+ * graph. */
 kiln_status kiln_attention_forward(const kiln_attention_args* args, void* stream);
 
 /* The kernel that a call gets. The library owns this struct, and may append to it. */

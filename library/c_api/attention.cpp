@@ -2,6 +2,7 @@
 #include "kiln/attention.hpp"
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <string>
 
@@ -14,6 +15,15 @@ namespace {
 
 static_assert(KILN_DTYPE_FP16 == static_cast<int>(DataType::kFp16));
 static_assert(KILN_DTYPE_BF16 == static_cast<int>(DataType::kBf16));
+static_assert(KILN_DTYPE_FP32 == static_cast<int>(DataType::kFp32));
+static_assert(KILN_DTYPE_E4M3 == static_cast<int>(DataType::kE4m3));
+static_assert(KILN_DTYPE_E5M2 == static_cast<int>(DataType::kE5m2));
+static_assert(KILN_DTYPE_E4M3_FNUZ == static_cast<int>(DataType::kE4m3Fnuz));
+static_assert(KILN_DTYPE_E5M2_FNUZ == static_cast<int>(DataType::kE5m2Fnuz));
+static_assert(KILN_LAYOUT_ROW_MAJOR == static_cast<int>(Layout::kRowMajor));
+static_assert(KILN_LAYOUT_COLUMN_MAJOR == static_cast<int>(Layout::kColumnMajor));
+static_assert(KILN_SOFT_CAP_TANH == static_cast<int>(SoftCap::Kind::kTanh));
+static_assert(KILN_SOFT_CAP_SOFTSIGN == static_cast<int>(SoftCap::Kind::kSoftsign));
 static_assert(KILN_PIPELINE_AUTO == static_cast<int>(Pipeline::kAuto));
 static_assert(KILN_PIPELINE_V2 == static_cast<int>(Pipeline::kV2));
 static_assert(KILN_PIPELINE_V3 == static_cast<int>(Pipeline::kV3));
@@ -23,6 +33,12 @@ constexpr std::size_t kFirstArgsSize = 288;
 static_assert(offsetof(kiln_attention_args, workspace) + sizeof(kiln_workspace) == kFirstArgsSize,
               "released fields have moved: append to kiln_attention_args, and change nothing else");
 
+// The native form of a caller's struct.
+struct Call {
+  AttentionArgs args;
+  bool general_only = false;
+};
+
 template <class Tensor>
 auto to_view(const Tensor& tensor) {
   return TensorView{tensor.data, tensor.batch_stride, tensor.head_stride, tensor.row_stride};
@@ -30,6 +46,21 @@ auto to_view(const Tensor& tensor) {
 
 Sequences to_sequences(const kiln_sequences& sequences) {
   return {sequences.max_length, sequences.starts, sequences.lengths, sequences.cumulative_lengths};
+}
+
+Descale to_descale(const kiln_descale& descale) {
+  return {descale.data, descale.batch_stride, descale.head_stride};
+}
+
+Dropout to_dropout(const kiln_dropout& dropout) {
+  const kiln_output& bytes = dropout.random_bytes;
+  return {.probability = dropout.probability,
+          .seed = dropout.seed,
+          .offset = dropout.offset,
+          .device_seed = dropout.device_seed,
+          .device_offset = dropout.device_offset,
+          .random_bytes = {static_cast<std::uint8_t*>(bytes.data), bytes.batch_stride,
+                           bytes.head_stride, bytes.row_stride}};
 }
 
 Status convert_mask(const kiln_mask& given, Mask& mask) {
@@ -45,9 +76,11 @@ Status convert_mask(const kiln_mask& given, Mask& mask) {
   }
 }
 
-Status convert(const kiln_attention_args* given, AttentionArgs& args) {
+Status convert(const kiln_attention_args* given, Call& call) {
   kiln_attention_args c;
   KILN_RETURN_IF_ERROR(read_struct(given, kFirstArgsSize, c));
+  call.general_only = c.pipeline == KILN_PIPELINE_GENERAL;
+  AttentionArgs& args = call.args;
   args = {.dtype = static_cast<DataType>(c.dtype),
           .batch = c.batch,
           .num_heads_q = c.num_heads_q,
@@ -62,28 +95,62 @@ Status convert(const kiln_attention_args* given, AttentionArgs& args) {
           .o = to_view(c.o),
           .lse = {c.lse.data, c.lse.batch_stride, c.lse.head_stride},
           .workspace = {c.workspace.data, c.workspace.bytes},
-          .pipeline = static_cast<Pipeline>(c.pipeline)};
+          .pipeline = call.general_only ? Pipeline::kV2 : static_cast<Pipeline>(c.pipeline),
+          .q_descale = to_descale(c.q_descale),
+          .k_descale = to_descale(c.k_descale),
+          .v_descale = to_descale(c.v_descale),
+          .v_layout = static_cast<Layout>(c.v_layout),
+          .soft_cap = {c.soft_cap.cap, static_cast<SoftCap::Kind>(c.soft_cap.kind)},
+          .bias = to_view(c.bias),
+          .alibi = {c.alibi.slopes, c.alibi.batch_stride},
+          .sink_logits = c.sink_logits,
+          .dropout = to_dropout(c.dropout),
+          .skip_up_to = c.skip_up_to};
+  if (c.out_dtype != 0) args.out_dtype = static_cast<DataType>(c.out_dtype);
   if (c.has_scale != 0) {
     args.scale = c.scale;
   } else if (c.scale != 0) {
     return invalid_argument("has_scale", "is 0, but scale is set");
   }
-  return convert_mask(c.mask, args.mask);
+  KILN_RETURN_IF_ERROR(convert_mask(c.mask, args.mask));
+  if (c.sink_tokens < 0) return invalid_argument("sink_tokens", "must not be negative");
+  args.mask.sink_tokens = c.sink_tokens;
+  return {};
 }
 
 // Runs `body` on the native form of the caller's struct.
 template <class Body>
 kiln_status with_native(const kiln_attention_args* given, const Body& body) noexcept {
   return guarded([&]() -> Status {
-    AttentionArgs args;
-    KILN_RETURN_IF_ERROR(convert(given, args));
-    return body(args);
+    Call call;
+    KILN_RETURN_IF_ERROR(convert(given, call));
+    return body(call);
   });
 }
 
-Status explain(const AttentionArgs& args, kiln_choice& choice) {
+ForwardChoice choose(const Call& call) {
+  ForwardChoice choice = explain_attention_forward(call.args);
+  if (!call.general_only || choice.chosen == nullptr) return choice;
+  for (auto& [instance, refusal] : choice.candidates) {
+    if (!instance->config.general) refusal = "a general instance was asked for";
+    choice.chosen = instance;
+    if (refusal == nullptr) return choice;
+  }
+  return {.status = {StatusCode::kUnsupported,
+                     "pipeline: no general instance serves this call; keep "
+                     "KILN_GENERAL_INSTANCES on"}};
+}
+
+Status launch(const Call& call, Stream stream) {
+  if (!call.general_only) return attention_forward(call.args, stream);
+  const ForwardChoice choice = choose(call);
+  if (choice.chosen == nullptr) return choice.status;
+  return attention_forward(call.args, *choice.chosen, stream);
+}
+
+Status explain(const Call& call, kiln_choice& choice) {
   thread_local std::string explanation;
-  const ForwardChoice native = explain_attention_forward(args);
+  const ForwardChoice native = choose(call);
   explanation = native.describe();
   choice.explanation = explanation.c_str();
   if (native.chosen != nullptr) {
@@ -111,17 +178,16 @@ kiln_status kiln_attention_args_init(kiln_attention_args* args, size_t struct_si
 }
 
 kiln_status kiln_attention_forward_workspace_bytes(const kiln_attention_args* args, size_t* bytes) {
-  return c_api::with_native(args, [&](const kiln::AttentionArgs& native) -> kiln::Status {
+  return c_api::with_native(args, [&](const c_api::Call& call) -> kiln::Status {
     KILN_RETURN_IF_ERROR(c_api::require(bytes, "bytes"));
-    *bytes = kiln::attention_forward_workspace_bytes(native);
+    *bytes = kiln::attention_forward_workspace_bytes(call.args);
     return {};
   });
 }
 
 kiln_status kiln_attention_forward(const kiln_attention_args* args, void* stream) {
-  return c_api::with_native(args, [&](const kiln::AttentionArgs& native) {
-    return kiln::attention_forward(native, stream);
-  });
+  return c_api::with_native(args,
+                            [&](const c_api::Call& call) { return c_api::launch(call, stream); });
 }
 
 kiln_status kiln_explain_attention_forward(const kiln_attention_args* args,
@@ -129,8 +195,8 @@ kiln_status kiln_explain_attention_forward(const kiln_attention_args* args,
   thread_local kiln_choice latest;
   latest = {.instance = nullptr, .explanation = "", .pipeline = KILN_PIPELINE_AUTO, .general = 0};
   if (choice != nullptr) *choice = &latest;
-  return c_api::with_native(args, [&](const kiln::AttentionArgs& native) -> kiln::Status {
+  return c_api::with_native(args, [&](const c_api::Call& call) -> kiln::Status {
     KILN_RETURN_IF_ERROR(c_api::require(choice, "choice"));
-    return c_api::explain(native, latest);
+    return c_api::explain(call, latest);
   });
 }

@@ -10,7 +10,7 @@
 #include "device_memory.h"
 #include "kiln/kiln.h"
 
-enum { kQueries = 4, kKeys = 8, kDim = 64, kPoison = 0xFFFF };
+enum { kQueries = 4, kKeys = 8, kDim = 64, kPoison = 0xFFFF, kMinusInfinity = 0xFF80 };
 
 static int failures = 0;
 
@@ -28,8 +28,7 @@ static int refused(kiln_status returned, kiln_status status, const char* start) 
          strncmp(kiln_last_error_message(), start, strlen(start)) == 0;
 }
 
-static uint16_t bf16_of(int small_integer) {
-  const float value = (float)small_integer;
+static uint16_t bf16_of(float value) {
   uint32_t bits = 0;
   memcpy(&bits, &value, sizeof bits);
   return (uint16_t)(bits >> 16);
@@ -64,6 +63,12 @@ static void free_call(const kiln_attention_args* args) {
   release((void*)args->v.data);
   release(args->o.data);
   release(args->lse.data);
+}
+
+static uint16_t first_output(const kiln_attention_args* args) {
+  uint16_t bits = 0;
+  to_host(&bits, args->o.data, sizeof bits);
+  return bits;
 }
 
 /* Whether the call runs, and its second query sees the keys from `first` to `last` at `score`. */
@@ -116,6 +121,60 @@ static void test_sequences(kiln_attention_args args) {
   release(numbers);
 }
 
+static void test_scores(kiln_attention_args args) {
+  const float host[] = {1000, (float)(8 + log(8))};
+  float* numbers = to_device(host, sizeof host);
+  uint16_t bias[kKeys];
+  for (int key = 0; key < kKeys; ++key) bias[key] = key < 3 ? bf16_of(2) : kMinusInfinity;
+
+  args.soft_cap = (kiln_soft_cap){8, KILN_SOFT_CAP_SOFTSIGN};
+  EXPECT(sees(&args, 0, 7, 4));
+  args.bias = (kiln_input){to_device(bias, sizeof bias), 0, 0, 0};
+  EXPECT(sees(&args, 0, 2, 6));
+  release((void*)args.bias.data);
+  args.bias.data = NULL;
+  args.soft_cap.cap = 0;
+
+  args.alibi.slopes = numbers; /* So steep that only the diagonal counts. */
+  EXPECT(sees(&args, 5, 5, 8));
+  args.alibi.slopes = NULL;
+
+  args.sink_logits = numbers + 1; /* It weighs as much as all the keys. */
+  EXPECT(kiln_attention_forward(&args, NULL) == KILN_OK);
+  EXPECT(first_output(&args) == bf16_of(3.5F));
+  release(numbers);
+}
+
+static void test_sink_tokens_and_skipping(kiln_attention_args args) {
+  args.skip_up_to = kQueries;
+  EXPECT(kiln_attention_forward(&args, NULL) == KILN_OK && first_output(&args) == kPoison);
+  args.skip_up_to = kQueries - 1;
+  args.mask = (kiln_mask){KILN_MASK_BOTTOM_RIGHT, 1, 0};
+  args.sink_tokens = 4;
+  EXPECT(sees(&args, 0, 5, 8));
+}
+
+static void test_dropout(kiln_attention_args args) {
+  const uint64_t host[] = {11, 5};
+  uint64_t* numbers = to_device(host, sizeof host);
+  uint8_t by_value[kQueries * kKeys] = {0}, by_pointer[kQueries * kKeys];
+  const kiln_output bytes = {to_device(by_value, sizeof by_value), 0, 0, kKeys};
+
+  args.dropout = (kiln_dropout){0.5F, host[0], host[1], NULL, NULL, bytes};
+  EXPECT(kiln_attention_forward(&args, NULL) == KILN_OK);
+  to_host(by_value, bytes.data, sizeof by_value);
+  int kept_values = 0;
+  for (int key = 0; key < kKeys; ++key) kept_values += by_value[key] <= 127 ? 2 * key : 0;
+  EXPECT(first_output(&args) == bf16_of(2.F * (float)kept_values / kKeys));
+
+  args.dropout = (kiln_dropout){0.5F, 0, 0, numbers, numbers + 1, bytes};
+  EXPECT(kiln_attention_forward(&args, NULL) == KILN_OK);
+  to_host(by_pointer, bytes.data, sizeof by_pointer);
+  EXPECT(memcmp(by_value, by_pointer, sizeof by_value) == 0);
+  release(bytes.data);
+  release(numbers);
+}
+
 static void test_workspace(kiln_attention_args args) {
   static const char junk[4096] = {1, 2, 3, 4};
   size_t bytes = sizeof junk + 1;
@@ -136,10 +195,20 @@ static void test_explanation(kiln_attention_args args) {
   EXPECT(choice->instance && strstr(choice->explanation, choice->instance));
   EXPECT(choice->pipeline == KILN_PIPELINE_V2);
 
+  args.pipeline = KILN_PIPELINE_GENERAL;
+  EXPECT(kiln_explain_attention_forward(&args, &choice) == KILN_OK && choice->general);
+  EXPECT(sees(&args, 0, 7, 8));
+
   args.batch = -1;
   EXPECT_REFUSAL(kiln_explain_attention_forward(&args, &choice), KILN_INVALID_ARGUMENT, "batch:");
   EXPECT(choice->instance == NULL);
   EXPECT_REFUSAL(kiln_explain_attention_forward(&args, NULL), KILN_INVALID_ARGUMENT, "choice:");
+}
+
+static void test_older_header(kiln_attention_args args) {
+  args.struct_size = offsetof(kiln_attention_args, out_dtype);
+  memset(&args.out_dtype, 0xFF, sizeof args - args.struct_size); /* Not part of its struct. */
+  EXPECT(args.struct_size == 288 && sees(&args, 0, 7, 8));
 }
 
 static void test_newer_header(kiln_attention_args args) {
@@ -164,7 +233,6 @@ static void test_newer_header(kiln_attention_args args) {
   } while (0)
 
 static void test_bad_calls(kiln_attention_args args) {
-  uint16_t first_output = 0;
   EXPECT_REFUSAL(kiln_attention_forward(NULL, NULL), KILN_INVALID_ARGUMENT, "args:");
   EXPECT_REFUSAL(kiln_attention_args_init(NULL, sizeof args), KILN_INVALID_ARGUMENT, "args:");
   EXPECT_REFUSAL(kiln_attention_args_init(&args, 8), KILN_INVALID_ARGUMENT, "struct_size:");
@@ -179,14 +247,20 @@ static void test_bad_calls(kiln_attention_args args) {
   EXPECT_INVALID(mask.right = 0, "mask.kind:");
   EXPECT_INVALID(mask.kind = 3, "mask.kind:");
   EXPECT_INVALID(pipeline = 1, "pipeline:");
-  to_host(&first_output, args.o.data, sizeof first_output);
-  EXPECT(first_output == kPoison);
+  EXPECT_INVALID(out_dtype = KILN_DTYPE_FP32, "out_dtype:");
+  EXPECT_INVALID(v_layout = 2, "v_layout:");
+  EXPECT_INVALID(sink_tokens = -1, "sink_tokens:");
+  EXPECT_INVALID(k_descale.data = args.lse.data, "k_descale:");
+  EXPECT_INVALID(soft_cap.kind = 2, "soft_cap.kind:");
+  EXPECT_INVALID(dropout.probability = 1, "dropout.probability:");
+  EXPECT(first_output(&args) == kPoison);
 }
 
 int main(void) {
-  void (*const tests[])(kiln_attention_args) = {test_masks_and_scale, test_sequences,
-                                                test_workspace,       test_explanation,
-                                                test_newer_header,    test_bad_calls};
+  void (*const tests[])(kiln_attention_args) = {
+      test_masks_and_scale, test_sequences, test_scores,      test_sink_tokens_and_skipping,
+      test_dropout,         test_workspace, test_explanation, test_older_header,
+      test_newer_header,    test_bad_calls};
   test_library();
   for (size_t i = 0; i < sizeof tests / sizeof *tests; ++i) {
     const kiln_attention_args args = make_call();
