@@ -5,9 +5,12 @@ from typing import Any
 from torch import Tensor
 
 from kiln_kernels import _checks, _library
+from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._forward import Sequences, forward
+from kiln_kernels._options import Options
 
 
+@runs_eagerly
 def flash_attn_func(
     q: Tensor,
     k: Tensor,
@@ -20,43 +23,69 @@ def flash_attn_func(
     alibi_slopes: Tensor | None = None,
     deterministic: bool = False,
     return_attn_probs: bool = False,
+    *,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    sink_tokens: int = 0,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    rng_state: Tensor | None = None,
 ) -> Any:
     """Computes softmax(softmax_scale · q·kᵀ)·v over a batch of sequences of one length.
 
     Args:
-        q: [batch, seqlen_q, heads, head_dim], float16 or bfloat16.
+        q: [batch, seqlen_q, heads, head_dim], of float16, bfloat16, float32 or a float8 type.
         k: [batch, seqlen_k, heads_kv, head_dim], where heads_kv divides heads.
         v: [batch, seqlen_k, heads_kv, head_dim_v].
-        dropout_p, softcap, alibi_slopes: Refused unless left at their defaults.
+        dropout_p: The share of the probabilities to drop, at least 0 and below 1.
         softmax_scale: 1/√head_dim if None.
         causal: Sets the window's right bound to 0.
         window_size: (left, right). Query i sees key j if i + d - left <= j <= i + d + right, where
             d = seqlen_k - seqlen_q. A negative bound is no bound.
+        softcap: If not 0, a scaled score s becomes softcap · tanh(s / softcap).
+        alibi_slopes: [heads] or [batch, heads] of float32. Adds -slope · |i + d - j| to a score.
         deterministic: The forward pass is deterministic either way.
-        return_attn_probs: Return (out, lse, None), with lse as [batch, heads, seqlen_q] of float32.
+        return_attn_probs: Return (out, lse, random_bytes). lse is [batch, heads, seqlen_q] of
+            float32. random_bytes is None without dropout, else [batch, heads, seqlen_q, seqlen_k]
+            of uint8: a probability was kept if its byte is at most 255 · (1 - dropout_p).
+        bias: Added to the scores, after the cap. It broadcasts to [batch, heads, seqlen_q,
+            seqlen_k], and has q's type, or float32 with float8 inputs.
+        sinks: [heads] logits that join each row's softmax, and have no value.
+        sink_tokens: So many first keys escape the window's left bound.
+        q_descale, k_descale, v_descale: What float8 inputs are multiplied by. They are float32,
+            and broadcast to [batch, heads_kv].
+        rng_state: Dropout's seed and offset, as [2] of int64. If None, they are drawn from
+            PyTorch's generator for q's device.
 
     Returns:
-        [batch, seqlen_q, heads, head_dim_v]. A row that sees no key is 0, and its lse is -inf.
+        [batch, seqlen_q, heads, head_dim_v] of q's type, or of bfloat16 with float8 inputs. A row
+        that sees no key is 0, and without sinks its lse is -inf.
     """
     library = _library.load()
-    _checks.refuse_later_options(dropout_p, softcap, alibi_slopes)
     _checks.check_inputs(q, k, v, _checks.BATCH_AXES, library.info)
-    batch, seqlen_q, _, _ = q.shape
-    out, lse = forward(
-        library,
-        q,
-        k,
-        v,
-        batch=batch,
-        queries=Sequences(seqlen_q),
-        keys=Sequences(k.shape[1]),
-        scale=_checks.check_scale(softmax_scale),
-        window=_checks.check_window(causal, window_size),
-        with_lse=return_attn_probs,
+    options = Options(
+        dropout_p,
+        softmax_scale,
+        causal,
+        window_size,
+        softcap,
+        alibi_slopes,
+        return_attn_probs,
+        bias,
+        sinks,
+        sink_tokens,
+        q_descale,
+        k_descale,
+        v_descale,
+        rng_state,
     )
-    return (out, lse, None) if return_attn_probs else out
+    return forward(
+        library, q, k, v, q.shape[0], Sequences(q.shape[1]), Sequences(k.shape[1]), options
+    )
 
 
+@runs_eagerly
 def flash_attn_varlen_func(
     q: Tensor,
     k: Tensor,
@@ -74,6 +103,14 @@ def flash_attn_varlen_func(
     deterministic: bool = False,
     return_attn_probs: bool = False,
     block_table: Tensor | None = None,
+    *,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    sink_tokens: int = 0,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    rng_state: Tensor | None = None,
 ) -> Any:
     """As flash_attn_func, over sequences of any lengths that are packed end to end.
 
@@ -84,14 +121,16 @@ def flash_attn_varlen_func(
         cu_seqlens_q, cu_seqlens_k: [batch + 1] of int32 on q's device. Sequence b has the rows from
             entry b up to entry b + 1.
         max_seqlen_q, max_seqlen_k: No sequence may be longer.
-        return_attn_probs: Return (out, lse, None), with lse as [heads, total_q] of float32.
+        return_attn_probs: lse is [heads, total_q], and random_bytes is laid out as the bias.
         block_table: Refused unless None.
+        bias: Broadcasts to [heads, total_q, max_seqlen_k]. Keys count from each sequence's first.
 
     Returns:
         [total_q, heads, head_dim_v]. Rows outside every sequence are left uninitialised.
     """
     library = _library.load()
-    _checks.refuse_later_options(dropout_p, softcap, alibi_slopes, block_table)
+    if block_table is not None:
+        raise NotImplementedError("block_table: paged keys and values are not supported")
     _checks.check_inputs(q, k, v, _checks.PACKED_AXES, library.info)
     max_length_q = _checks.check_starts("q", cu_seqlens_q, max_seqlen_q, q)
     max_length_k = _checks.check_starts("k", cu_seqlens_k, max_seqlen_k, k)
@@ -101,16 +140,22 @@ def flash_attn_varlen_func(
             f"but cu_seqlens_q has {cu_seqlens_q.numel()}"
         )
     starts_q, starts_k = cu_seqlens_q.contiguous(), cu_seqlens_k.contiguous()
-    out, lse = forward(
-        library,
-        q,
-        k,
-        v,
-        batch=starts_q.numel() - 1,
-        queries=Sequences(max_length_q, starts_q.data_ptr()),
-        keys=Sequences(max_length_k, starts_k.data_ptr()),
-        scale=_checks.check_scale(softmax_scale),
-        window=_checks.check_window(causal, window_size),
-        with_lse=return_attn_probs,
+    queries = Sequences(max_length_q, starts_q.data_ptr())
+    keys = Sequences(max_length_k, starts_k.data_ptr())
+    options = Options(
+        dropout_p,
+        softmax_scale,
+        causal,
+        window_size,
+        softcap,
+        alibi_slopes,
+        return_attn_probs,
+        bias,
+        sinks,
+        sink_tokens,
+        q_descale,
+        k_descale,
+        v_descale,
+        rng_state,
     )
-    return (out, lse, None) if return_attn_probs else out
+    return forward(library, q, k, v, starts_q.numel() - 1, queries, keys, options)

@@ -10,25 +10,20 @@ from torch import Tensor
 
 from kiln_kernels._library import LibraryInfo
 
-DTYPES = {torch.float16: 1, torch.bfloat16: 2}
+DTYPES = {
+    torch.float16: 1,
+    torch.bfloat16: 2,
+    torch.float32: 3,
+    torch.float8_e4m3fn: 4,
+    torch.float8_e5m2: 5,
+    torch.float8_e4m3fnuz: 6,
+    torch.float8_e5m2fnuz: 7,
+}
 MAX_LENGTH = 1 << 29
 _FLOAT32_MAX = torch.finfo(torch.float32).max
 
 BATCH_AXES = ("batch", "seqlen", "heads", "head_dim")
 PACKED_AXES = ("total_rows", "heads", "head_dim")
-
-
-def refuse_later_options(
-    dropout_p: float, softcap: float, alibi_slopes: Tensor | None, block_table: Tensor | None = None
-) -> None:
-    if dropout_p != 0:
-        raise NotImplementedError(f"dropout_p: only 0 is supported, not {dropout_p!r}")
-    if softcap != 0:
-        raise NotImplementedError(f"softcap: only 0 is supported, not {softcap!r}")
-    if alibi_slopes is not None:
-        raise NotImplementedError("alibi_slopes: ALiBi is not supported")
-    if block_table is not None:
-        raise NotImplementedError("block_table: paged keys and values are not supported")
 
 
 def check_inputs(q: Tensor, k: Tensor, v: Tensor, axes: tuple[str, ...], info: LibraryInfo) -> None:
@@ -54,29 +49,29 @@ def check_inputs(q: Tensor, k: Tensor, v: Tensor, axes: tuple[str, ...], info: L
 
 
 def _check_input(name: str, tensor: Tensor, q: Tensor, axes: tuple[str, ...]) -> None:
-    _check_tensor(name, tensor, q)
+    check_tensor(name, tensor, q)
     if tensor.dtype not in DTYPES:
-        raise TypeError(f"{name}: must be float16 or bfloat16, not {tensor.dtype}")
+        raise TypeError(f"{name}: must be float16, bfloat16, float32 or float8, not {tensor.dtype}")
     if tensor.dtype != q.dtype:
         raise TypeError(f"{name}: is {tensor.dtype}, but q is {q.dtype}")
     if tensor.ndim != len(axes):
         raise ValueError(f"{name}: must be [{', '.join(axes)}], not {list(tensor.shape)}")
     if max(tensor.shape) > MAX_LENGTH:
         raise ValueError(f"{name}: {list(tensor.shape)} has an axis longer than {MAX_LENGTH}")
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise NotImplementedError(
-            f"{name}: requires grad, but there is no backward pass. "
-            "Call under torch.no_grad(), or detach it"
-        )
 
 
-def _check_tensor(name: str, tensor: object, q: Tensor) -> None:
+def check_tensor(name: str, tensor: object, q: Tensor) -> None:
     if not isinstance(tensor, Tensor):
         raise TypeError(f"{name}: must be a torch.Tensor, not {type(tensor).__name__}")
     if tensor.layout != torch.strided or tensor.is_nested:
         raise TypeError(f"{name}: must be dense, not sparse or nested")
     if tensor.device != q.device:
         raise ValueError(f"{name}: is on {tensor.device}, but q is on {q.device}")
+    if tensor.requires_grad and torch.is_grad_enabled():
+        raise NotImplementedError(
+            f"{name}: requires grad, but there is no backward pass. "
+            "Call under torch.no_grad(), or detach it"
+        )
 
 
 def check_starts(side: str, starts: Tensor, max_seqlen: int, packed: Tensor) -> int:
@@ -85,12 +80,12 @@ def check_starts(side: str, starts: Tensor, max_seqlen: int, packed: Tensor) -> 
     The values of a GPU tensor are taken on trust: reading them would wait for the device.
     """
     name = f"cu_seqlens_{side}"
-    _check_tensor(name, starts, packed)
+    check_tensor(name, starts, packed)
     if starts.dtype != torch.int32:
         raise TypeError(f"{name}: must be int32, not {starts.dtype}")
     if starts.ndim != 1 or starts.numel() == 0:
         raise ValueError(f"{name}: must be [batch + 1], not {list(starts.shape)}")
-    max_length = _integer(f"max_seqlen_{side}", max_seqlen)
+    max_length = check_integer(f"max_seqlen_{side}", max_seqlen)
     if max_length < 0:
         raise ValueError(f"max_seqlen_{side}: must not be negative, but is {max_length}")
     rows = packed.shape[0]
@@ -111,16 +106,14 @@ def _check_start_values(side: str, starts: list[int], max_length: int, rows: int
         )
 
 
-def check_scale(softmax_scale: Any) -> float | None:
-    if softmax_scale is None:
-        return None
+def check_number(name: str, value: Any) -> float:
     try:
-        finite = math.fabs(softmax_scale) <= _FLOAT32_MAX
+        finite = math.fabs(value) <= _FLOAT32_MAX
     except (TypeError, ValueError):
-        raise TypeError(f"softmax_scale: must be a number or None, not {softmax_scale!r}") from None
+        raise TypeError(f"{name}: must be a number, not {value!r}") from None
     if not finite:
-        raise ValueError(f"softmax_scale: must be finite in float32, not {softmax_scale}")
-    return float(softmax_scale)
+        raise ValueError(f"{name}: must be finite in float32, not {value}")
+    return float(value)
 
 
 def check_window(causal: bool, window_size: tuple[int, int]) -> tuple[int, int]:
@@ -136,7 +129,7 @@ def check_window(causal: bool, window_size: tuple[int, int]) -> tuple[int, int]:
     return left if 0 <= left < MAX_LENGTH else -1, right if 0 <= right < MAX_LENGTH else -1
 
 
-def _integer(name: str, value: int) -> int:
+def check_integer(name: str, value: int) -> int:
     try:
         return operator.index(value)
     except TypeError:

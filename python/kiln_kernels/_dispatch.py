@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from kiln_kernels._library import CChoice
 
-_PIPELINES = {"auto": 0, "v2": 2, "v3": 3}
+_PIPELINES = {"auto": 0, "v2": 2, "v3": 3, "general": 100}
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,10 @@ recorders: ContextVar[tuple[list[Choice], ...]] = ContextVar("recorders", defaul
 
 @contextmanager
 def force_pipeline(pipeline: str) -> Iterator[None]:
-    """Gives this thread's calls "v2" or "v3" inside the block. "auto" is the default."""
+    """Gives this thread's calls "v2" or "v3" inside the block. "auto" is the default.
+
+    "general" is v2 on the instance that takes any call, as in a build that has no better one.
+    """
     if pipeline not in _PIPELINES:
         raise ValueError(f"pipeline: must be one of {', '.join(_PIPELINES)}, not {pipeline!r}")
     token = forced_pipeline.set(_PIPELINES[pipeline])

@@ -11,6 +11,7 @@ from torch import Tensor
 from kiln_kernels import _dispatch
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._library import CChoice, Library
+from kiln_kernels._options import Options
 
 # One struct.pack() is several times quicker than setting the fields of a ctypes.Structure.
 _ARGS = struct.Struct(
@@ -23,8 +24,17 @@ _ARGS = struct.Struct(
     "3i"  # mask
     "i"  # pipeline
     "PN"  # workspace
+    "4i"  # out_dtype, v_layout, sink_tokens, skip_up_to
+    "P2q P2q P2q"  # q_descale, k_descale, v_descale
+    "fi"  # soft_cap
+    "P3q"  # bias
+    "Pq"  # alibi
+    "P"  # sink_logits
+    "f2Q2P P3q"  # dropout
 )
 _MASK_BOTTOM_RIGHT = 1
+_LAYOUT_ROW_MAJOR = 0
+_SOFT_CAP_TANH = 0
 
 # The public way builds a Stream object, which takes microseconds.
 _current_stream: Callable[[int], int] = getattr(
@@ -32,6 +42,8 @@ _current_stream: Callable[[int], int] = getattr(
     "_cuda_getCurrentRawStream",
     lambda index: torch.cuda.current_stream(index).cuda_stream,
 )
+
+Fields = tuple[float, ...]
 
 
 class Sequences(NamedTuple):
@@ -48,21 +60,27 @@ def forward(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    *,
     batch: int,
     queries: Sequences,
     keys: Sequences,
-    scale: float | None,
-    window: tuple[int, int],
-    with_lse: bool,
-) -> tuple[Tensor, Tensor | None]:
+    options: Options,
+) -> Tensor | tuple[Tensor, Tensor, Tensor | None]:
     """Attends over [batch, row, head, channel] tensors, or packed ones without the first axis."""
     q, k, v = _contiguous_channels(q), _contiguous_channels(k), _contiguous_channels(v)
     *outer, rows, heads_q, head_dim_qk = q.shape
     *_, heads_kv, head_dim_v = v.shape
-    out = q.new_empty(*outer, rows, heads_q, head_dim_v)
-    lse = q.new_empty((*outer, heads_q, rows), dtype=torch.float32) if with_lse else None
-    fields = (
+    scores_shape = (*outer, heads_q, rows, keys.max_length)
+    options = options.checked(q, batch, heads_kv, scores_shape)
+
+    out_dtype = torch.bfloat16 if q.itemsize == 1 else q.dtype
+    out = q.new_empty((*outer, rows, heads_q, head_dim_v), dtype=out_dtype)
+    lse = random_bytes = None
+    if options.return_attn_probs:
+        lse = q.new_empty(scores_shape[:-1], dtype=torch.float32)
+        if options.dropout_p:
+            random_bytes = q.new_zeros(scores_shape, dtype=torch.uint8)
+
+    before_workspace = (
         _ARGS.size,
         *(DTYPES[q.dtype], batch, heads_q, heads_kv, head_dim_qk, head_dim_v),
         *queries,
@@ -72,12 +90,24 @@ def forward(
         *_view(v),
         *_view(out),
         *((0, 0, 0) if lse is None else (lse.data_ptr(), heads_q * rows, rows)),
-        *((0, 0.0) if scale is None else (1, scale)),
-        *(_MASK_BOTTOM_RIGHT, *window),
+        *((0, 0.0) if options.softmax_scale is None else (1, options.softmax_scale)),
+        *(_MASK_BOTTOM_RIGHT, *options.window_size),
         _dispatch.forced_pipeline.get(),
     )
-    _launch(library, fields, q)
-    return out, lse
+    after_workspace = (
+        *(DTYPES[out_dtype], _LAYOUT_ROW_MAJOR, options.sink_tokens, 0),
+        *_strided(options.q_descale, 2),
+        *_strided(options.k_descale, 2),
+        *_strided(options.v_descale, 2),
+        *(options.softcap, _SOFT_CAP_TANH),
+        *_scores_view(options.bias),
+        *_strided(options.alibi_slopes, 1),
+        *_strided(options.sinks, 0),
+        *(options.dropout_p, 0, 0, *_addresses(options.rng_state)),
+        *_scores_view(random_bytes),
+    )
+    _launch(library, before_workspace, after_workspace, q)
+    return out if lse is None else (out, lse, random_bytes)
 
 
 def _contiguous_channels(tensor: Tensor) -> Tensor:
@@ -90,15 +120,30 @@ def _view(tensor: Tensor) -> tuple[int, int, int, int]:
     return tensor.data_ptr(), strides[0] if len(strides) == 4 else 0, strides[-2], strides[-3]
 
 
-def _launch(library: Library, fields: tuple[float, ...], q: Tensor) -> None:
-    args = _ARGS.pack(*fields, 0, 0)
+def _scores_view(tensor: Tensor | None) -> tuple[int, ...]:
+    """As _view, for [batch, head, query, key]."""
+    return _strided(tensor if tensor is None or tensor.ndim == 4 else tensor[None], 3)
+
+
+def _strided(tensor: Tensor | None, axes: int) -> tuple[int, ...]:
+    """The address of an optional tensor, and the strides of its first axes."""
+    return (0,) * (1 + axes) if tensor is None else (tensor.data_ptr(), *tensor.stride()[:axes])
+
+
+def _addresses(pair: Tensor | None) -> tuple[int, int]:
+    return (0, 0) if pair is None else (pair.data_ptr(), pair.data_ptr() + pair.itemsize)
+
+
+def _launch(library: Library, before: Fields, after: Fields, q: Tensor) -> None:
+    """Launches the call whose fields lie on either side of its workspace."""
+    args = _ARGS.pack(*before, 0, 0, *after)
     size = ctypes.c_size_t()
     if status := library.forward_workspace_bytes(args, ctypes.byref(size)):
         library.raise_error(status)
     if size.value:
         # The allocator reuses it only for later work on this stream, so it may go when we return.
         workspace = q.new_empty(size.value, dtype=torch.uint8)
-        args = _ARGS.pack(*fields, workspace.data_ptr(), size.value)
+        args = _ARGS.pack(*before, workspace.data_ptr(), size.value, *after)
 
     stream = _current_stream(q.get_device()) if q.is_cuda else None
     if status := library.forward(args, stream):

@@ -19,6 +19,8 @@ _ARGUMENTS = {
     "queries.max_length": "q",
     "keys.max_length": "k",
     "scale": "softmax_scale",
+    "soft_cap.cap": "softcap",
+    "dropout.probability": "dropout_p",
 }
 
 

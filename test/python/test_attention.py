@@ -32,7 +32,8 @@ def starts_of(lengths, device):
 def test_signatures_are_flash_attn_2s():
     def spelled(function):
         parameters = inspect.signature(function).parameters.values()
-        return " ".join(str(each.replace(annotation=each.empty)) for each in parameters)
+        positional = (each for each in parameters if each.kind != each.KEYWORD_ONLY)
+        return " ".join(str(each.replace(annotation=each.empty)) for each in positional)
 
     options = (
         "dropout_p=0.0 softmax_scale=None causal=False window_size=(-1, -1) softcap=0.0 "
@@ -111,6 +112,14 @@ def test_views_are_read_in_place(randn, view):
 def test_strided_channels_are_copied(randn):
     q, k, v = randn(3, 2, 40, 4, 128)[..., ::2]
     assert_right(flash_attn_func(q, k, v), q, k, v)
+
+
+def test_copies_outlive_the_call_under_torch_compile(randn):
+    def attend(q, k, v):
+        return flash_attn_func(q + 1, k, v, causal=True, sinks=q[0, 0, :, 0]) * 2
+
+    qkv = randn(3, 2, 300, 4, 128)[..., ::2]
+    assert torch.equal(torch.compile(attend, backend="eager")(*qkv), attend(*qkv))
 
 
 @pytest.mark.parametrize(("batch", "seqlen_q", "seqlen_k"), [(0, 5, 5), (2, 0, 5), (2, 5, 0)])

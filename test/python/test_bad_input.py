@@ -5,17 +5,37 @@ import math
 import pytest
 import torch
 
-from kiln_kernels import flash_attn_func, flash_attn_varlen_func, force_pipeline
+from kiln_kernels import (
+    flash_attn_func,
+    flash_attn_qkvpacked_func,
+    flash_attn_varlen_func,
+    force_pipeline,
+)
 
 # (argument, what to make of its good value, exception)
 COMMON = [
-    ("dropout_p", lambda _: 0.1, NotImplementedError),
-    ("softcap", lambda _: 30.0, NotImplementedError),
-    ("alibi_slopes", lambda _: torch.ones(4), NotImplementedError),
+    ("dropout_p", lambda _: 1.0, ValueError),
+    ("dropout_p", lambda _: 1 - 1e-12, ValueError),
+    ("dropout_p", lambda _: -0.1, ValueError),
+    ("dropout_p", lambda _: None, TypeError),
+    ("softcap", lambda _: -1.0, ValueError),
+    ("softcap", lambda _: math.inf, ValueError),
+    ("sink_tokens", lambda _: -1, ValueError),
+    ("sink_tokens", lambda _: 1.0, TypeError),
+    ("alibi_slopes", lambda slopes: slopes[:3], ValueError),
+    ("alibi_slopes", lambda slopes: slopes.double(), TypeError),
+    ("sinks", lambda sinks: sinks[:3], ValueError),
+    ("sinks", lambda sinks: sinks.int(), TypeError),
+    ("sinks", lambda sinks: sinks.requires_grad_(), NotImplementedError),
+    ("bias", lambda bias: bias[:5], ValueError),
+    ("bias", lambda bias: bias.float(), TypeError),
+    ("bias", lambda bias: bias.to("meta"), ValueError),
+    ("rng_state", lambda state: state[:1], ValueError),
+    ("rng_state", lambda state: state.tolist(), TypeError),
     ("v", lambda v: v.requires_grad_(), NotImplementedError),
     ("q", lambda q: q.tolist(), TypeError),
     ("k", lambda _: None, TypeError),
-    ("q", lambda q: q.float(), TypeError),
+    ("q", lambda q: q.double(), TypeError),
     ("k", lambda k: k.half(), TypeError),
     ("v", lambda v: v.to_sparse(), TypeError),
     ("q", lambda q: q[0], ValueError),
@@ -53,6 +73,16 @@ def batch(randn):
 
 
 @pytest.fixture
+def extras(randn):
+    return {
+        "alibi_slopes": randn(4, dtype=torch.float32),
+        "sinks": randn(4),
+        "bias": randn(6),
+        "rng_state": randn(2, dtype=torch.int64),
+    }
+
+
+@pytest.fixture
 def varlen(batch, device):
     starts = torch.tensor([0, 6, 12], dtype=torch.int32, device=device)
     packed = {name: tensor.flatten(0, 1) for name, tensor in batch.items()}
@@ -71,13 +101,13 @@ def assert_refused(function, arguments, name, spoil, exception):
 
 
 @pytest.mark.parametrize(("name", "spoil", "exception"), COMMON + BATCH)
-def test_batch(batch, name, spoil, exception):
-    assert_refused(flash_attn_func, batch, name, spoil, exception)
+def test_batch(batch, extras, name, spoil, exception):
+    assert_refused(flash_attn_func, batch | extras, name, spoil, exception)
 
 
 @pytest.mark.parametrize(("name", "spoil", "exception"), COMMON + VARLEN)
-def test_varlen(varlen, name, spoil, exception):
-    assert_refused(flash_attn_varlen_func, varlen, name, spoil, exception)
+def test_varlen(varlen, extras, name, spoil, exception):
+    assert_refused(flash_attn_varlen_func, varlen | extras, name, spoil, exception)
 
 
 @pytest.mark.parametrize(
@@ -99,14 +129,30 @@ def test_lengths_that_the_host_can_see(varlen, name, value):
         flash_attn_varlen_func(**arguments)
 
 
+def test_descales_need_float8(batch, device):
+    with pytest.raises(ValueError, match=r"^k_descale: needs float8 inputs"):
+        flash_attn_func(**batch, k_descale=torch.ones((), device=device))
+
+
+def test_float8_encodings_do_not_mix(batch):
+    q, k, v = (tensor.to(torch.float8_e4m3fn) for tensor in batch.values())
+    with pytest.raises(TypeError, match=r"^k: is torch.float8_e4m3fnuz, but q is .*e4m3fn$"):
+        flash_attn_func(q, k.view(torch.float8_e4m3fnuz), v)
+
+
+def test_packed_tensor_of_the_wrong_shape(batch):
+    with pytest.raises(ValueError, match=r"^qkv: must be \[batch, seqlen, 3, heads, head_dim\]"):
+        flash_attn_qkvpacked_func(batch["q"])
+
+
 def test_heads_that_do_not_divide(randn):
     with pytest.raises(ValueError, match=r"^k: its 3 heads do not divide q's 4"):
         flash_attn_func(randn(1, 2, 4, 64), *randn(2, 1, 2, 3, 64))
 
 
 def test_head_too_large(randn):
-    with pytest.raises((ValueError, NotImplementedError), match=r"^q: head_dim_qk .*256"):
-        flash_attn_func(*randn(3, 1, 2, 1, 264))
+    with pytest.raises((ValueError, NotImplementedError), match=r"^q: head_dim_qk .*limit"):
+        flash_attn_func(*randn(3, 1, 2, 1, 520))
 
 
 def test_device_that_the_library_does_not_serve(batch, device):

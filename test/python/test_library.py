@@ -11,7 +11,10 @@ from kiln_kernels import _library
 
 
 def test_import_loads_nothing(root):
-    program = "import kiln_kernels, torch; assert not torch.cuda.is_initialized()"
+    program = (
+        "import kiln_kernels, sys, torch;"
+        "assert not torch.cuda.is_initialized() and 'torch._dynamo' not in sys.modules"
+    )
     environment = os.environ | {"KILN_LIBRARY": "missing.so", "PYTHONPATH": str(root / "python")}
     subprocess.run([sys.executable, "-c", program], env=environment, check=True)
 

@@ -30,6 +30,20 @@ def test_graph_replays_on_new_inputs(randn, causal):
     assert Reference(*qkv, causal=causal).judge(out).ok
 
 
+def test_each_replay_draws_a_new_dropout_seed(randn):
+    qkv = randn(3, 2, 300, 4, 64)
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        out = flash_attn_func(*qkv, 0.3)
+    torch.manual_seed(1)
+    expected = [flash_attn_func(*qkv, 0.3) for _ in range(2)]
+    assert not torch.equal(*expected)
+    torch.manual_seed(1)
+    for wanted in expected:
+        graph.replay()
+        assert torch.equal(out, wanted)
+
+
 def test_graph_reads_cu_seqlens_at_each_replay(randn):
     qkv = randn(3, 900, 4, 64)
     starts = torch.tensor([0, 300, 900], dtype=torch.int32, device="cuda")

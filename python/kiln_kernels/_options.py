@@ -1,0 +1,137 @@
+"""The optional arguments of the attention functions, and their checks."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kiln_kernels._checks import MAX_LENGTH, check_integer, check_number, check_tensor, check_window
+
+_SINK_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
+
+
+class Options(NamedTuple):
+    """flash_attn_func describes each."""
+
+    dropout_p: float
+    softmax_scale: float | None
+    causal: bool
+    window_size: tuple[int, int]
+    softcap: float
+    alibi_slopes: Tensor | None
+    return_attn_probs: bool
+    bias: Tensor | None
+    sinks: Tensor | None
+    sink_tokens: int
+    q_descale: Tensor | None
+    k_descale: Tensor | None
+    v_descale: Tensor | None
+    rng_state: Tensor | None
+
+    def checked(self, q: Tensor, batch: int, heads_kv: int, scores: tuple[int, ...]) -> "Options":
+        """The same options as the C ABI takes them. `scores` is the shape of the scores.
+
+        The window includes the causal mask, tensors have their whole shapes, and dropout has its
+        seed and offset.
+        """
+        heads = q.shape[-2]
+        dropout_p = _check_dropout_p(self.dropout_p)
+        scale = self.softmax_scale
+        return Options(
+            dropout_p,
+            None if scale is None else check_number("softmax_scale", scale),
+            self.causal,
+            check_window(self.causal, self.window_size),
+            check_number("softcap", self.softcap),
+            _check_slopes(self.alibi_slopes, q, (batch, heads)),
+            self.return_attn_probs,
+            _check_bias(self.bias, q, scores),
+            _check_sinks(self.sinks, q, heads),
+            _check_sink_tokens(self.sink_tokens),
+            _check_descale("q_descale", self.q_descale, q, (batch, heads_kv)),
+            _check_descale("k_descale", self.k_descale, q, (batch, heads_kv)),
+            _check_descale("v_descale", self.v_descale, q, (batch, heads_kv)),
+            _check_rng_state(self.rng_state, q, dropout_p),
+        )
+
+
+def _check_dropout_p(value: float) -> float:
+    dropout_p = check_number("dropout_p", value)
+    if not 0 <= dropout_p < 1:
+        raise ValueError(f"dropout_p: must be at least 0 and below 1, not {value}")
+    return dropout_p
+
+
+def _check_rng_state(state: Tensor | None, q: Tensor, dropout_p: float) -> Tensor | None:
+    if state is None:
+        # Drawn on the device, and read there: each replay of a graph gets new numbers.
+        return q.new_empty(2, dtype=torch.int64).random_() if dropout_p else None
+    _check_type("rng_state", state, q, torch.int64)
+    if state.shape != (2,):
+        raise ValueError(f"rng_state: must be [2], not {list(state.shape)}")
+    return state.contiguous()
+
+
+def _check_slopes(slopes: Tensor | None, q: Tensor, shape: tuple[int, int]) -> Tensor | None:
+    if slopes is None:
+        return None
+    _check_type("alibi_slopes", slopes, q, torch.float32)
+    return _in_whole_rows("alibi_slopes", slopes, shape)
+
+
+def _check_bias(bias: Tensor | None, q: Tensor, scores: tuple[int, ...]) -> Tensor | None:
+    if bias is None:
+        return None
+    _check_type("bias", bias, q, torch.float32 if q.itemsize == 1 else q.dtype)
+    if q.ndim == 3 and bias.ndim > 0:
+        bias = bias[..., : scores[-1]]  # max_seqlen_k is only a bound.
+    return _in_whole_rows("bias", bias, scores)
+
+
+def _check_sinks(sinks: Tensor | None, q: Tensor, heads: int) -> Tensor | None:
+    if sinks is None:
+        return None
+    _check_type("sinks", sinks, q, *_SINK_DTYPES)
+    return _in_whole_rows("sinks", sinks.float(), (heads,))
+
+
+def _check_sink_tokens(value: int) -> int:
+    count = check_integer("sink_tokens", value)
+    if count < 0:
+        raise ValueError(f"sink_tokens: must not be negative, but is {count}")
+    return min(count, MAX_LENGTH)
+
+
+def _check_descale(
+    name: str, descale: Tensor | None, q: Tensor, shape: tuple[int, int]
+) -> Tensor | None:
+    if descale is None:
+        return None
+    _check_type(name, descale, q, torch.float32)
+    if q.itemsize != 1:
+        raise ValueError(f"{name}: needs float8 inputs, but q is {q.dtype}")
+    return _broadcast(name, descale, shape)
+
+
+def _check_type(name: str, tensor: Tensor, q: Tensor, *dtypes: torch.dtype) -> None:
+    check_tensor(name, tensor, q)
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name}: must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+
+
+def _broadcast(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    try:
+        return tensor.expand(shape)
+    except RuntimeError:
+        raise ValueError(
+            f"{name}: {list(tensor.shape)} does not broadcast to {list(shape)}"
+        ) from None
+
+
+def _in_whole_rows(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """Broadcasts the tensor, with a contiguous last axis. No other axis is copied out."""
+    whole = _broadcast(name, tensor, shape)
+    if whole.stride()[-1] == 1:
+        return whole
+    distinct = tuple(slice(None) if stride else slice(1) for stride in whole.stride()[:-1])
+    return whole[distinct].contiguous().expand(shape)
