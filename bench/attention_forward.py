@@ -1,9 +1,10 @@
-"""Forward attention: its inputs, its check and its contenders."""
+"""Forward attention: its cases and its contenders."""
 
 import ctypes
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,21 +12,23 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import kiln_kernels
+from bench import attention_inputs
 from bench.attention_shapes import Shape
 from bench.race import Call, Inputs
-from kiln_kernels.testing import Accuracy, Reference
+from kiln_kernels.testing import Accuracy
 
 TITLE = "Forward attention"
 PAIRS = [
     ("kiln", "cudnn"),
+    ("kiln", "kiln-plain"),
     ("kiln", "fa2"),
     ("kiln-fmha_fwd", "cudnn"),
     ("kiln-fmha_fwd", "kiln"),
     ("kiln-v2", "fa2"),
+    ("kiln-general", "kiln-v2"),
 ]
 
-_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
-_CHECKED_ROWS = 64
+_ANY_SHAPE = ("kiln", "kiln-v2", "kiln-general")
 
 
 @dataclass(frozen=True)
@@ -40,28 +43,37 @@ class ForwardCase:
     def flops(self) -> float:
         return self.shape.forward_flops
 
+    def case_for(self, contender: str) -> "ForwardCase | None":
+        """Features are measured against Kiln's plain attention. FP8 is against bf16 too."""
+        shape = self.shape
+        if contender in _ANY_SHAPE:
+            return self
+        if contender == "kiln-plain":
+            return None if shape == shape.plain else ForwardCase(shape.plain)
+        if contender == "kiln-fmha_fwd":
+            return self if shape.features in ((), ("group",)) and not shape.is_quantized else None
+        return None if shape.features else ForwardCase(shape.plain)
+
     def draw_inputs(self, device: str) -> Inputs:
-        s = self.shape
-        draw = functools.partial(torch.randn, s.batch, dtype=_DTYPES[s.dtype], device=device)
-        return (
-            draw(s.seqlen_q, s.heads_q, s.head_dim_qk),
-            draw(s.seqlen_k, s.heads_kv, s.head_dim_qk),
-            draw(s.seqlen_k, s.heads_kv, s.head_dim_v),
-        )
+        return attention_inputs.draw_inputs(self.shape, device)
 
     def judge(self, inputs: Inputs) -> Callable[[Tensor], Accuracy]:
-        """Checks the first, the last and some random rows, of every sequence and head."""
-        last = self.shape.seqlen_q - 1
-        rows = torch.cat([torch.tensor([0, last]), torch.randperm(last)[: _CHECKED_ROWS - 2]])
-        return Reference(*inputs, causal=self.shape.causal, rows=rows).judge
+        return attention_inputs.make_judge(self.shape, inputs)
 
     def call(self, contender: str) -> Call:
-        return functools.partial(CONTENDERS[contender], causal=self.shape.causal)
+        options = attention_inputs.options_of(self.shape)
+        if "group" in self.shape.features:
+            longest = map(max, zip(*self.shape.lengths, strict=True))
+            options["max_seqlen_q"], options["max_seqlen_k"] = longest
+        return functools.partial(CONTENDERS[contender], **options)
 
 
-def _kiln_v2(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
-    with kiln_kernels.force_pipeline("v2"):
-        out: Tensor = kiln_kernels.flash_attn_func(q, k, v, causal=causal)
+def _kiln(pipeline: str, **arguments: Any) -> Tensor:
+    with kiln_kernels.force_pipeline(pipeline):
+        if "cu_seqlens_q" in arguments:
+            out: Tensor = kiln_kernels.flash_attn_varlen_func(**arguments)
+        else:
+            out = kiln_kernels.flash_attn_func(**arguments)
     return out
 
 
@@ -73,18 +85,32 @@ def _upstream() -> Callable[..., bytes | None]:
         function = ctypes.CDLL(str(path)).kiln_bench_fmha_fwd
     except OSError as error:
         raise RuntimeError(f"build the CMake target kiln_bench: {error}") from None
-    function.argtypes = [ctypes.c_char_p, *[ctypes.c_void_p] * 5, *[ctypes.c_int] * 8]
+    function.argtypes = [ctypes.c_char_p, *[ctypes.c_void_p] * 7, *[ctypes.c_int] * 8]
     function.restype = ctypes.c_char_p
     return function
 
 
-def _kiln_fmha_fwd(q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
-    batch, seqlen_q, heads_q, head_dim_qk = q.shape
-    _, seqlen_k, heads_kv, head_dim_v = v.shape
-    out = q.new_empty((batch, seqlen_q, heads_q, head_dim_v))
+def _kiln_fmha_fwd(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    causal: bool,
+    cu_seqlens_q: Tensor | None = None,
+    cu_seqlens_k: Tensor | None = None,
+    max_seqlen_q: int = 0,
+    max_seqlen_k: int = 0,
+) -> Tensor:
+    if cu_seqlens_q is None:
+        batch, seqlen_q, seqlen_k = q.shape[0], q.shape[1], k.shape[1]
+    else:
+        batch, seqlen_q, seqlen_k = cu_seqlens_q.numel() - 1, max_seqlen_q, max_seqlen_k
+    *_, heads_q, head_dim_qk = q.shape
+    *_, heads_kv, head_dim_v = v.shape
+    out = q.new_empty((*q.shape[:-1], head_dim_v))
+    tensors = (q, k, v, out, cu_seqlens_q, cu_seqlens_k)
     error = _upstream()(
         b"bf16" if q.dtype == torch.bfloat16 else b"fp16",
-        *(tensor.data_ptr() for tensor in (q, k, v, out)),
+        *(None if tensor is None else tensor.data_ptr() for tensor in tensors),
         torch.cuda.current_stream().cuda_stream if q.is_cuda else None,
         *(batch, seqlen_q, seqlen_k, heads_q, heads_kv, head_dim_qk, head_dim_v, causal),
     )
@@ -110,9 +136,11 @@ def _pytorch(backend: SDPBackend, q: Tensor, k: Tensor, v: Tensor, causal: bool)
 
 
 CONTENDERS: dict[str, Call] = {
-    "kiln": kiln_kernels.flash_attn_func,
+    "kiln": functools.partial(_kiln, "auto"),
     "kiln-fmha_fwd": _kiln_fmha_fwd,
-    "kiln-v2": _kiln_v2,
+    "kiln-v2": functools.partial(_kiln, "v2"),
+    "kiln-general": functools.partial(_kiln, "general"),
+    "kiln-plain": functools.partial(_kiln, "auto"),
     "cudnn": functools.partial(_pytorch, SDPBackend.CUDNN_ATTENTION),
     "fa2": functools.partial(_pytorch, SDPBackend.FLASH_ATTENTION),
 }

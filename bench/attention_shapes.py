@@ -1,13 +1,30 @@
 """Attention shapes, their names, and the grids."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-SHAPE_HELP = 'such as "b4 s4096 h32/8 d128 causal" or "b2 s512/8192 h16 d192/128 full fp16"'
+SHAPE_HELP = 'such as "b4 s4096 h32/8 d128 causal e4m3" or "b2 s512/8192 h16 d192/128 full alibi"'
+
+# In the order that a name has them. Those with a colon take a number.
+FEATURES = (
+    "group",
+    "window:",
+    "sink-tokens:",
+    "sinks",
+    "softcap",
+    "alibi",
+    "bias",
+    "head-bias",
+    "dropout",
+)
 
 _NUMBER = r"([1-9][0-9]{0,8})"
 _PAIR = rf"{_NUMBER}(?:/{_NUMBER})?"
-_SHAPE = re.compile(rf"b{_NUMBER} s{_PAIR} h{_PAIR} d{_PAIR}(?: (full|causal))?(?: (bf16|fp16))?")
+_SHAPE = re.compile(
+    rf"b{_NUMBER} s{_PAIR} h{_PAIR} d{_PAIR}(?: (full|causal))?(?: (bf16|fp16|e4m3|e5m2))?( .*)?"
+)
+_FEATURE = re.compile(rf"([a-z-]+:?)(?:(?<=:){_NUMBER}|(?<!:))")
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -21,6 +38,7 @@ class Shape:
     head_dim_v: int
     causal: bool  # Aligned to the bottom right.
     dtype: str
+    features: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, text: str) -> "Shape":
@@ -28,28 +46,83 @@ class Shape:
         match = _SHAPE.fullmatch(" ".join(text.replace(",", " ").split()))
         if not match:
             raise ValueError(f"{text!r} is not a shape, {SHAPE_HELP}")
-        b, s_q, s_k, h_q, h_kv, d_qk, d_v, mask, dtype = match.groups()
+        b, s_q, s_k, h_q, h_kv, d_qk, d_v, mask, dtype, words = match.groups()
         sizes = (b, s_q, s_k or s_q, h_q, h_kv or h_q, d_qk, d_v or d_qk)
         b, s_q, s_k, h_q, h_kv, d_qk, d_v = map(int, sizes)
         if h_q % h_kv != 0:
             raise ValueError(f"{text!r}: {h_kv} key heads do not divide {h_q} query heads")
-        return cls(b, s_q, s_k, h_q, h_kv, d_qk, d_v, mask == "causal", dtype or "bf16")
+        features = _parse_features((words or "").split())
+        return cls(b, s_q, s_k, h_q, h_kv, d_qk, d_v, mask == "causal", dtype or "bf16", features)
 
     def __str__(self) -> str:
-        return (
+        sizes = (
             f"b{self.batch} s{_pair(self.seqlen_q, self.seqlen_k)} h{self.heads_q}/{self.heads_kv} "
             f"d{_pair(self.head_dim_qk, self.head_dim_v)} {'causal' if self.causal else 'full'}"
-            + ("" if self.dtype == "bf16" else f" {self.dtype}")
         )
+        return " ".join((sizes, *(() if self.dtype == "bf16" else (self.dtype,)), *self.features))
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.dtype in ("e4m3", "e5m2")
+
+    @property
+    def plain(self) -> "Shape":
+        """The same sizes and causal mask in a 16-bit type, with no feature."""
+        return replace(self, dtype="bf16" if self.is_quantized else self.dtype, features=())
+
+    def number(self, feature: str, default: int) -> int:
+        found = (int(word[len(feature) :]) for word in self.features if word.startswith(feature))
+        return next(found, default)
+
+    @property
+    def window_size(self) -> tuple[int, int]:
+        """A window reaches both ways, unless the mask is causal."""
+        reach = self.number("window:", -1)
+        return reach, 0 if self.causal else reach
+
+    @property
+    def lengths(self) -> list[tuple[int, int]]:
+        """Each sequence's queries and keys. A group's lie from 1/4 to 7/4 of the shape's."""
+        if "group" not in self.features:
+            return [(self.seqlen_q, self.seqlen_k)] * self.batch
+        factors = (0.25 + 1.5 * ((i + 1) * _GOLDEN_RATIO % 1) for i in range(self.batch))
+        return [(1 + int(f * self.seqlen_q), 1 + int(f * self.seqlen_k)) for f in factors]
 
     @property
     def forward_flops(self) -> float:
-        """A causal mask counts as an area, so that it halves a square, as is customary."""
-        area: float = self.seqlen_q * self.seqlen_k
-        if self.causal:
-            rows = min(self.seqlen_q, self.seqlen_k)
-            area = rows * self.seqlen_k - rows * rows / 2
-        return 2 * self.batch * self.heads_q * area * (self.head_dim_qk + self.head_dim_v)
+        """Of the visible scores only."""
+        scores = sum(self._visible_scores(queries, keys) for queries, keys in self.lengths)
+        return 2 * self.heads_q * scores * (self.head_dim_qk + self.head_dim_v)
+
+    def _visible_scores(self, queries: int, keys: int) -> float:
+        left, right = self.window_size
+        if (
+            left < 0
+        ):  # A causal mask counts as an area, so that it halves a square, as is customary.
+            rows = min(queries, keys)
+            return rows * keys - rows * rows / 2 if self.causal else queries * keys
+        sink_tokens = self.number("sink-tokens:", 0)
+        count = 0
+        for diagonal in range(keys - queries, keys):
+            first, end = (min(max(key, 0), keys) for key in (diagonal - left, diagonal + right + 1))
+            count += end - first + min(sink_tokens, first)
+        return count
+
+
+def _parse_features(words: list[str]) -> tuple[str, ...]:
+    found: dict[str, str] = {}
+    for word in words:
+        match = _FEATURE.fullmatch(word)
+        if not match or match[1] not in FEATURES:
+            known = ", ".join(name.replace(":", ":N") for name in FEATURES)
+            raise ValueError(f"{word!r} is not a feature: they are {known}")
+        if found.setdefault(match[1], word) != word:
+            raise ValueError(f"{word!r} contradicts {found[match[1]]!r}")
+    if "sink-tokens:" in found and "window:" not in found:
+        raise ValueError("sink tokens need a window")
+    if len(found.keys() & {"group", "bias", "head-bias"}) > 1:
+        raise ValueError("a shape may have only one of group, bias and head-bias")
+    return tuple(found[name] for name in FEATURES if name in found)
 
 
 def _pair(first: int, second: int) -> str:
@@ -79,7 +152,48 @@ _ODD = [
     "b4 s512/8192 h32/8 d128 causal",
 ]
 
+# The shapes of the main grid that FP8 is for: large heads and long sequences.
+_FP8 = [
+    f"{shape} e4m3"
+    for shape in map(Shape.parse, _MAIN)
+    if shape.head_dim_qk >= 128 and shape.seqlen_q >= 4096
+]
+
+# Long enough that the tensor cores are the limit of plain attention.
+_FEATURES = [
+    *(
+        f"b2 s8192 h16 d128 causal {features}"
+        for features in (
+            "window:1024",
+            "window:4096",
+            "window:4096 sink-tokens:4",
+            "sinks",
+            "softcap",
+            "alibi",
+            "bias",
+            "dropout",
+        )
+    ),
+    *(
+        f"b4 s4096 h16 d128 full {features}"
+        for features in ("window:1024", "softcap", "alibi", "bias", "head-bias", "dropout")
+    ),
+    "b8 s4096 h16 d128 causal group",
+    "b8 s4096 h16 d128 full group",
+    *(
+        name
+        for heads in ("h32 d64", "h8 d256")
+        for name in (
+            f"b2 s8192 {heads} causal window:4096",
+            f"b2 s8192 {heads} causal sinks",
+            f"b2 s8192 {heads} causal softcap",
+            f"b2 s8192 {heads} causal alibi",
+            f"b8 s4096 {heads} causal group",
+        )
+    ),
+]
+
 GRIDS = {
-    "main": [Shape.parse(name) for name in _MAIN],
-    "odd": [Shape.parse(name) for name in _ODD],
+    grid: [Shape.parse(name) for name in names]
+    for grid, names in {"main": _MAIN, "odd": _ODD, "fp8": _FP8, "features": _FEATURES}.items()
 }

@@ -7,7 +7,15 @@ from matplotlib.figure import Figure
 from bench.results import Report
 
 # Kiln's entries come first, and are warm. The marks differ too, for readers without colour.
-_STYLES = [("o", "#D55E00"), ("x", "#E69F00"), ("^", "#CC79A7"), ("s", "#0072B2"), ("D", "#7F7F7F")]
+_STYLES = {
+    "kiln": ("o", "#D55E00"),
+    "kiln-fmha_fwd": ("x", "#E69F00"),
+    "kiln-v2": ("^", "#CC79A7"),
+    "kiln-general": ("v", "#882255"),
+    "kiln-plain": ("+", "#000000"),
+    "cudnn": ("s", "#0072B2"),
+    "fa2": ("D", "#7F7F7F"),
+}
 
 
 def draw(report: Report, path: Path) -> None:
@@ -16,7 +24,7 @@ def draw(report: Report, path: Path) -> None:
     for index, name in enumerate(report.contenders):
         points = [(x, y) for y, row in enumerate(report.rows) if (x := row.tflops(name))]
         if points:
-            marker, colour = _STYLES[index % len(_STYLES)]
+            marker, colour = _STYLES[name]
             xs, ys = zip(*points, strict=True)
             axes.scatter(xs, ys, marker=marker, color=colour, label=name, zorder=10 - index)
 
@@ -35,7 +43,8 @@ def draw(report: Report, path: Path) -> None:
 def _title(report: Report) -> str:
     lines = [f"{report.title}, {report.environment['card']}"]
     lines += [
-        f"{c.contender} over {c.peer}: geometric mean {c.mean:.2f}, worst {c.worst:.2f}"
-        for c in report.comparisons()[:1]
+        f"{grid}: {c.contender} over {c.peer}, geometric mean {c.mean:.2f}, worst {c.worst:.2f}"
+        for grid, part in report.by_grid().items()
+        for c in part.comparisons()[:1]
     ]
     return "\n".join(lines)

@@ -68,19 +68,23 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _choose_shapes(options: argparse.Namespace) -> list[Shape]:
+def _choose_shapes(options: argparse.Namespace) -> dict[Shape, str]:
+    """The shapes to race, each with the name of its grid."""
     if options.rounds < 1:
         raise ValueError(f"--rounds: must be at least 1, not {options.rounds}")
     grids = options.grid or ([] if options.shape else ["main"])
-    shapes = [shape for grid in grids for shape in GRIDS[grid]]
+    shapes = {shape: grid for grid in grids for shape in GRIDS[grid]}
     try:
-        shapes += map(Shape.parse, options.shape)
+        shapes = shapes | {s: "shapes" for s in map(Shape.parse, options.shape) if s not in shapes}
     except ValueError as error:
         raise ValueError(f"--shape: {error}") from None
     words = set(options.only.replace(",", " ").split())
-    shapes = [shape for shape in dict.fromkeys(shapes) if words <= set(str(shape).split())]
+    shapes = {shape: grid for shape, grid in shapes.items() if words <= set(str(shape).split())}
     if not shapes:
         raise ValueError(f"--only: no shape has all the words {options.only!r}")
+    for shape in shapes:
+        if not any(map(attention_forward.ForwardCase(shape).case_for, options.contenders)):
+            raise ValueError(f"--contenders: none of them is for {shape}")
     return shapes
 
 
@@ -91,13 +95,14 @@ def _check_output(folder: Path, overwrite: bool) -> None:
             raise ValueError(f"--out: {path} exists; choose another folder, or pass --overwrite")
 
 
-def _race_all(shapes: list[Shape], found: Report, gpu: Gpu, rounds: int) -> None:
+def _race_all(shapes: dict[Shape, str], found: Report, gpu: Gpu, rounds: int) -> None:
     with gpu.session():
-        for shape in shapes:
+        for shape, grid in shapes.items():
             torch.manual_seed(0)
             row = race(attention_forward.ForwardCase(shape), found.contenders, gpu, rounds)
+            row.grid = grid
             found.rows.append(row)
-            speeds = ", ".join(f"{name} {report.speed(row, name)}" for name in found.contenders)
+            speeds = ", ".join(f"{name} {report.speed(row, name)}" for name in row.entries)
             print(f"{row.shape}: {speeds}", flush=True)
             gpu.release_memory()
 

@@ -18,18 +18,21 @@ PAUSE_SECONDS = 0.02
 ROTATED_BYTES = 200_000_000  # Several times the L2 cache, so that it cannot serve the inputs.
 MAX_INPUT_SETS = 1024
 
-Inputs = tuple[Tensor, ...]
+Inputs = dict[str, Tensor]  # By the names of a call's arguments.
 Call = Callable[..., Tensor]
 
 
 class Case(Protocol):
-    """One shape of one operation."""
+    """One shape of one operation. Equal cases share their inputs."""
 
     @property
     def name(self) -> str: ...
 
     @property
     def flops(self) -> float: ...
+
+    def case_for(self, contender: str) -> "Case | None":
+        """What the contender runs: this case, one to compare it with, or nothing."""
 
     def draw_inputs(self, device: str) -> Inputs: ...
 
@@ -40,47 +43,59 @@ class Case(Protocol):
         """A function from inputs to the output. Either may raise to refuse the shape."""
 
 
-def race(case: Case, contenders: list[str], gpu: Gpu, rounds: int = ROUNDS) -> Row:
-    first = case.draw_inputs(gpu.device)
-    set_bytes = sum(tensor.nbytes for tensor in first)
-    count = min(max(2, math.ceil(ROTATED_BYTES / set_bytes)), MAX_INPUT_SETS)
-    sets = [first, *(case.draw_inputs(gpu.device) for _ in range(count - 1))]
-    judge = case.judge(sets[-1])
+class _Trial:
+    """A case's sets of inputs, and the judge of the last one."""
 
-    entries = {contender: Entry() for contender in contenders}
+    def __init__(self, case: Case, device: str) -> None:
+        first = case.draw_inputs(device)
+        set_bytes = sum(tensor.nbytes for tensor in first.values())
+        count = min(max(2, math.ceil(ROTATED_BYTES / set_bytes)), MAX_INPUT_SETS)
+        self.sets = [first, *(case.draw_inputs(device) for _ in range(count - 1))]
+        self.bytes = count * set_bytes
+        self.judge = case.judge(self.sets[-1])
+
+
+def race(case: Case, contenders: list[str], gpu: Gpu, rounds: int = ROUNDS) -> Row:
+    cases = {name: own for name in contenders if (own := case.case_for(name))}
+    trials = {own: _Trial(own, gpu.device) for own in dict.fromkeys(cases.values())}
+
+    entries = {name: Entry(flops=own.flops) for name, own in cases.items()}
     replays = {}
-    for contender, entry in entries.items():
+    for contender, own in cases.items():
+        entry, trial = entries[contender], trials[own]
         try:
-            replay, out = _prepare(case.call(contender), sets, gpu, entry)
+            replay, out = _prepare(own.call(contender), trial.sets, gpu, entry)
         except (RuntimeError, ValueError) as error:
             entry.problem = "refused: " + str(error).strip().partition("\n")[0]
             continue
         # Check the very graph that is timed. Its output may still hold another contender's answer.
         out.fill_(math.nan)
         replay()
-        _note_accuracy(judge(out), entry)
+        _note_accuracy(trial.judge(out), entry)
         if not entry.wrong:
             replays[contender] = replay
 
     for _ in range(rounds):
         for contender, replay in replays.items():
             time.sleep(PAUSE_SECONDS)
+            count = len(trials[cases[contender]].sets)
             entries[contender].microseconds.append(gpu.microseconds(replay) / count)
-    return Row(case.name, case.flops, count * set_bytes, entries)
+    rotated_bytes = min((trial.bytes for trial in trials.values()), default=0)
+    return Row(case.name, case.flops, rotated_bytes, entries)
 
 
 def _prepare(call: Call, sets: list[Inputs], gpu: Gpu, entry: Entry) -> tuple[Replay, Tensor]:
     """Warms the call up, and captures it over every set. Gives the last set's output too."""
     with warnings.catch_warnings(), kiln_kernels.record_choices() as choices:
         warnings.simplefilter("ignore")  # PyTorch warns at length before it refuses.
-        out, peak_bytes = gpu.peak_bytes(lambda: call(*sets[0]))
+        out, peak_bytes = gpu.peak_bytes(lambda: call(**sets[0]))
     entry.extra_bytes = peak_bytes - out.nbytes
     entry.instance = choices[0].instance if choices else None
 
     def call_all() -> Tensor:
         for inputs in sets[:-1]:
-            call(*inputs)
-        return call(*sets[-1])
+            call(**inputs)
+        return call(**sets[-1])
 
     return gpu.capture(call_all)
 

@@ -20,7 +20,11 @@ def to_json(report: Report) -> str:
     content = {
         "title": report.title,
         "environment": report.environment,
-        "comparisons": [asdict(comparison) for comparison in report.comparisons()],
+        "comparisons": [
+            {"grid": grid, **asdict(comparison)}
+            for grid, part in report.by_grid().items()
+            for comparison in part.comparisons()
+        ],
         "rows": rows,
     }
     return json.dumps(content, indent=1, allow_nan=False) + "\n"
@@ -33,7 +37,12 @@ def to_markdown(report: Report) -> str:
 
 
 def results(report: Report) -> str:
-    """The speeds, what was not timed and why, and the means."""
+    """For each grid: the speeds, what was not timed and why, and the means."""
+    grids = report.by_grid().items()
+    return "\n\n".join(f"## {grid}\n\n{_grid_results(part)}" for grid, part in grids)
+
+
+def _grid_results(report: Report) -> str:
     problems = [
         f"- {row.shape}, {name}: {entry.problem}"
         for row in report.rows
@@ -47,7 +56,7 @@ def results(report: Report) -> str:
 def speed(row: Row, contender: str) -> str:
     tflops = row.tflops(contender)
     if tflops is None:
-        return "WRONG" if row.entries[contender].wrong else "-"
+        return "WRONG" if contender in row.entries and row.entries[contender].wrong else "-"
     return f"{tflops:.0f}" if tflops >= 10 else f"{tflops:.2g}"
 
 

@@ -1,7 +1,7 @@
 """What a race finds, for any operation, and the summary drawn from it."""
 
 import statistics
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 
 @dataclass
@@ -14,6 +14,7 @@ class Entry:
     error: float | None = None  # The largest, against float64.
     extra_bytes: int | None = None  # A call's peak memory beyond its inputs and output.
     instance: str | None = None
+    flops: float | None = None  # Of the case that it ran. None means the row's.
 
     @property
     def median(self) -> float | None:
@@ -25,16 +26,19 @@ class Row:
     shape: str
     flops: float
     rotated_bytes: int
-    entries: dict[str, Entry]
+    entries: dict[str, Entry]  # Of the contenders that the shape is for.
+    grid: str = ""
 
     def tflops(self, contender: str) -> float | None:
-        median = self.entries[contender].median
-        return None if median is None else self.flops / median / 1e6
+        entry = self.entries.get(contender)
+        if entry is None or entry.median is None:
+            return None
+        return (entry.flops or self.flops) / entry.median / 1e6
 
     def ratio(self, contender: str, peer: str) -> float | None:
-        """The contender's speed over the peer's."""
-        ours, theirs = self.entries[contender].median, self.entries[peer].median
-        return None if ours is None or theirs is None else theirs / ours
+        """The contender's rate per visible score, over the peer's."""
+        ours, theirs = self.tflops(contender), self.tflops(peer)
+        return ours / theirs if ours and theirs else None
 
 
 @dataclass(frozen=True)
@@ -56,6 +60,15 @@ class Report:
     contenders: list[str]
     pairs: list[tuple[str, str]]  # (contender, peer): what to compare, the headline first.
     rows: list[Row] = field(default_factory=list)
+
+    def by_grid(self) -> dict[str, "Report"]:
+        """A report of each grid's rows, with only the contenders that took part."""
+        reports = {}
+        for grid in dict.fromkeys(row.grid for row in self.rows):
+            rows = [row for row in self.rows if row.grid == grid]
+            names = [name for name in self.contenders if any(name in row.entries for row in rows)]
+            reports[grid] = replace(self, contenders=names, rows=rows)
+        return reports
 
     def comparisons(self) -> list[Comparison]:
         found = []

@@ -4,9 +4,11 @@
 
 #include "fmha_fwd.hpp"
 
-// The tensors are contiguous [batch, row, head, channel]. Returns null, or why the call failed.
+// The tensors are contiguous [batch, row, head, channel], or packed if the starts are given.
+// Returns null, or why the call failed.
 extern "C" const char* kiln_bench_fmha_fwd(const char* data_type, const void* q, const void* k,
-                                           const void* v, void* o, void* stream, int batch,
+                                           const void* v, void* o, const void* starts_q,
+                                           const void* starts_k, void* stream, int batch,
                                            int seqlen_q, int seqlen_k, int heads_q, int heads_kv,
                                            int head_dim_qk, int head_dim_v, int causal) {
   const double largest_stride =
@@ -18,12 +20,15 @@ extern "C" const char* kiln_bench_fmha_fwd(const char* data_type, const void* q,
   const fmha_fwd_traits traits{.hdim_q = head_dim_qk,
                                .hdim_v = head_dim_v,
                                .data_type = data_type,
+                               .is_group_mode = starts_q != nullptr,
                                .is_v_rowmajor = true,
                                .mask_type = mask};
   const fmha_fwd_args args{.q_ptr = q,
                            .k_ptr = k,
                            .v_ptr = v,
                            .o_ptr = o,
+                           .seqstart_q_ptr = starts_q,
+                           .seqstart_k_ptr = starts_k,
                            .seqlen_q = seqlen_q,
                            .seqlen_k = seqlen_k,
                            .batch = batch,

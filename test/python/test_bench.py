@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 
-from bench import attention_forward, cli, race, report
+from bench import attention_forward, chart, cli, race, report
 from bench.attention_shapes import GRIDS, Shape
 from bench.results import Comparison, Entry, Report, Row
 
@@ -57,6 +57,11 @@ def test_main_grid():
     assert all(Shape.parse(str(shape)) == shape for grid in GRIDS.values() for shape in grid)
 
 
+def test_fp8_grid_is_the_long_shapes_of_the_main_one():
+    assert len(GRIDS["fp8"]) == 9
+    assert all(shape.is_quantized and shape.plain in GRIDS["main"] for shape in GRIDS["fp8"])
+
+
 @pytest.mark.parametrize(
     ("name", "flops"),
     [
@@ -64,6 +69,10 @@ def test_main_grid():
         ("b2,s100,h4/1,d64,causal", 2 * 2 * 4 * 100**2 * 64),
         ("b1 s10/100 h1 d192/128 causal", 2 * 950 * 320),
         ("b1 s100/10 h1 d64 causal fp16", 2 * 50 * 128),
+        ("b1 s5 h1 d8 causal window:2", 32 * (1 + 2 + 3 + 3 + 3)),
+        ("b1 s5 h1 d8 causal sink-tokens:1 window:1", 32 * (1 + 2 + 3 + 3 + 3)),
+        ("b1 s2/5 h1 d8 full window:1", 32 * (3 + 2)),
+        ("b2 s100 h1 d8 group", 32 * (118**2 + 61**2)),
     ],
 )
 def test_flops(name, flops):
@@ -86,11 +95,58 @@ def test_whole_run_survives_a_refusal(run, tmp_path, hopper):
     code, entries = run("b2 s70/90 h4/2 d64 causal")
     assert code == 0
     assert entries["cudnn"]["problem"].startswith("refused")
-    for name in ("kiln", "kiln-fmha_fwd", "kiln-v2", "fa2"):
+    for name in ("kiln", "kiln-fmha_fwd", "kiln-v2", "kiln-general", "fa2"):
         assert len(entries[name]["microseconds"]) == 2, entries[name]
     assert (entries["kiln"]["instance"] != entries["kiln-v2"]["instance"]) == (hopper == "v3")
     assert entries["kiln"]["instance"] in (tmp_path / "attention_forward.md").read_text()
     assert (tmp_path / "attention_forward.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    "features",
+    ["group window:20 sink-tokens:3 sinks dropout", "softcap alibi bias", "head-bias"],
+)
+def test_features_are_raced_against_plain_attention(run, tmp_path, features):
+    shape = f"b2 s70/90 h4/2 d64 causal {features}"
+    code, entries = run(shape)
+    assert code == 0
+    assert list(entries) == ["kiln", "kiln-v2", "kiln-general", "kiln-plain"]
+    assert entries["kiln"]["flops"] == Shape.parse(shape).forward_flops
+    assert entries["kiln-plain"]["flops"] == Shape.parse("b2 s70/90 h4/2 d64 causal").forward_flops
+    first = json.loads((tmp_path / "attention_forward.json").read_text())["comparisons"][0]
+    assert first["peer"] == "kiln-plain"
+    assert first["mean"] == pytest.approx(
+        entries["kiln"]["tflops"] / entries["kiln-plain"]["tflops"]
+    )
+
+
+def test_fmha_fwd_races_groups_too(run):
+    code, entries = run("b3 s70/90 h4/2 d64 causal group", "--contenders", "kiln-fmha_fwd")
+    assert code == 0
+    assert entries["kiln-fmha_fwd"]["median"] > 0
+
+
+@pytest.mark.parametrize(
+    ("feature", "argument"),
+    [
+        ("softcap", "softcap"),
+        ("alibi", "alibi_slopes"),
+        ("sinks", "sinks"),
+        ("bias", "bias"),
+        ("group dropout", "dropout_p"),
+        ("window:9 sink-tokens:4", "sink_tokens"),
+    ],
+)
+def test_a_kernel_without_the_feature_is_not_timed(run, monkeypatch, feature, argument):
+    def careless(**arguments):
+        del arguments[argument]
+        return attention_forward.CONTENDERS["kiln-v2"](**arguments)
+
+    monkeypatch.setitem(attention_forward.CONTENDERS, "kiln", careless)
+    monkeypatch.setattr(chart, "draw", lambda *_: None)
+    code, entries = run(f"b2 s40 h2/2 d64 full {feature}", "--contenders", "kiln")
+    assert code == 1
+    assert entries["kiln"]["wrong"]
 
 
 def test_wrong_output_is_not_timed(run, monkeypatch):
@@ -107,6 +163,9 @@ def test_wrong_output_is_not_timed(run, monkeypatch):
     [
         (["--shape", "b0 s1 h1 d1"], "--shape: "),
         (["--shape", "b1 s1 h4/3 d1"], "do not divide"),
+        (["--shape", "b1 s1 h1 d1 window"], "not a feature"),
+        (["--shape", "b1 s1 h1 d1 sink-tokens:1"], "need a window"),
+        (["--grid", "features", "--contenders", "cudnn"], "--contenders: "),
         (["--only", "d65"], "--only: "),
         (["--rounds", "0"], "--rounds: "),
         ([], "pass --overwrite"),
