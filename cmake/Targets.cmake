@@ -3,12 +3,17 @@
 set(GPU_TARGETS "" CACHE STRING "The chips to build for. Empty: the GPU here, else the emulator")
 option(KILN_EMULATE "Run GPU_TARGETS on the CPU" OFF)
 
-set(KILN_SUPPORTED_TARGETS gfx942 gfx950 sm_80 sm_90a)
+set(KILN_SUPPORTED_TARGETS gfx942 gfx950 gfx908 gfx90a gfx1200 gfx1201 gfx1250 sm_80 sm_90a)
 
 # The generator's family of a supported target.
 function(kiln_family_of target out)
+  set(family_gfx908 gfx9)
+  set(family_gfx90a gfx9)
   set(family_gfx942 gfx9)
   set(family_gfx950 gfx950)
+  set(family_gfx1200 gfx12)
+  set(family_gfx1201 gfx12)
+  set(family_gfx1250 gfx1250)
   set(family_sm_80 sm80)
   set(family_sm_90a sm90)
   set(${out} "${family_${target}}" PARENT_SCOPE)

@@ -28,7 +28,8 @@ def _make_parser(default_output_dir: Path) -> argparse.ArgumentParser:
     parser.add_argument(
         "--targets",
         default="gfx9,gfx950",
-        help="comma list of gfx9 (or gfx942), gfx950, sm_80, sm_90a (default: %(default)s)",
+        help="comma list of chips or families: gfx9, gfx950, gfx12, gfx1250, sm_80, sm_90a "
+        "(default: %(default)s)",
     )
     parser.add_argument(
         *("-d", "--direction", "-a", "--api"),

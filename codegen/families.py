@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from codegen.diagnostics import GeneratorError
+from codegen.diagnostics import GeneratorError, report
 
 KB = 1024
 
@@ -26,23 +26,38 @@ GFX9 = Family("gfx9", "kiln/arch/cdna/gfx9.hpp", (32, 32, 16), 64 * KB, crosses_
 GFX950 = Family(
     "gfx950", "kiln/arch/cdna/gfx950.hpp", (32, 32, 16), 160 * KB, crosses_features=True
 )
+GFX12 = Family("gfx12", "kiln/arch/rdna/gfx12.hpp", (16, 16, 16), 64 * KB, crosses_features=True)
+GFX1250 = Family(
+    "gfx1250", "kiln/arch/rdna/gfx1250.hpp", (16, 16, 32), 320 * KB, crosses_features=True
+)
 SM80 = Family("sm80", "kiln/arch/sm80/sm80.hpp", (16, 16, 16), 99 * KB, crosses_features=False)
 SM90 = Family(
     "sm90", "kiln/arch/sm90/sm90.hpp", (16, 16, 16), 227 * KB, crosses_features=False, has_v3=True
 )
-FAMILIES = {family.name: family for family in (GFX9, GFX950, SM80, SM90)}
+FAMILIES = {family.name: family for family in (GFX9, GFX950, GFX12, GFX1250, SM80, SM90)}
 
-# The first match wins. AMD's names go by prefix, so that gfx942:xnack- is of gfx9.
-_TARGET_PATTERNS = (("gfx950.*", GFX950), ("gfx9.*", GFX9), ("sm_?80", SM80), ("sm_?90a?", SM90))
-_KNOWN_TARGETS = "gfx9 (such as gfx942), gfx950, sm_80 and sm_90a"
+# The first match wins. AMD's names go by prefix, as Composable Kernel's do.
+_TARGET_PATTERNS = (
+    ("gfx950.*", GFX950),
+    ("gfx9.*", GFX9),
+    ("gfx1250.*", GFX1250),
+    ("gfx12.*", GFX12),
+    ("sm_?80", SM80),
+    ("sm_?90a?", SM90),
+)
+_AMD_CHIPS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1200", "gfx1201", "gfx1250")
+_KNOWN_TARGETS = f"{', '.join(_AMD_CHIPS)}, sm_80 and sm_90a, and the families gfx9 and gfx12"
 
 
 def family_of(target: str) -> Family:
     for pattern, family in _TARGET_PATTERNS:
         if re.fullmatch(pattern, target):
+            chip = target.partition(":")[0]  # As in gfx942:xnack-.
+            if chip.startswith("gfx") and chip not in (*_AMD_CHIPS, family.name):
+                report(
+                    "warning",
+                    f"--targets: the kernels of {family.name} do not run on '{chip}'; the targets "
+                    f"are {_KNOWN_TARGETS}",
+                )
             return family
-    if target.startswith("gfx12"):
-        raise GeneratorError(
-            f"--targets: '{target}' has no tiles yet; there are tiles for {_KNOWN_TARGETS}"
-        )
     raise GeneratorError(f"--targets: unknown target '{target}'; the targets are {_KNOWN_TARGETS}")

@@ -11,6 +11,7 @@ if(KILN_ROCM_ROOT)
   set(hip_options "--rocm-path=${KILN_ROCM_ROOT}")
 else()
   # Debian's device libraries predate gfx942, and its headers expect a macro that clang dropped.
+  # That only sets warpSize, which no kernel reads, so it serves waves of 32 too.
   set(hip_hints "")
   set(hip_options -nogpulib --rocm-path=/usr -D__AMDGCN_WAVEFRONT_SIZE=64)
 endif()

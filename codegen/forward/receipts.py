@@ -18,6 +18,8 @@ class Receipt:
     covers: Callable[[Instance], bool] = lambda _: True
     covers_features: Callable[[Features], bool] = lambda _: True
     specialises: Callable[[Instance], bool] = lambda _: True
+    # General instances that are left out if a wider one takes their calls.
+    spares: Callable[[Instance], bool] = lambda _: False
 
 
 def _is_lean(instance: Instance) -> bool:
@@ -60,6 +62,11 @@ def _is_tested(instance: Instance) -> bool:
     )
 
 
+def _is_spared_by_tests(general: Instance) -> bool:
+    """On gfx12 the specialised instances test the tiles, which keeps the build short."""
+    return general.tile.family.name in ("gfx12", "gfx1250") and general.tile.bucket != (128, 128)
+
+
 # Several numbers differ only in data types that have no instances yet.
 RECEIPTS = {
     **dict.fromkeys(("0", "1", "300", "400", "600"), Receipt()),
@@ -72,5 +79,5 @@ RECEIPTS = {
     "801": Receipt(lambda instance: instance.dtype == "fp32", lambda own: own.serves(Features())),
     "888": Receipt(covers=lambda instance: instance.dtype.startswith("fp8")),
     "lean": Receipt(specialises=_is_lean),
-    "test": Receipt(specialises=_is_tested),
+    "test": Receipt(specialises=_is_tested, spares=_is_spared_by_tests),
 }

@@ -31,7 +31,10 @@ def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
     chosen = [each for each in wanted if not each.general and receipt.specialises(each)]
     if request.general_instances:
         served = {_calls_of(instance) for instance in wanted}
-        chosen += [each for each in covered if each.general and _calls_of(each) in served]
+        generals = [each for each in covered if each.general and _calls_of(each) in served]
+        chosen += [
+            each for each in generals if not (receipt.spares(each) and _has_wider(each, generals))
+        ]
     _check_something_is_left(chosen, request, example=covered[0])
     return sorted(chosen, key=lambda instance: instance.symbol)
 
@@ -65,6 +68,17 @@ def _passes_filter(instance: Instance, request: Request) -> bool:
 def _calls_of(instance: Instance) -> tuple[str, str, tuple[int, int]]:
     """What one general instance stands behind."""
     return instance.tile.family.name, instance.dtype, instance.tile.bucket
+
+
+def _has_wider(instance: Instance, others: list[Instance]) -> bool:
+    tile = instance.tile
+    return any(
+        (other.tile.family, other.dtype) == (tile.family, instance.dtype)
+        and other.tile.bucket != tile.bucket
+        and other.tile.head_dim_qk >= tile.head_dim_qk
+        and other.tile.head_dim_v >= tile.head_dim_v
+        for other in others
+    )
 
 
 def _check_something_is_left(chosen: list[Instance], request: Request, example: Instance) -> None:

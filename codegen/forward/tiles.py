@@ -61,9 +61,10 @@ class Tile:
 def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     """Whether each rule holds, and what it asks."""
     family = tile.family
-    rows, columns, _ = family.wave_tile
+    rows, columns, depth = family.wave_tile
+    keys = max(columns, depth)
     yield tile.block_m % (tile.waves * rows) == 0, f"m must be a multiple of waves * {rows}"
-    yield tile.block_n % columns == 0, f"n must be a multiple of {columns}"
+    yield tile.block_n % keys == 0, f"n must be a multiple of {keys}"
     if tile.pipeline == "v2":
         yield tile.stages == 1, "v2 has one stage"
     else:

@@ -23,12 +23,23 @@ inline constexpr std::array kDataTypes{DataType::kFp16,    DataType::kBf16, Data
                                        DataType::kE5m2Fnuz};
 
 // A chip that Kiln is built for, or that the emulator plays.
-enum class Target { kGfx942, kGfx950, kSm80, kSm90a };
-inline constexpr std::array kTargets{Target::kGfx942, Target::kGfx950, Target::kSm80,
-                                     Target::kSm90a};
+enum class Target {
+  kGfx942,
+  kGfx950,
+  kSm80,
+  kSm90a,
+  kGfx908,
+  kGfx90a,
+  kGfx1200,
+  kGfx1201,
+  kGfx1250
+};
+inline constexpr std::array kTargets{Target::kGfx942,  Target::kGfx950,  Target::kSm80,
+                                     Target::kSm90a,   Target::kGfx908,  Target::kGfx90a,
+                                     Target::kGfx1200, Target::kGfx1201, Target::kGfx1250};
 
 // The targets that share one kernel source and one list of instances.
-enum class Family { kGfx9, kGfx950, kSm80, kSm90 };
+enum class Family { kGfx9, kGfx950, kSm80, kSm90, kGfx12, kGfx1250 };
 
 // A hipStream_t or cudaStream_t. The emulator finishes each launch before it returns.
 using Stream = void*;
@@ -64,14 +75,24 @@ constexpr std::string_view name_of(Target target) {
     case Target::kGfx950: return "gfx950";
     case Target::kSm80: return "sm_80";
     case Target::kSm90a: return "sm_90a";
+    case Target::kGfx908: return "gfx908";
+    case Target::kGfx90a: return "gfx90a";
+    case Target::kGfx1200: return "gfx1200";
+    case Target::kGfx1201: return "gfx1201";
+    case Target::kGfx1250: return "gfx1250";
   }
   return "unknown";
 }
 
 constexpr Family family_of(Target target) {
   switch (target) {
+    case Target::kGfx908:
+    case Target::kGfx90a:
     case Target::kGfx942: return Family::kGfx9;
     case Target::kGfx950: return Family::kGfx950;
+    case Target::kGfx1200:
+    case Target::kGfx1201: return Family::kGfx12;
+    case Target::kGfx1250: return Family::kGfx1250;
     case Target::kSm80: return Family::kSm80;
     case Target::kSm90a: break;
   }

@@ -6,6 +6,7 @@ add_library(
   arithmetic.cpp
   banks.cpp
   barriers.cpp
+  buffer.cpp
   cluster.cpp
   device.cpp
   fiber.cpp

@@ -15,7 +15,7 @@ constexpr Phases kRunsOf32{0xffffffff};
 constexpr Phases kRunsOf16{0x0000ffff, 0xffff0000};
 constexpr Phases kRunsOf8{0x000000ff, 0x0000ff00, 0x00ff0000, 0xff000000};
 // ds_read_b128. The first phase is lanes 0-3 and 20-23, or on gfx950 0-3, 12-15 and 20-27.
-constexpr Phases kGfx942WideLoad{0x00f0000f, 0x000f00f0, 0xf0000f00, 0x0f00f000};
+constexpr Phases kGfx9WideLoad{0x00f0000f, 0x000f00f0, 0xf0000f00, 0x0f00f000};
 constexpr Phases kGfx950WideLoad{0x0ff0f00f, 0xf00f0ff0};
 
 struct Rule {
@@ -24,8 +24,9 @@ struct Rule {
 };
 
 Rule rule_of(Target target, Direction direction, std::uint32_t bytes) {
+  if (target == Target::kGfx1250) return {64, bytes == 16 ? kRunsOf16 : kRunsOf32};
   if (direction == Direction::kLoad) {
-    if (target == Target::kGfx942 && bytes == 16) return {32, kGfx942WideLoad};
+    if (family_of(target) == Family::kGfx9 && bytes == 16) return {32, kGfx9WideLoad};
     if (target == Target::kGfx950 && bytes == 16) return {64, kGfx950WideLoad};
     if (target == Target::kGfx950 && bytes == 8) return {64, kRunsOf32};
   }

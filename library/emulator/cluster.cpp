@@ -170,7 +170,7 @@ void Cluster::retire(Lane& lane) {
   Wave& wave = *lane.wave;
   lane.waits_at = {&kExit};
   if (wave.arrived != 0) report_divergence(wave, lane.waits_at);
-  if (!lane.copies.empty()) fault("the lane ends with a cp.async in flight");
+  if (!lane.copies.empty()) fault("the lane ends with a copy in flight");
   wave.exited |= lane_bit(lane.index);
   if (wave.exited == wave.all) {
     count_logged_accesses(wave);

@@ -29,7 +29,7 @@ namespace kiln::emulator {
 
 class Cluster;
 
-// A cp.async in flight.
+// A lane's copy to shared memory, in flight.
 struct AsyncCopy {
   const void* source;  // Null for zeros.
   std::uint32_t address;

@@ -15,6 +15,7 @@ constexpr Instruction kBallot{"ballot", kEveryTarget};
 
 }  // namespace
 
+Target running_target() { return issue(kPlace).cluster().launch().target; }
 int thread_index() { return issue(kPlace).thread; }
 int block_index() { return issue(kPlace).block().index; }
 int block_count() { return issue(kPlace).cluster().launch().blocks; }

@@ -25,7 +25,7 @@ template <LayoutFunction kLayout, int kCount, class Visit>
   for (int i = 0; i < kCount; ++i) visit(i, first + index(kLayout(0, i)));
 }
 
-// v_mfma_f32_32x32x8 and v_mfma_f32_32x32x16.
+// v_mfma_f32_32x32x4, x8 and x16.
 template <int kDepth>
 struct MfmaLayout {
   static constexpr int kM = 32, kN = 32, kK = kDepth, kLanes = 64;
@@ -35,6 +35,20 @@ struct MfmaLayout {
   static constexpr Position d(int lane, int i) {
     return {i / 4 * 8 + lane / 32 * 4 + i % 4, lane % 32};
   }
+};
+
+// v_wmma_f32_16x16x16 and x32. The halves of the wave take turns at quarters of k.
+template <int kDepth>
+struct WmmaLayout {
+  static constexpr int kM = 16, kN = 16, kK = kDepth, kLanes = 32;
+
+  static constexpr int k(int lane, int i) {
+    constexpr int kRun = kK / 4;
+    return (i / kRun * 2 + lane / 16) * kRun + i % kRun;
+  }
+  static constexpr Position a(int lane, int i) { return {lane % 16, k(lane, i)}; }
+  static constexpr Position b(int lane, int i) { return {k(lane, i), lane % 16}; }
+  static constexpr Position d(int lane, int i) { return {lane / 16 * 8 + i, lane % 16}; }
 };
 
 // mma.m16n8k16.
@@ -67,6 +81,8 @@ struct WgmmaLayout {
 constexpr Position ds_read_tr_source(int lane, int i) {
   return {lane / 16 * 16 + i * 4 + lane % 16 / 4, lane % 4};
 }
+
+constexpr Position ds_load_tr_source(int lane, int i) { return {lane / 8 * 8 + i, lane % 8}; }
 
 constexpr Position ldmatrix_source(int lane, int i) {
   return {i / 2 * 8 + lane / 4, lane % 4 * 2 + i % 2};

@@ -10,9 +10,14 @@
 namespace kiln::emulator {
 namespace {
 
+constexpr Instruction kMfma4{"mfma_32x32x4", kEarlyCdna};
 constexpr Instruction kMfma8{"mfma_32x32x8", kCdna};
+constexpr Instruction kMfma8Bf16{"mfma_32x32x8 of bf16", kCdna & ~only(Target::kGfx908)};
 constexpr Instruction kMfma16{"mfma_32x32x16", only(Target::kGfx950)};
 constexpr Instruction kDsReadTr{"ds_read_b64_tr_b16", only(Target::kGfx950)};
+constexpr Instruction kWmma16{"wmma_16x16x16", kRdna4};
+constexpr Instruction kWmma32{"wmma_16x16x32", only(Target::kGfx1250)};
+constexpr Instruction kDsLoadTr{"ds_load_tr16_b128", only(Target::kGfx1250)};
 constexpr Instruction kMma{"mma_m16n8k16", kNvidia};
 constexpr Instruction kLdmatrix{"ldmatrix_x4", kNvidia};
 constexpr Instruction kLdmatrixTrans{"ldmatrix_x4.trans", kNvidia};
@@ -97,12 +102,25 @@ void load_and_exchange(const Instruction& instruction, std::uint32_t* d, std::ui
 
 }  // namespace
 
+void mfma_32x32x4(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  if (type != DataType::kBf16) fault("mfma_32x32x4 takes bf16, not ", name_of(type));
+  multiply<MfmaLayout<4>>(kMfma4, type, d, a, b);
+}
+
 void mfma_32x32x8(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
-  multiply<MfmaLayout<8>>(kMfma8, type, d, a, b);
+  multiply<MfmaLayout<8>>(type == DataType::kBf16 ? kMfma8Bf16 : kMfma8, type, d, a, b);
 }
 
 void mfma_32x32x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
   multiply<MfmaLayout<16>>(kMfma16, type, d, a, b);
+}
+
+void wmma_16x16x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  multiply<WmmaLayout<16>>(kWmma16, type, d, a, b);
+}
+
+void wmma_16x16x32(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  multiply<WmmaLayout<32>>(kWmma32, type, d, a, b);
 }
 
 void mma_m16n8k16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
@@ -111,6 +129,10 @@ void mma_m16n8k16(DataType type, float* d, const std::uint32_t* a, const std::ui
 
 void ds_read_b64_tr_b16(std::uint32_t* d, std::uint32_t address) {
   load_and_exchange<64, 4, ds_read_tr_source>(kDsReadTr, d, address);
+}
+
+void ds_load_tr16_b128(std::uint32_t* d, std::uint32_t address) {
+  load_and_exchange<32, 8, ds_load_tr_source>(kDsLoadTr, d, address);
 }
 
 void ldmatrix_x4(std::uint32_t* d, std::uint32_t address, bool transposed) {

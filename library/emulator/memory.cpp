@@ -1,5 +1,4 @@
 // The loads, stores and copies that a lane makes by itself.
-#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -11,7 +10,8 @@ namespace {
 
 constexpr Instruction kLoadShared{"load_shared", kEveryTarget};
 constexpr Instruction kStoreShared{"store_shared", kEveryTarget};
-constexpr Instruction kBufferLoad{"buffer_load_b128", kCdna};
+constexpr Instruction kLoadAsync{"global_load_async_to_lds_b128", only(Target::kGfx1250)};
+constexpr Instruction kWaitAsync{"s_wait_asynccnt", only(Target::kGfx1250)};
 constexpr Instruction kCpAsync{"cp_async", kNvidia};
 
 constexpr std::uint32_t kCopyBytes = 16;
@@ -40,6 +40,26 @@ void deliver(const AsyncCopy& copy, const Wave& wave) {
   shared.date_copy(copy.address, wave.clock[wave.actor]);
 }
 
+void deliver_all_but(Lane& lane, int pending_groups) {
+  auto copy = lane.copies.begin();
+  for (; copy != lane.copies.end() && copy->group < lane.copy_groups - pending_groups; ++copy) {
+    deliver(*copy, *lane.wave);
+  }
+  lane.copies.erase(lane.copies.begin(), copy);
+}
+
+bool is_vector_address(const void* source) {
+  return source != nullptr && reinterpret_cast<std::uintptr_t>(source) % kCopyBytes == 0;
+}
+
+void begin_copy(Lane& lane, std::uint32_t address, const void* source) {
+  Wave& wave = *lane.wave;
+  wave.log.add(lane.index, Direction::kStore, address, kCopyBytes);
+  lane.block().shared.begin_copy(address, kCopyBytes,
+                                 {.knows = wave.clock, .actor = wave.actor, .time = kInFlight});
+  lane.copies.push_back({source, address, lane.copy_groups});
+}
+
 }  // namespace
 
 std::uint32_t shared_base() { return kSharedBase; }
@@ -63,21 +83,18 @@ std::uint32_t atomic_add(std::uint32_t* counter, std::uint32_t amount) {
   return std::atomic_ref(*counter).fetch_add(amount, std::memory_order_relaxed);
 }
 
-void buffer_load_b128(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset) {
-  issue(kBufferLoad);
-  if (resource[1] >> 16 != 0 || (resource[3] != 0x00020000 && resource[3] != 0x00027000)) {
-    fault(
-        "the buffer resource is not a raw one: its stride must be 0, and its flags 0x00020000 "
-        "or 0x00027000");
-  }
-  const std::uint64_t address = (std::uint64_t{resource[1]} << 32 | resource[0]) + voffset;
-  const std::uint32_t bytes_left = resource[2] - std::min(voffset, resource[2]);
-  const std::uint32_t dwords = std::min(bytes_left / 4, 4U);
-  std::fill_n(d, 4, 0);
-  if (dwords == 0) return;
-  if (address % 4 != 0) fault("misaligned buffer load at offset ", voffset);
-  // NOLINTNEXTLINE(performance-no-int-to-ptr): a resource holds an integer.
-  move_bytes(d, reinterpret_cast<const void*>(address), static_cast<int>(dwords * 4));
+// The chip counts instructions, so each is a group by itself.
+void global_load_async_to_lds_b128(std::uint32_t address, const void* source) {
+  Lane& lane = issue(kLoadAsync);
+  if (!is_vector_address(source)) fault("null or misaligned source of a load to LDS: ", source);
+  begin_copy(lane, address, source);
+  ++lane.copy_groups;
+}
+
+void s_wait_asynccnt(int pending) {
+  Lane& lane = issue(kWaitAsync);
+  if (pending < 0 || pending > 63) fault("s_wait_asynccnt counts from 0 to 63, not ", pending);
+  deliver_all_but(lane, pending);
 }
 
 void cp_async_16(std::uint32_t address, const void* source, int source_bytes) {
@@ -87,14 +104,10 @@ void cp_async_16(std::uint32_t address, const void* source, int source_bytes) {
   }
   if (source_bytes == 0) {
     source = nullptr;
-  } else if (source == nullptr || reinterpret_cast<std::uintptr_t>(source) % kCopyBytes != 0) {
+  } else if (!is_vector_address(source)) {
     fault("null or misaligned source of a cp.async: ", source);
   }
-  Wave& wave = *lane.wave;
-  wave.log.add(lane.index, Direction::kStore, address, kCopyBytes);
-  lane.block().shared.begin_copy(address, kCopyBytes,
-                                 {.knows = wave.clock, .actor = wave.actor, .time = kInFlight});
-  lane.copies.push_back({source, address, lane.copy_groups});
+  begin_copy(lane, address, source);
 }
 
 void cp_async_commit_group() { ++issue(kCpAsync).copy_groups; }
@@ -102,11 +115,7 @@ void cp_async_commit_group() { ++issue(kCpAsync).copy_groups; }
 void cp_async_wait_group(int pending) {
   Lane& lane = issue(kCpAsync);
   if (pending < 0) fault("cp_async_wait_group cannot leave ", pending, " groups pending");
-  auto copy = lane.copies.begin();
-  for (; copy != lane.copies.end() && copy->group < lane.copy_groups - pending; ++copy) {
-    deliver(*copy, *lane.wave);
-  }
-  lane.copies.erase(lane.copies.begin(), copy);
+  deliver_all_but(lane, pending);
 }
 
 }  // namespace kiln::emulator

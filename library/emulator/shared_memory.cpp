@@ -63,7 +63,7 @@ void SharedMemory::report_race(const char* access, std::uint32_t address,
                                const char* earlier_access, Stamp earlier) {
   const std::string actor = running_lane->cluster().describe(earlier.actor);
   const std::string what = join("race: a ", access, " at shared offset ", address - kSharedBase);
-  if (earlier.time == kInFlight) fault(what, " meets a cp.async of ", actor, " still in flight");
+  if (earlier.time == kInFlight) fault(what, " meets a copy of ", actor, " still in flight");
   fault(what, " is not ordered after a ", earlier_access, " by ", actor);
 }
 

@@ -19,6 +19,7 @@ DEFAULTS = {
     "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": "0",
 }
 ONE_KERNEL = "fmha_fwd_d32_fp16_batch_*_nmask_nlse_*"
+EVERY_TARGET = "gfx942;gfx950;gfx908;gfx90a;gfx1200;gfx1201;gfx1250;sm_80;sm_90a"
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,7 @@ def generator_flag(folder, name):
 
 def test_the_defaults_are_upstreams(build_folder, root, tmp_path):
     folder = build_folder(tmp_path, root / "test/build/consumer", KILN_EMULATE="ON")
-    assert "emulator back end for gfx942;gfx950;sm_80;sm_90a" in folder.configure()
+    assert f"emulator back end for {EVERY_TARGET}" in folder.configure()
     assert (generator_flag(folder, "receipt"), generator_flag(folder, "filter")) == ("0", "")
     assert definitions(folder, "client.cpp") == {
         "CK_TILE_FMHA_FWD_FAST_EXP2=1",

@@ -86,7 +86,6 @@ def test_flash_attentions_four_runs_share_a_folder(generate, tmp_path, capsys):
     [
         (["--targets", "gfx942,gfx1100"], "unknown target 'gfx1100'"),
         (["--targets", ""], "unknown target ''"),
-        (["--targets", "gfx1201"], "'gfx1201' has no tiles yet"),
         (["-a", "fwd,sideways"], "unknown API 'sideways'"),
         (["-a", "fwd,fwd"], "'fwd' is given twice"),
         (["-r", "tiny"], "unknown receipt 'tiny'"),

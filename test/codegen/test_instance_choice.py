@@ -37,6 +37,8 @@ def without(names, *words):
         ([], {"gfx9", "gfx950"}),
         (["--targets", "gfx90a,gfx942:xnack-"], {"gfx9"}),
         (["--targets", "gfx950"], {"gfx950"}),
+        (["--targets", "gfx12,gfx1200,gfx1201"], {"gfx12"}),
+        (["--targets", "gfx908,gfx1250"], {"gfx9", "gfx1250"}),
         (["--targets", "sm_80,sm80"], {"sm80"}),
         (["--targets", "sm_90a,sm_90,sm90"], {"sm90"}),
     ],
@@ -45,6 +47,14 @@ def test_targets_map_to_families(listed, flags, families):
     names = listed(*flags)
     assert {name.rpartition("_")[2] for name in names} == families
     assert len(set(names)) == len(names)
+
+
+@pytest.mark.parametrize(("chip", "family"), [("gfx900", "gfx9"), ("gfx1251", "gfx12")])
+def test_a_chip_with_no_kernels_gets_its_family_and_a_warning(listed, capsys, chip, family):
+    expected = listed("--targets", family, "--optdim=32")
+    assert "warning" not in capsys.readouterr().err
+    assert listed("--targets", chip, "--optdim=32") == expected
+    assert f"do not run on '{chip}'" in capsys.readouterr().err
 
 
 def test_amd_crosses_every_feature(listed):
@@ -162,9 +172,17 @@ def test_numbered_receipts(listed, receipt, dropped):
 @pytest.mark.parametrize("family", FAMILIES.values(), ids=FAMILIES)
 def test_named_receipts_leave_no_call_without_a_kernel(family, receipt):
     instances = select_instances(read_tiles(), Request((family,), receipt=receipt))
-    assert {(each.dtype, each.tile.bucket) for each in instances if each.general} >= {
-        (dtype, bucket) for dtype in ("fp16", "bf16") for bucket in BUCKETS
-    }
+    generals = {(each.dtype, each.tile.bucket) for each in instances if each.general}
+    wanted = {(dtype, bucket) for dtype in ("fp16", "bf16") for bucket in BUCKETS}
+    if receipt == "lean" or not family.name.startswith("gfx12"):
+        assert generals >= wanted
+    for dtype, (qk, v) in wanted:
+        assert any(own == dtype and qk <= a and v <= b for own, (a, b) in generals)
+
+
+def test_receipt_test_spares_a_general_instance_only_for_a_wider_one(listed):
+    flags = ["--targets=gfx1201", "-r", "test", "-f", "*_bf16_*"]
+    assert [name.split("_")[2] for name in general(listed(*flags, "--optdim=32,64"))] == ["d64"]
 
 
 def test_lean_specialises_the_marked_rows():

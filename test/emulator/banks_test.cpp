@@ -34,9 +34,11 @@ TEST(EmulatorBanks, AColumnOfRowsOf128Bytes) {
   EXPECT_EQ(conflicts(Target::kSm80, wide), 4 * 7);
   EXPECT_EQ(conflicts(Target::kGfx942, wide), 8 * 7);
   EXPECT_EQ(conflicts(Target::kGfx950, wide), 4 * 7);  // 16 lanes on two of 64 banks.
+  EXPECT_EQ(conflicts(Target::kGfx1201, wide), 4 * 7);
+  EXPECT_EQ(conflicts(Target::kGfx1250, wide), 2 * 7);
 }
 
-TEST(EmulatorBanks, WideLoadsOnCdnaHaveTheirOwnPhases) {
+TEST(EmulatorBanks, WideLoadsOnAmdHaveTheirOwnPhases) {
   const auto meets_lane_0 = [](Target target, int other) {
     return conflicts(target, [&](int lane) {
       if (lane == 0 || lane == other) load<Wide>(lane * 256);
@@ -49,6 +51,11 @@ TEST(EmulatorBanks, WideLoadsOnCdnaHaveTheirOwnPhases) {
   EXPECT_EQ(meets_lane_0(Target::kGfx942, 20), 1);
   EXPECT_EQ(meets_lane_0(Target::kGfx950, 4), 0);
   EXPECT_EQ(meets_lane_0(Target::kGfx950, 12), 1);
+  EXPECT_EQ(meets_lane_0(Target::kGfx90a, 20), 1);
+  EXPECT_EQ(meets_lane_0(Target::kGfx1201, 4), 1);
+  EXPECT_EQ(meets_lane_0(Target::kGfx1201, 12), 0);
+  EXPECT_EQ(meets_lane_0(Target::kGfx1250, 12), 1);
+  EXPECT_EQ(meets_lane_0(Target::kGfx1250, 20), 0);
 }
 
 TEST(EmulatorBanks, ASwizzleFreesLdmatrix) {

@@ -10,6 +10,7 @@
 
 #include "kiln/arch/cdna/gfx9.hpp"
 #include "kiln/arch/cdna/gfx950.hpp"
+#include "kiln/arch/rdna/gfx1250.hpp"
 #include "kiln/arch/sm90/sm90.hpp"
 #include "kiln/host/launch_forward_portable.hpp"
 #include "kiln/host/launch_forward_specialized.hpp"
@@ -65,6 +66,7 @@ std::vector<Subject> built_subjects() {
   std::vector<Subject> subjects{
       {Target::kGfx942, MutantInstance<arch::Gfx9, Family::kGfx9, kV2>::instance()},
       {Target::kGfx950, MutantInstance<arch::Gfx950, Family::kGfx950, kV2>::instance()},
+      {Target::kGfx1250, MutantInstance<arch::Gfx1250, Family::kGfx1250, kV2>::instance()},
       {Target::kSm80, MutantInstance<arch::Sm80, Family::kSm80, kV2>::instance()},
       {Target::kSm90a, MutantInstance<arch::Sm90, Family::kSm90, kV3>::instance()}};
   const std::vector<Target> built = test::targets();
@@ -137,17 +139,17 @@ TEST_P(EmulatorWaitMutant, ADroppedWaitFaults) {
   EXPECT_THAT(run(Mistake::kProducerWaits).failure, faults);
 }
 
-std::vector<Subject> nvidia_subjects() {
+std::vector<Subject> waiting_subjects() {
   std::vector<Subject> subjects = built_subjects();
   std::erase_if(subjects, [](const Subject& subject) {
-    return subject.target != Target::kSm80 && subject.target != Target::kSm90a;
+    return subject.target == Target::kGfx942 || subject.target == Target::kGfx950;
   });
   return subjects;
 }
 
-INSTANTIATE_TEST_SUITE_P(, EmulatorWaitMutant, testing::ValuesIn(nvidia_subjects()),
+INSTANTIATE_TEST_SUITE_P(, EmulatorWaitMutant, testing::ValuesIn(waiting_subjects()),
                          name_of_subject);
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorWaitMutant);  // In a build for AMD alone.
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorWaitMutant);  // In a build for CDNA alone.
 
 test::AttentionCase case_for(const ForwardConfig& config) {
   return {.dtype = config.dtype,

@@ -68,6 +68,10 @@ TEST(EmulatorLaunch, AFaultNamesItsPlaceAndTheNextLaunchWorks) {
 TEST(EmulatorLaunch, RefusesWhatTheTargetCannotHold) {
   for (const auto& [target, kilobytes] : {std::pair{Target::kGfx942, 64},
                                           {Target::kGfx950, 160},
+                                          {Target::kGfx908, 64},
+                                          {Target::kGfx90a, 64},
+                                          {Target::kGfx1201, 64},
+                                          {Target::kGfx1250, 320},
                                           {Target::kSm80, 99},
                                           {Target::kSm90a, 227}}) {
     const int waves = 1024 / wave_size(target);

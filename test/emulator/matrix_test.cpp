@@ -31,8 +31,11 @@ void expect_layouts(const std::string& instruction) {
 
 // A product cannot show an order of k that is wrong in A and B alike.
 TEST(EmulatorMatrix, LayoutsMatchTheTables) {
+  expect_layouts<MfmaLayout<4>>("mfma_32x32x4");
   expect_layouts<MfmaLayout<8>>("mfma_32x32x8");
   expect_layouts<MfmaLayout<16>>("mfma_32x32x16");
+  expect_layouts<WmmaLayout<16>>("wmma_16x16x16");
+  expect_layouts<WmmaLayout<32>>("wmma_16x16x32");
   expect_layouts<MmaLayout>("mma_m16n8k16");
   expect_layouts<WgmmaLayout>("wgmma");
 }
@@ -53,8 +56,8 @@ void expect_product(Target target, DataType type, const std::string& name, Multi
     const int lane = thread_index() % lanes;
     float d[16];
     for (int i = 0; i < m * n / lanes; ++i) d[i] = c[c_layout(lane, i)];
-    multiply(type, d, a.fragment(type, a_layout, lane, m * k / lanes).data(),
-             b.fragment(type, b_layout, lane, k * n / lanes).data());
+    multiply(type, d, a.fragment<8>(type, a_layout, lane, m * k / lanes).data(),
+             b.fragment<8>(type, b_layout, lane, k * n / lanes).data());
     for (int i = 0; i < m * n / lanes; ++i) {
       right += d[i] == c[c_layout(lane, i)] + product_at(a, b, c_layout(lane, i));
     }
@@ -65,10 +68,16 @@ void expect_product(Target target, DataType type, const std::string& name, Multi
 }
 
 TEST(EmulatorMatrix, Multiplies) {
+  expect_product(Target::kGfx908, DataType::kBf16, "mfma_32x32x4", mfma_32x32x4);
+  expect_product(Target::kGfx908, DataType::kFp16, "mfma_32x32x8", mfma_32x32x8);
   for (const DataType type : {DataType::kFp16, DataType::kBf16}) {
     expect_product(Target::kGfx942, type, "mfma_32x32x8", mfma_32x32x8);
     expect_product(Target::kGfx950, type, "mfma_32x32x8", mfma_32x32x8);
     expect_product(Target::kGfx950, type, "mfma_32x32x16", mfma_32x32x16);
+    expect_product(Target::kGfx90a, type, "mfma_32x32x8", mfma_32x32x8);
+    expect_product(Target::kGfx1200, type, "wmma_16x16x16", wmma_16x16x16);
+    expect_product(Target::kGfx1201, type, "wmma_16x16x16", wmma_16x16x16);
+    expect_product(Target::kGfx1250, type, "wmma_16x16x32", wmma_16x16x32);
     expect_product(Target::kSm80, type, "mma_m16n8k16", mma_m16n8k16);
     expect_product(Target::kSm90a, type, "mma_m16n8k16", mma_m16n8k16);
   }
@@ -120,6 +129,7 @@ void expect_exchange(Target target, const std::string& name, Load load_fragment)
 
 TEST(EmulatorMatrix, LoadsExchangeElements) {
   expect_exchange<4>(Target::kGfx950, "ds_read_b64_tr_b16", ds_read_b64_tr_b16);
+  expect_exchange<8>(Target::kGfx1250, "ds_load_tr16_b128", ds_load_tr16_b128);
   expect_exchange<8>(Target::kSm80, "ldmatrix_x4",
                      [](std::uint32_t* d, std::uint32_t at) { ldmatrix_x4(d, at, false); });
   expect_exchange<8>(Target::kSm80, "ldmatrix_x4_trans",
@@ -138,11 +148,18 @@ TEST(EmulatorMatrix, AnInstructionOfAnotherTargetFaults) {
   const auto on = [](Target target, Multiply multiply) {
     return run({.target = target}, [&] {
       float d[16] = {};
-      const std::uint32_t zeros[4] = {};
+      const std::uint32_t zeros[8] = {};
       multiply(DataType::kBf16, d, zeros, zeros);
     });
   };
   EXPECT_THAT(on(Target::kGfx942, mfma_32x32x16), FaultsWith("gfx942 has no mfma_32x32x16"));
+  EXPECT_THAT(on(Target::kGfx942, mfma_32x32x4), FaultsWith("gfx942 has no mfma_32x32x4"));
+  EXPECT_THAT(on(Target::kGfx908, mfma_32x32x8), FaultsWith("gfx908 has no mfma_32x32x8 of bf16"));
+  EXPECT_THAT(on(Target::kGfx1201, mfma_32x32x8), FaultsWith("gfx1201 has no mfma_32x32x8"));
+  EXPECT_THAT(on(Target::kGfx1201, wmma_16x16x32), FaultsWith("gfx1201 has no wmma_16x16x32"));
+  EXPECT_THAT(on(Target::kGfx1250, wmma_16x16x16), FaultsWith("gfx1250 has no wmma_16x16x16"));
+  EXPECT_THAT(run({.target = Target::kGfx1201}, [] { ds_load_tr16_b128(nullptr, shared_base()); }),
+              FaultsWith("gfx1201 has no ds_load_tr16_b128"));
   EXPECT_THAT(on(Target::kSm90a, mfma_32x32x8), FaultsWith("sm_90a has no mfma_32x32x8"));
   EXPECT_THAT(on(Target::kGfx950, mma_m16n8k16), FaultsWith("gfx950 has no mma_m16n8k16"));
   EXPECT_THAT(run({.target = Target::kSm80}, [] { wgmma_fence(); }),

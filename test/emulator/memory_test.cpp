@@ -1,7 +1,9 @@
-// Shared memory, buffer loads and cp.async.
+// Shared memory, buffer loads and stores, and asynchronous copies.
+#include <algorithm>
 #include <array>
 #include <numeric>
 
+#include "kiln/arch/amd/amd.hpp"
 #include "kiln/numeric/float16.hpp"
 #include "run.hpp"
 
@@ -73,6 +75,95 @@ TEST(EmulatorBuffer, FaultsOnOtherResourcesAndMisalignment) {
   EXPECT_THAT(load_buffer(resource_of(&source, 64), 2, loaded), FaultsWith("misaligned"));
 }
 
+struct RawFlags {
+  Target target;
+  std::uint32_t flags;
+};
+constexpr RawFlags kRawFlags[]{
+    {Target::kGfx908, 0x00020000}, {Target::kGfx1201, 0x31004000}, {Target::kGfx1250, 0}};
+
+TEST(EmulatorBuffer, EachChipTakesItsOwnFlagsAndDropsStoresPastTheEnd) {
+  for (const RawFlags& chip : kRawFlags) {
+    for (const RawFlags& given : kRawFlags) {
+      Source memory;
+      const Status status = run({.target = chip.target}, [&] {
+        const Words resource = make_buffer_rsrc(&memory, 144, given.flags);
+        buffer_store_b128(Words{}.data(), resource.data(), 16 * thread_index());
+      });
+      if (given.target != chip.target) {
+        EXPECT_THAT(status, FaultsWith("not a raw one"));
+        continue;
+      }
+      EXPECT_THAT(status, Succeeds());
+      Source expected;
+      std::fill_n(expected.words.begin(), 144 / 4, 0);
+      EXPECT_EQ(memory.words, expected.words) << name_of(chip.target);
+    }
+  }
+}
+
+TEST(EmulatorBuffer, Gfx1250FaultsOnAVectorAcrossTheEnd) {
+  const Source source;
+  const auto kernel = [&] {
+    Words loaded{};
+    buffer_load_b128(loaded.data(), make_buffer_rsrc(&source, 24, 0).data(), 16);
+  };
+  EXPECT_THAT(run({.target = Target::kGfx1250}, kernel), FaultsWith("straddles"));
+}
+
+// CK_TILE_USE_AMD_BUFFER_LOAD and CK_TILE_USE_AMD_BUFFER_STORE choose between the two.
+template <bool kBuffer>
+void expect_guarded_accesses() {
+  using Arch = arch::Amd<32>;
+  const Source source;
+  Source memory;
+  const auto kernel = [&] {
+    const std::uint32_t offset = 16 * thread_index();
+    Arch::store_guarded<kBuffer>(&memory, 48, offset,
+                                 Arch::load_guarded<kBuffer>(&source.words[4], 32, offset));
+  };
+  EXPECT_THAT(run({.target = Target::kGfx1201}, kernel), Succeeds());
+  Source expected;
+  std::iota(expected.words.begin(), expected.words.begin() + 8, 104);
+  std::fill_n(expected.words.begin() + 8, 4, 0);
+  EXPECT_EQ(memory.words, expected.words);
+}
+
+TEST(EmulatorBuffer, GuardedAccessesAreTheSameWithoutBuffers) {
+  expect_guarded_accesses<true>();
+  expect_guarded_accesses<false>();
+}
+
+TEST(EmulatorLoadToLds, DeliversInOrderAtTheWaitThatCoversIt) {
+  const Source source;
+  const auto read_after_one_of_two = [&](std::uint32_t offset) {
+    return [&, offset] {
+      const std::uint32_t own = 16 * thread_index();
+      global_load_async_to_lds_b128(shared_base() + own, &source.words[4 * thread_index()]);
+      global_load_async_to_lds_b128(shared_base() + own + 1024, &source);
+      s_wait_asynccnt(1);
+      sync_block();
+      const std::uint32_t other = 63 - thread_index();
+      EXPECT_EQ(load<Words>(offset + 16 * other)[3], 103 + 4 * other);
+      s_wait_asynccnt(0);
+    };
+  };
+  const Shape shape{.target = Target::kGfx1250, .waves = 2};
+  expect_in_every_order(shape, Succeeds(), read_after_one_of_two(0));
+  expect_in_every_order(shape, FaultsWith("race"), read_after_one_of_two(1024));
+}
+
+TEST(EmulatorLoadToLds, FaultsOnMisuse) {
+  const Source source;
+  const auto copy = [](Target target, const void* from) {
+    return run({.target = target},
+               [&] { global_load_async_to_lds_b128(shared_base() + 16 * thread_index(), from); });
+  };
+  EXPECT_THAT(copy(Target::kGfx1250, &source), FaultsWith("ends with a copy in flight"));
+  EXPECT_THAT(copy(Target::kGfx1250, &source.words[1]), FaultsWith("misaligned source"));
+  EXPECT_THAT(copy(Target::kGfx1201, &source), FaultsWith("gfx1201 has no global_load_async"));
+}
+
 // Each lane copies 16 bytes in one group, and 16 zeros in the next, 1024 bytes on.
 void copy_two_groups(const Source& source) {
   const std::uint32_t address = shared_base() + 16 * thread_index();
@@ -119,7 +210,7 @@ TEST(EmulatorCpAsync, FaultsOnMisuse) {
       cp_async_wait_group(0);
     });
   };
-  EXPECT_THAT(copy_without_commit(&source, 16), FaultsWith("ends with a cp.async in flight"));
+  EXPECT_THAT(copy_without_commit(&source, 16), FaultsWith("ends with a copy in flight"));
   EXPECT_THAT(copy_without_commit(&source.words[1], 16), FaultsWith("misaligned source"));
   EXPECT_THAT(copy_without_commit(&source, 8), FaultsWith("0 or 16 bytes"));
 }

@@ -78,9 +78,10 @@ class Matrix {
   }
 
   // The registers of one lane: `count` elements from column `first_column` on.
-  std::array<std::uint32_t, 4> fragment(DataType type, const LayoutTable& layout, int lane,
-                                        int count, int first_column = 0) const {
-    std::array<std::uint32_t, 4> registers{};
+  template <std::size_t kWords = 4>
+  std::array<std::uint32_t, kWords> fragment(DataType type, const LayoutTable& layout, int lane,
+                                             int count, int first_column = 0) const {
+    std::array<std::uint32_t, kWords> registers{};
     for (int i = 0; i < count; ++i) {
       const auto [row, column] = layout(lane, i);
       registers[i / 2] |= std::uint32_t{bits(type, {row, first_column + column})} << (i % 2 * 16);

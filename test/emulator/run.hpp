@@ -25,7 +25,7 @@ namespace kiln::emulator {
 inline constexpr int kSeeds = 8;
 
 constexpr int wave_size(Target target) {
-  return target == Target::kGfx942 || target == Target::kGfx950 ? 64 : 32;
+  return family_of(target) == Family::kGfx9 || target == Target::kGfx950 ? 64 : 32;
 }
 
 struct Shape {

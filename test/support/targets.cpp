@@ -7,6 +7,16 @@
 #include "kiln/reference/device_buffer.hpp"
 
 namespace kiln::test {
+namespace {
+
+// A build may hold a family for only some of its chips.
+bool is_built(Target target) {
+  const ScopedOptions options({.target = target});
+  Device device{};
+  return !kEmulated || runtime::describe_device(0, device).ok();
+}
+
+}  // namespace
 
 std::vector<Target> targets() {
   if (int index = 0; !kEmulated && runtime::current_device(index).ok()) {
@@ -17,7 +27,8 @@ std::vector<Target> targets() {
     const auto runs_there = [&](const ForwardInstance& instance) {
       return instance.config.family == family_of(target);
     };
-    if (std::ranges::any_of(attention_forward_instances(), runs_there)) built.push_back(target);
+    if (is_built(target) && std::ranges::any_of(attention_forward_instances(), runs_there))
+      built.push_back(target);
   }
   return built;
 }

@@ -7,6 +7,10 @@
 
 #include "kiln/config.hpp"
 
+#if defined(KILN_BACKEND_HIP)
+#include "kiln/arch/amd/chip.hpp"
+#endif
+
 namespace kiln::arch {
 
 #if defined(KILN_BACKEND_EMULATOR)
@@ -18,12 +22,18 @@ void entry(const void* params) {
 
 #elif defined(KILN_BACKEND_HIP)
 
-// A compute unit has four execution units.
+// The waves that must fit each of a compute unit's four execution units. gfx908 keeps half of its
+// registers for results alone, so what suits the rest of its family would spill there.
 template <class Kernel>
-__attribute__((
-    global, amdgpu_flat_work_group_size(Kernel::kThreads, Kernel::kThreads),
-    amdgpu_waves_per_eu((Kernel::kBlocksPerCu * Kernel::kThreads / Kernel::Arch::kWaveSize + 3) /
-                        4))) void
+inline constexpr int kWavesPerUnit =
+    ((amdgcn::chip() == Target::kGfx908 ? 1 : Kernel::kBlocksPerCu) * Kernel::kThreads /
+         Kernel::Arch::kWaveSize +
+     3) /
+    4;
+
+template <class Kernel>
+__attribute__((global, amdgpu_flat_work_group_size(Kernel::kThreads, Kernel::kThreads),
+               amdgpu_waves_per_eu(kWavesPerUnit<Kernel>))) void
 entry(const typename Kernel::Params params) {
   if constexpr (Kernel::Arch::kCompiling) {
     Kernel::run(params);

@@ -9,6 +9,8 @@ namespace kiln {
 
 // With a row stride below this, offsets within a tile of up to 256 rows fit 31 bits.
 inline constexpr std::int64_t kMaxVectorStride = 1 << 22;
+// So this offset, plus any of those, fails every range check.
+inline constexpr std::uint32_t kOutOfRange = 0x80000000U;
 
 // A tile takes what it needs from the top left. What lies outside reads as zero and is not written.
 template <class T>

@@ -63,7 +63,7 @@ struct InterleavedTile {
 
   std::uint32_t base;
 
-  // Of four rows from a multiple of 4. first_column is a multiple of 32.
+  // Of four rows from a multiple of 4. first_column is a multiple of the lanes' span of columns.
   KILN_DEVICE std::uint32_t address(int row, int column, int first_row, int first_column) const {
     const std::uint32_t offset = (row * kColumns + column * kPatchRows) * sizeof(T);
     const std::uint32_t origin = (first_row * kColumns + first_column * kPatchRows) * sizeof(T);

@@ -40,6 +40,22 @@ KILN_DEVICE std::uint32_t pack_output(float low, float high) {
   }
 }
 
+// One vector of a tile of kRows rows, unless it lies outside the destination.
+template <class Arch, int kRows, class T>
+KILN_DEVICE void store_vector(const GlobalTile<T>& destination, int row, int column,
+                              const Vector& vector) {
+  const bool in_columns = column < destination.columns;
+  if constexpr (requires { Arch::store_guarded(destination.data, 0, 0, vector); }) {
+    // The range check drops the rows past the end; columns past the end are sent there.
+    constexpr int kElementBytes = sizeof(T);
+    const auto pitch = static_cast<std::uint32_t>(destination.row_stride) * kElementBytes;
+    Arch::store_guarded(destination.data, clamp_to(destination.rows, 0, kRows) * pitch,
+                        in_columns ? row * pitch + column * kElementBytes : kOutOfRange, vector);
+  } else if (row < destination.rows && in_columns) {
+    Arch::store_global(destination.data + row * destination.row_stride + column, vector);
+  }
+}
+
 // 16-bit elements leave in whole vectors.
 template <class Arch, class T, int kRows, int kColumns>
   requires(sizeof(T) == 2)
@@ -55,21 +71,21 @@ KILN_DEVICE void store_tile(const GlobalTile<T>& destination,
     const int row = Rows::row(slot);
     KILN_UNROLL
     for (int first = 0; first < kColumns / kVectorElements; first += Lanes::kLanesPerRow) {
+      const int first_run = first * kVectorElements / (Lanes::kRun * Lanes::kLanesPerRow);
       Vector vector;
       KILN_UNROLL
       for (int word = 0; word < 4; ++word) {
         const int run =
-            (first + word / kRunWords) * Lanes::kRowsPerLane + slot % Lanes::kRowsPerLane;
+            (first_run + word / kRunWords) * Lanes::kRowsPerLane + slot % Lanes::kRowsPerLane;
         const int element = run * Lanes::kRun + word % kRunWords * 2;
         vector[word] = pack_output<Arch, T>(strip[element], strip[element + 1]);
       }
-      exchange_runs<Arch>(vector);
+      if constexpr (Lanes::kRun < kVectorElements) exchange_runs<Arch>(vector);
       const int column = first * kVectorElements + lane_column;
-      T* const address = destination.data + row * destination.row_stride + column;
-      if (!destination.vectors) {
+      if (destination.vectors) {
+        store_vector<Arch, kRows>(destination, row, column, vector);
+      } else {
         destination.scatter(row, column, vector);
-      } else if (row < destination.rows && column < destination.columns) {
-        Arch::store_global(address, vector);
       }
     }
   }
@@ -94,6 +110,13 @@ KILN_DEVICE void store_tile(const GlobalTile<T>& destination,
       KILN_UNROLL
       for (int i = 0; i < kRun; ++i) {
         if (column + i < destination.columns) address[i] = run[i];
+      }
+    } else if constexpr (sizeof(Run) >= sizeof(Vector)) {
+      constexpr int kVectors = sizeof(Run) / sizeof(Vector);
+      KILN_UNROLL
+      for (int i = 0; i < kVectors; ++i) {
+        store_vector<Arch, kRows>(destination, row, column + i * kRun / kVectors,
+                                  bit_cast<Array<Vector, kVectors>>(run)[i]);
       }
     } else if (column < destination.columns) {
       *reinterpret_cast<Run*>(address) = run;

@@ -77,7 +77,6 @@ class TileCopy {
                        in_columns && own.row < source_.rows - first.row);
     } else {
       // The range check turns the rows past the end to zero; columns past the end are sent there.
-      constexpr std::uint32_t kOutOfRange = 0x80000000U;
       const std::uint32_t bytes = min_of(source_.rows, Tile::kRows) * pitch;
       const std::uint32_t offset =
           (in_columns ? own_offset : kOutOfRange) + first.column * kElementBytes;

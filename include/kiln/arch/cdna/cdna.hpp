@@ -2,16 +2,13 @@
 // registers. docs/architecture.md lists what a target's type provides.
 #pragma once
 
-#include <cstdint>
-
+#include "kiln/arch/amd/amd.hpp"
 #include "kiln/arch/cdna/instructions.hpp"
-#include "kiln/arch/cdna/wave.hpp"
 #include "kiln/arch/lane_map.hpp"
 
 namespace kiln::arch {
 
-struct Cdna : CdnaWave {
-  static constexpr int kMaxBlocks = 1 << 22;  // A launch has fewer than 2³² threads.
+struct Cdna : Amd<64> {
   static constexpr bool kAsyncCopies = false;
 
   // The product is 32×32×16. MFMA gives a lane one column of its result, so mma() swaps the
@@ -31,11 +28,6 @@ struct Cdna : CdnaWave {
   template <class Tile>
   KILN_DEVICE static Fragment load_b(const Tile& tile, int n, int k) {
     return load_a(tile, n, k);
-  }
-
-  KILN_DEVICE static Vector load_guarded(const void* base, std::uint32_t bytes,
-                                         std::uint32_t offset) {
-    return amdgcn::buffer_load_b128(base, bytes, offset);
   }
 };
 

@@ -1,4 +1,5 @@
-// CDNA before gfx950: 64 KB of LDS in 32 banks, MFMA eight deep, and no transposing read.
+// CDNA 1 to 3 (gfx908, gfx90a and gfx942): 64 KB of LDS in 32 banks, MFMA eight deep or less, and
+// no transposing read.
 #pragma once
 
 #include "kiln/arch/cdna/cdna.hpp"
@@ -6,7 +7,8 @@
 namespace kiln::arch {
 
 struct Gfx9 : Cdna {
-#if defined(KILN_BACKEND_EMULATOR) || defined(__gfx942__)
+#if defined(KILN_BACKEND_EMULATOR) || defined(__gfx908__) || defined(__gfx90a__) || \
+    defined(__gfx942__)
   static constexpr bool kCompiling = true;
 #else
   static constexpr bool kCompiling = false;
@@ -16,8 +18,13 @@ struct Gfx9 : Cdna {
 
   template <class T>
   KILN_DEVICE static void mma(float* d, const Fragment& a, const Fragment& b) {
-    amdgcn::mfma_32x32x8<T::kType>(d, {b[0], b[1]}, {a[0], a[1]});
-    amdgcn::mfma_32x32x8<T::kType>(d, {b[2], b[3]}, {a[2], a[3]});
+    if (T::kType == DataType::kBf16 && amdgcn::chip() == Target::kGfx908) {
+      KILN_UNROLL
+      for (int word = 0; word < 4; ++word) amdgcn::mfma_32x32x4_bf16(d, b[word], a[word]);
+    } else {
+      amdgcn::mfma_32x32x8<T::kType>(d, {b[0], b[1]}, {a[0], a[1]});
+      amdgcn::mfma_32x32x8<T::kType>(d, {b[2], b[3]}, {a[2], a[3]});
+    }
   }
 
   // A 128-bit read serves eight lanes at a time, whose rows differ modulo 8.

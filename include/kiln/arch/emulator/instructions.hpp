@@ -3,6 +3,7 @@
 // would receive. Registers are 32-bit words; a shared-memory address is a byte offset.
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 #include "kiln/arch/tensor_map.hpp"
@@ -12,6 +13,7 @@ namespace kiln::emulator {
 
 // Every target.
 
+Target running_target();  // What a chip's compiler knows from its macros.
 int thread_index();
 int block_index();
 int block_count();
@@ -24,13 +26,28 @@ void load_shared(void* registers, std::uint32_t address, int bytes);
 void store_shared(std::uint32_t address, const void* registers, int bytes);
 std::uint32_t atomic_add(std::uint32_t* counter, std::uint32_t amount);
 
+// Every AMD target. `resource` is the four words of a buffer resource, in the chip's own layout.
+
+std::array<std::uint32_t, 4> make_buffer_rsrc(const void* base, std::uint32_t bytes,
+                                              std::uint32_t flags);
+void buffer_load_b128(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset);
+void buffer_store_b128(const std::uint32_t* data, const std::uint32_t* resource,
+                       std::uint32_t voffset);
+
 // CDNA. `d` is both C and D.
 
+void mfma_32x32x4(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void mfma_32x32x8(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void mfma_32x32x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void ds_read_b64_tr_b16(std::uint32_t* d, std::uint32_t address);
-// `resource` is the four words of a buffer resource.
-void buffer_load_b128(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset);
+
+// gfx12.
+
+void wmma_16x16x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void wmma_16x16x32(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void ds_load_tr16_b128(std::uint32_t* d, std::uint32_t address);
+void global_load_async_to_lds_b128(std::uint32_t address, const void* source);
+void s_wait_asynccnt(int pending);
 
 // sm_80 and later.
 

@@ -1,4 +1,4 @@
-// The operations that every target has, on the emulator. cdna/wave.hpp and sm80/wave.hpp hold the
+// The operations that every target has, on the emulator. amd/wave.hpp and sm80/wave.hpp hold the
 // same for the real chips.
 #pragma once
 
@@ -40,6 +40,12 @@ struct EmulatedWave {
   }
   static void store_shared(std::uint32_t address, const Vector& vector) {
     emulator::store_shared(address, vector.data, sizeof(vector));
+  }
+  static Vector load_global(const void* pointer) {
+    if (reinterpret_cast<std::uintptr_t>(pointer) % sizeof(Vector) != 0) std::abort();
+    Vector vector;
+    std::memcpy(vector.data, pointer, sizeof(vector));
+    return vector;
   }
   static void store_global(void* pointer, const Vector& vector) {
     // The chip would fault, or write elsewhere.

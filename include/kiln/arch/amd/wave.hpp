@@ -8,7 +8,8 @@
 #include "kiln/arch/emulator/wave.hpp"
 
 namespace kiln::arch {
-using CdnaWave = EmulatedWave<64>;
+template <int kLanes>
+using AmdWave = EmulatedWave<kLanes>;
 }
 #else
 #include <cstdint>
@@ -26,25 +27,31 @@ KILN_DEVICE auto* lds_pointer(std::uint32_t address) {
   return reinterpret_cast<__attribute__((address_space(3))) T*>(std::uintptr_t{address});
 }
 
-struct CdnaWave {
-  static constexpr int kWaveSize = 64;
+template <int kLanes>
+struct AmdWave {
+  static constexpr int kWaveSize = kLanes;
 
   KILN_DEVICE static int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
   KILN_DEVICE static int lane() { return __builtin_amdgcn_workitem_id_x() % kWaveSize; }
   KILN_DEVICE static int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
   // Kernels declare no LDS of their own, so what the launch asks for starts at zero.
   KILN_DEVICE static std::uint32_t shared_base() { return 0; }
+  // It orders LDS alone. A fence over global memory would empty gfx12's first cache.
   KILN_DEVICE static void sync_block() {
-    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
     __builtin_amdgcn_s_barrier();
-    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
   }
 
   KILN_DEVICE static std::uint32_t shuffle_xor(std::uint32_t value, int mask) {
     return __builtin_amdgcn_ds_bpermute((lane() ^ mask) * 4, value);
   }
   KILN_DEVICE static std::uint64_t ballot(bool predicate) {
-    return __builtin_amdgcn_ballot_w64(predicate);
+    if constexpr (kWaveSize == 32) {
+      return __builtin_amdgcn_ballot_w32(predicate);
+    } else {
+      return __builtin_amdgcn_ballot_w64(predicate);
+    }
   }
   KILN_DEVICE static bool any(bool predicate) { return ballot(predicate) != 0; }
   // Moves a value that all lanes agree on to a scalar register.
@@ -58,6 +65,9 @@ struct CdnaWave {
   }
   KILN_DEVICE static void store_shared(std::uint32_t address, const Vector& vector) {
     *lds_pointer<Native<std::uint32_t, 4>>(address) = bit_cast<Native<std::uint32_t, 4>>(vector);
+  }
+  KILN_DEVICE static Vector load_global(const void* pointer) {
+    return bit_cast<Vector>(*static_cast<const Native<std::uint32_t, 4>*>(pointer));
   }
   KILN_DEVICE static void store_global(void* pointer, const Vector& vector) {
     *static_cast<Native<std::uint32_t, 4>*>(pointer) = bit_cast<Native<std::uint32_t, 4>>(vector);
@@ -82,7 +92,7 @@ struct CdnaWave {
 
   template <class T>
   KILN_DEVICE static std::uint32_t pack(float low, float high) {
-    // gfx950 has one instruction for either; for earlier chips the compiler spells bf16's out.
+    // gfx950 and gfx1250 have one instruction for either; elsewhere the compiler spells bf16's out.
     using Element = std::conditional_t<T::kType == DataType::kFp16, _Float16, __bf16>;
     return bit_cast<std::uint32_t>(
         __builtin_convertvector((Native<float, 2>{low, high}), Native<Element, 2>));

@@ -1,0 +1,55 @@
+// Buffer instructions: accesses to global memory that the hardware checks against a range.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/arch/amd/chip.hpp"
+#include "kiln/arch/amd/wave.hpp"
+#include "kiln/numeric/basics.hpp"
+
+namespace kiln::arch::amdgcn {
+
+// The last word of a resource that counts plain bytes.
+KILN_DEVICE std::uint32_t raw_buffer_flags() {
+#if defined(CK_TILE_BUFFER_RESOURCE_3RD_DWORD)
+  return CK_TILE_BUFFER_RESOURCE_3RD_DWORD;
+#else
+  if (chip() == Target::kGfx1250) return 0;
+  return chip() == Target::kGfx1200 || chip() == Target::kGfx1201 ? 0x31004000 : 0x00020000;
+#endif
+}
+
+// The `bytes` from `base`. All lanes give the same.
+KILN_DEVICE auto buffer_resource(const void* base, std::uint32_t bytes) {
+#if defined(KILN_BACKEND_EMULATOR)
+  return bit_cast<Words<4>>(emulator::make_buffer_rsrc(base, bytes, raw_buffer_flags()));
+#else
+  return __builtin_amdgcn_make_buffer_rsrc(const_cast<void*>(base), 0, bytes, raw_buffer_flags());
+#endif
+}
+
+// The vector at `offset` in the `bytes` from `base`, or zeros if it lies past them.
+KILN_DEVICE Vector buffer_load_b128(const void* base, std::uint32_t bytes, std::uint32_t offset) {
+  const auto resource = buffer_resource(base, bytes);
+#if defined(KILN_BACKEND_EMULATOR)
+  Vector d;
+  emulator::buffer_load_b128(d.data, resource.data, offset);
+  return d;
+#else
+  return bit_cast<Vector>(__builtin_amdgcn_raw_buffer_load_b128(resource, offset, 0, 0));
+#endif
+}
+
+// A vector that lies past the `bytes` is dropped.
+KILN_DEVICE void buffer_store_b128(void* base, std::uint32_t bytes, std::uint32_t offset,
+                                   const Vector& vector) {
+  const auto resource = buffer_resource(base, bytes);
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::buffer_store_b128(vector.data, resource.data, offset);
+#else
+  __builtin_amdgcn_raw_buffer_store_b128(bit_cast<Native<std::uint32_t, 4>>(vector), resource,
+                                         offset, 0, 0);
+#endif
+}
+
+}  // namespace kiln::arch::amdgcn

@@ -1,0 +1,60 @@
+// gfx1250: 320 KB of LDS that is filled in the background, WMMA 32 deep, and transposing reads.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/arch/rdna/rdna.hpp"
+
+namespace kiln::arch {
+
+struct Gfx1250 : Rdna {
+#if defined(KILN_BACKEND_EMULATOR) || defined(__gfx1250__)
+  static constexpr bool kCompiling = true;
+#else
+  static constexpr bool kCompiling = false;
+#endif
+  static constexpr int kMaxSharedBytes = 320 * 1024;
+  static constexpr bool kAsyncCopies = true;
+  static constexpr bool kTransposingLoads = true;
+
+  using Fragment = Words<8>;  // Two squares, sixteen k apart.
+  static constexpr int kMmaK = 32;
+
+  template <class T>
+  KILN_DEVICE static void mma(float* d, const Fragment& a, const Fragment& b) {
+    amdgcn::wmma_16x16x32<T::kType>(d, b, a);
+  }
+
+  template <class Tile>
+  KILN_DEVICE static Fragment load_a(const Tile& tile, int m, int k) {
+    return join(load_square(tile, m, k), load_square(tile, m, k + 16));
+  }
+  template <class Tile>
+  KILN_DEVICE static Fragment load_b(const Tile& tile, int n, int k) {
+    return load_a(tile, n, k);
+  }
+
+  // From a tile stored [k][n].
+  template <class Tile>
+  KILN_DEVICE static Fragment load_b_transposed(const Tile& tile, int k, int n) {
+    const int row = lane() / 16 * 8 + lane() % 8;
+    const int column = lane() / 8 % 2 * 8;
+    const Vector low = amdgcn::ds_load_tr16_b128(tile.address(row, column, k, n));
+    return join(low, amdgcn::ds_load_tr16_b128(tile.address(row, column, k + 16, n)));
+  }
+
+  // One vector to shared memory; zeros if it is not valid. Loading those too spares a branch.
+  KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {
+    alignas(sizeof(Vector)) static constexpr Vector kZeros{};
+    amdgcn::global_load_async_to_lds_b128(address, valid ? source : &kZeros);
+  }
+  KILN_DEVICE static void commit_copies() {}  // The chip counts instructions, not groups.
+  KILN_DEVICE static void wait_copies() { amdgcn::s_wait_asynccnt<0>(); }
+
+ private:
+  KILN_DEVICE static Fragment join(const Vector& low, const Vector& high) {
+    return {low[0], low[1], low[2], low[3], high[0], high[1], high[2], high[3]};
+  }
+};
+
+}  // namespace kiln::arch

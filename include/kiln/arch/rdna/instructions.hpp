@@ -1,0 +1,91 @@
+// The matrix and memory instructions of gfx12's waves of 32, one to a function.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/arch/amd/wave.hpp"
+#include "kiln/numeric/basics.hpp"
+#include "kiln/types.hpp"
+
+namespace kiln::arch::amdgcn {
+
+// gfx1200 and gfx1201.
+template <DataType kType>
+KILN_DEVICE void wmma_16x16x16([[maybe_unused]] float* d, [[maybe_unused]] const Vector& a,
+                               [[maybe_unused]] const Vector& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::wmma_16x16x16(kType, d, a.data, b.data);
+#elif defined(__gfx1200__) || defined(__gfx1201__)
+  Native<float, 8> c;
+  __builtin_memcpy(&c, d, sizeof(c));
+  if constexpr (kType == DataType::kFp16) {
+    using Operand = Native<_Float16, 8>;
+    c = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(bit_cast<Operand>(a), bit_cast<Operand>(b),
+                                                         c);
+  } else {
+    using Operand = Native<short, 8>;
+    c = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(bit_cast<Operand>(a),
+                                                          bit_cast<Operand>(b), c);
+  }
+  __builtin_memcpy(d, &c, sizeof(c));
+#endif
+}
+
+// The rest are gfx1250's.
+
+template <DataType kType>
+KILN_DEVICE void wmma_16x16x32([[maybe_unused]] float* d, [[maybe_unused]] const Words<8>& a,
+                               [[maybe_unused]] const Words<8>& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::wmma_16x16x32(kType, d, a.data, b.data);
+#elif defined(__gfx1250__)
+  Native<float, 8> c;
+  __builtin_memcpy(&c, d, sizeof(c));
+  if constexpr (kType == DataType::kFp16) {
+    using Operand = Native<_Float16, 16>;
+    c = __builtin_amdgcn_wmma_f32_16x16x32_f16(false, bit_cast<Operand>(a), false,
+                                               bit_cast<Operand>(b), 0, c, false, false);
+  } else {
+    using Operand = Native<__bf16, 16>;
+    c = __builtin_amdgcn_wmma_f32_16x16x32_bf16(false, bit_cast<Operand>(a), false,
+                                                bit_cast<Operand>(b), 0, c, false, false);
+  }
+  __builtin_memcpy(d, &c, sizeof(c));
+#endif
+}
+
+// Eight lanes give the addresses of an 8×8 block, row by row, and each gets a column.
+KILN_DEVICE Vector ds_load_tr16_b128([[maybe_unused]] std::uint32_t address) {
+  Vector d{};
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::ds_load_tr16_b128(d.data, address);
+#elif defined(__gfx1250__)
+  d = bit_cast<Vector>(
+      __builtin_amdgcn_ds_load_tr16_b128_v8i16(lds_pointer<Native<short, 8>>(address)));
+#endif
+  return d;
+}
+
+// Both addresses are the lane's own. The source has no range check.
+KILN_DEVICE void global_load_async_to_lds_b128([[maybe_unused]] std::uint32_t address,
+                                               [[maybe_unused]] const void* source) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::global_load_async_to_lds_b128(address, source);
+#elif defined(__gfx1250__)
+  using Global = __attribute__((address_space(1))) Native<int, 4>;
+  __builtin_amdgcn_global_load_async_to_lds_b128((Global*)source,
+                                                 lds_pointer<Native<int, 4>>(address), 0, 0);
+#endif
+}
+
+// Waits until at most kPending of the wave's loads to LDS are in flight. No fence or barrier does.
+template <int kPending>
+KILN_DEVICE void s_wait_asynccnt() {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::s_wait_asynccnt(kPending);
+#elif defined(__gfx1250__)
+  __builtin_amdgcn_s_wait_asynccnt(kPending);
+#endif
+}
+
+}  // namespace kiln::arch::amdgcn

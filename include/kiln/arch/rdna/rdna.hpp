@@ -1,0 +1,30 @@
+// What the gfx12 families share: 16×16 WMMA on waves of 32.
+#pragma once
+
+#include "kiln/arch/amd/amd.hpp"
+#include "kiln/arch/lane_map.hpp"
+#include "kiln/arch/rdna/instructions.hpp"
+
+namespace kiln::arch {
+
+struct Rdna : Amd<32> {
+  // WMMA gives a lane half a column of its result, so mma() swaps the operands: it computes the
+  // transpose, and the lane gets eight adjacent elements of one row.
+  using Lanes = LaneMap<kWaveSize, 16, 8, 2, 16>;
+  static constexpr int kMmaN = 16;
+
+  // A 128-bit read serves eight adjacent rows at a time from 32 banks, or sixteen from 64.
+  template <int kPitchBytes>
+  KILN_DEVICE static int swizzle(int row) {
+    return (kPitchBytes == 128 ? row % 8 : row / 2 % 4) ^ (row / 8 % 2);
+  }
+
+ protected:
+  // Sixteen rows by sixteen k. Each half of the wave gets eight adjacent k, as in a result.
+  template <class Tile>
+  KILN_DEVICE static Vector load_square(const Tile& tile, int row, int k) {
+    return load_shared<4>(tile.address(lane() % 16, lane() / 16 * 8, row, k));
+  }
+};
+
+}  // namespace kiln::arch
