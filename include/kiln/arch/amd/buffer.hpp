@@ -24,7 +24,14 @@ KILN_DEVICE auto buffer_resource(const void* base, std::uint32_t bytes) {
 #if defined(KILN_BACKEND_EMULATOR)
   return bit_cast<Words<4>>(emulator::make_buffer_rsrc(base, bytes, raw_buffer_flags()));
 #else
-  return __builtin_amdgcn_make_buffer_rsrc(const_cast<void*>(base), 0, bytes, raw_buffer_flags());
+  // A part that was computed in a vector register would put a loop over lanes round each access.
+  const auto scalar = [](std::uint32_t word) -> std::uint32_t {
+    return __builtin_amdgcn_readfirstlane(word);
+  };
+  const auto address = bit_cast<Words<2>>(base);
+  return __builtin_amdgcn_make_buffer_rsrc(
+      bit_cast<void*>(Words<2>{scalar(address[0]), scalar(address[1])}), 0, scalar(bytes),
+      raw_buffer_flags());
 #endif
 }
 

@@ -35,7 +35,13 @@ struct AmdWave {
   KILN_DEVICE static int lane() { return __builtin_amdgcn_workitem_id_x() % kWaveSize; }
   KILN_DEVICE static int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
   // Kernels declare no LDS of their own, so what the launch asks for starts at zero.
-  KILN_DEVICE static std::uint32_t shared_base() { return 0; }
+  KILN_DEVICE static std::uint32_t shared_base() {
+    // Given a known zero, the compiler turns additions to an address into ORs. Those do not fold
+    // into an instruction's offset, and each then takes a register.
+    std::uint32_t base = 0;
+    asm("" : "+s"(base));
+    return base;
+  }
   // It orders LDS alone. A fence over global memory would empty gfx12's first cache.
   KILN_DEVICE static void sync_block() {
     __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup", "local");
