@@ -7,6 +7,8 @@
 #include <stdexcept>
 #include <vector>
 
+#include "functions.hpp"
+
 namespace kiln::reference {
 namespace {
 
@@ -47,12 +49,11 @@ int code_of(DataType type, float value) {
   const int sign = sign_bit(type);
   if (std::isnan(value)) return is_fnuz(type) ? sign : sign - 1;
   const Format format = format_of(type);
-  const double limit = bytes_of(type) == 1
-                           ? format.largest
-                           : format.largest + unit_in_last_place(type, format.largest);
-  const double magnitude = std::min<double>(std::abs(value), limit);
-  const int exponent = std::max(std::ilogb(magnitude), format.min_exponent);
-  const auto units = static_cast<int>(std::rint(magnitude / unit_in_last_place(type, magnitude)));
+  const double limit = bytes_of(type) == 1 ? format.largest : power_of_two(2 - format.min_exponent);
+  const double size = std::min<double>(std::abs(value), limit);
+  const int exponent = exponent_of(format, size);
+  const auto units =
+      static_cast<int>(round_to(format, size) * power_of_two(format.fraction_bits - exponent));
   const int code = ((exponent - format.min_exponent) << format.fraction_bits) + units;
   return std::signbit(value) && !(is_fnuz(type) && code == 0) ? sign + code : code;
 }
@@ -108,7 +109,7 @@ void encode(DataType type, float value, void* element) {
 
 double unit_in_last_place(DataType type, double value) {
   const Format format = format_of(type);
-  return std::ldexp(1.0, std::max(std::ilogb(value), format.min_exponent) - format.fraction_bits);
+  return power_of_two(exponent_of(format, value) - format.fraction_bits);
 }
 
 }  // namespace kiln::reference

@@ -17,13 +17,18 @@ KILN_HOST_DEVICE double power_of_two(int exponent) {
   return result;
 }
 
-// To nearest even, as if the format had no largest value.
-KILN_HOST_DEVICE double round_to(Format format, double value) {
+// That of the value's leading bit, or the format's least. 1024 for infinity and NaN.
+KILN_HOST_DEVICE int exponent_of(Format format, double value) {
   std::uint64_t bits = 0;
   __builtin_memcpy(&bits, &value, sizeof(bits));
-  int exponent = static_cast<int>((bits >> 52) & 0x7ffU) - 1023;
+  const int exponent = static_cast<int>((bits >> 52) & 0x7ffU) - 1023;
+  return exponent < format.min_exponent ? format.min_exponent : exponent;
+}
+
+// To nearest even, as if the format had no largest value.
+KILN_HOST_DEVICE double round_to(Format format, double value) {
+  const int exponent = exponent_of(format, value);
   if (exponent == 1024) return value;
-  if (exponent < format.min_exponent) exponent = format.min_exponent;
   // The last place of `shifter` is the format's, so the addition rounds.
   const double shifter = 1.5 * power_of_two(exponent - format.fraction_bits + 52);
   return (value + shifter) - shifter;

@@ -12,10 +12,6 @@ namespace {
 using enum LengthForm;
 using enum Mask::Alignment;
 
-AttentionCase shaped(int seqlen_q, int seqlen_k) {
-  return {.queries = {.lengths = {seqlen_q}}, .keys = {.lengths = {seqlen_k}}, .lse = true};
-}
-
 using Features = PlatformTest;
 KILN_RUN_ON(Features, each_kind());
 

@@ -5,11 +5,94 @@
 #include <stdexcept>
 #include <tuple>
 
+#include "kiln/reference/format.hpp"
+
 namespace kiln::test {
 namespace {
 
 bool takes(Feature feature, bool wanted) {
   return feature == Feature::kDynamic || (feature == Feature::kOn) == wanted;
+}
+
+// An option that an instance can have compiled in or out.
+struct Switch {
+  Feature ForwardConfig::* feature;
+  bool (*is_on)(const AttentionCase&);
+  void (*set)(AttentionCase&, bool);
+};
+
+void set_mode(AttentionCase& c, bool group) {
+  c.mode = group ? Mode::kGroup : Mode::kBatch;
+  for (Side* side : {&c.queries, &c.keys}) {
+    if (!group) side->first_row = side->slack = 0;
+    if (side->lengths.size() > 1 && side->form == LengthForm::kImplied) {
+      side->form = LengthForm::kLengths;
+    }
+  }
+}
+
+void set_lse(AttentionCase& c, bool on) {
+  c.lse = on;
+  c.lse_layout = {};
+}
+
+using Case = AttentionCase;
+constexpr Switch kSwitches[] = {
+    {&ForwardConfig::group_mode, [](const Case& c) { return c.mode == Mode::kGroup; }, set_mode},
+    {&ForwardConfig::mask, [](const Case& c) { return c.mask.bounded(); },
+     [](Case& c, bool on) { c.mask = {.right = on ? 0 : -1, .alignment = c.mask.alignment}; }},
+    {&ForwardConfig::lse, [](const Case& c) { return c.lse; }, set_lse},
+    {&ForwardConfig::soft_cap, [](const Case& c) { return c.soft_cap.cap != 0; },
+     [](Case& c, bool on) { c.soft_cap.cap = on ? 2 : 0; }},
+    {&ForwardConfig::bias, [](const Case& c) { return c.bias.on; },
+     [](Case& c, bool on) { c.bias = {.on = on}; }},
+    {&ForwardConfig::alibi, [](const Case& c) { return c.alibi.per != Per::kNone; },
+     [](Case& c, bool on) { c.alibi = {on ? Per::kHead : Per::kNone, 0.02F}; }},
+    {&ForwardConfig::dropout, [](const Case& c) { return c.dropout.probability != 0; },
+     [](Case& c, bool on) { c.dropout = {.probability = on ? 0.2F : 0}; }},
+    {&ForwardConfig::skip, [](const Case& c) { return c.skip_up_to != 0; },
+     [](Case& c, bool on) { c.skip_up_to = on ? 1 : 0; }},
+};
+
+// Only its LSE may have to change.
+bool takes_as_it_is(const ForwardConfig& config, const AttentionCase& c) {
+  return bytes_of(config.dtype) == 2 && std::ranges::all_of(kSwitches, [&](const Switch& each) {
+           return each.feature == &ForwardConfig::lse || takes(config.*each.feature, each.is_on(c));
+         });
+}
+
+// Instances tie only if they suit the case alike, and are tiles of one bucket. Of two that take it,
+// the one with less left to run time is nearer, as it is for the dispatcher.
+auto distance(const ForwardConfig& config, const AttentionCase& c) {
+  int changes = 0;
+  int dynamic = 0;
+  unsigned changed = 0;
+  for (const Switch& each : kSwitches) {
+    const bool changes_it = !takes(config.*each.feature, each.is_on(c));
+    changed = 2 * changed + changes_it;
+    changes += changes_it && each.feature != &ForwardConfig::lse;
+    dynamic += config.*each.feature == Feature::kDynamic;
+  }
+  return std::tuple(
+      changes, config.dtype != c.dtype, changed,
+      std::abs(config.head_dim_qk - c.head_dim_qk) + std::abs(config.head_dim_v - c.head_dim_v),
+      config.head_dim_qk, config.head_dim_v, dynamic);
+}
+
+bool is_of(const ForwardInstance& instance, const Platform& platform) {
+  return instance.config.family == family_of(platform.target) &&
+         kind_of(instance) == platform.kind &&
+         (!platform.subject || platform.subject(instance.config));
+}
+
+std::vector<Platform> each_kind_that(const std::function<bool(const ForwardConfig&)>& subject) {
+  std::vector<Platform> platforms = each_kind();
+  for (Platform& platform : platforms) platform.subject = subject;
+  std::erase_if(platforms, [](const Platform& platform) {
+    return std::ranges::none_of(attention_forward_instances(),
+                                [&](const ForwardInstance& each) { return is_of(each, platform); });
+  });
+  return platforms;
 }
 
 }  // namespace
@@ -25,6 +108,27 @@ Kind kind_of(const ForwardInstance& instance) {
 }
 
 Kind fastest_kind(Target target) { return target == Target::kSm90a ? Kind::kV3 : Kind::kV2; }
+
+AttentionCase shaped(int seqlen_q, int seqlen_k) {
+  return {.queries = {.lengths = {seqlen_q}}, .keys = {.lengths = {seqlen_k}}, .lse = true};
+}
+
+AttentionCase suited(AttentionCase c, const ForwardConfig& config) {
+  c.dtype = config.dtype;
+  c.head_dim_qk = std::min(c.head_dim_qk, config.head_dim_qk);
+  c.head_dim_v = std::min(c.head_dim_v, config.head_dim_v);
+  for (const Switch& each : kSwitches) {
+    if (!takes(config.*each.feature, each.is_on(c))) each.set(c, !each.is_on(c));
+  }
+  return c;
+}
+
+void set_row(const TensorView<void>& view, DataType type, int row, float value) {
+  for (int channel = 0; channel < 64; ++channel) {
+    const std::int64_t element = row * view.row_stride + channel;
+    reference::encode(type, value, static_cast<std::byte*>(view.data) + element * bytes_of(type));
+  }
+}
 
 Verdict expect_right_on(const std::vector<const ForwardInstance*>& instances,
                         const AttentionCase& c, const AttentionCall::Edit& edit) {
@@ -49,47 +153,48 @@ std::vector<Platform> each_target() {
 
 std::vector<Platform> each_kind() {
   std::vector<Platform> platforms;
-  for (const auto& [target, unused, name] : each_target()) {
+  for (const Platform& each : each_target()) {
     for (const Kind kind : {Kind::kGeneral, Kind::kV2, Kind::kV3}) {
-      if (kind <= fastest_kind(target))
-        platforms.push_back({target, kind, name + "_" + name_of(kind)});
+      if (kind <= fastest_kind(each.target)) {
+        platforms.push_back({each.target, kind, each.name + "_" + name_of(kind)});
+      }
     }
   }
   return platforms;
 }
 
-PlatformTest::Fit PlatformTest::fit(AttentionCase c) {
+std::vector<Platform> each_kind_with(Feature ForwardConfig::* feature) {
+  return each_kind_that([=](const ForwardConfig& config) {
+    return bytes_of(config.dtype) == 2 && config.*feature != Feature::kOff;
+  });
+}
+
+std::vector<Platform> each_type_of(int bytes) {
+  std::vector<Platform> platforms;
+  for (const DataType type : kDataTypes) {
+    if (bytes_of(type) != bytes) continue;
+    for (Platform& each : each_kind_that([=](auto& config) { return config.dtype == type; })) {
+      each.name.append("_").append(name_of(type));
+      platforms.push_back(each);
+    }
+  }
+  return platforms;
+}
+
+PlatformTest::Fit PlatformTest::fit(const AttentionCase& c) {
   std::vector<const ForwardInstance*> instances;
   for (const ForwardInstance& instance : attention_forward_instances()) {
-    const ForwardConfig& config = instance.config;
-    if (config.family == family_of(GetParam().target) && kind_of(instance) == GetParam().kind &&
-        takes(config.group_mode, c.mode == Mode::kGroup) && takes(config.mask, c.mask.bounded())) {
+    if (is_of(instance, GetParam()) && (GetParam().subject || takes_as_it_is(instance.config, c))) {
       instances.push_back(&instance);
     }
   }
-  if (instances.empty())
+  if (instances.empty()) {
     throw std::runtime_error("the build has no instance for" + print_record(c));
-
-  // The bucket comes last, so that only the tiles of one bucket tie.
-  const auto distance = [&](const ForwardInstance* instance) {
-    const ForwardConfig& config = instance->config;
-    return std::tuple(
-        config.dtype != c.dtype, !takes(config.lse, c.lse),
-        std::abs(config.head_dim_qk - c.head_dim_qk) + std::abs(config.head_dim_v - c.head_dim_v),
-        config.head_dim_qk, config.head_dim_v);
-  };
-  const auto least = distance(std::ranges::min(instances, {}, distance));
-  std::erase_if(instances, [&](const ForwardInstance* each) { return distance(each) != least; });
-
-  const ForwardConfig& nearest = instances.front()->config;
-  c.dtype = nearest.dtype;
-  c.head_dim_qk = std::min(c.head_dim_qk, nearest.head_dim_qk);
-  c.head_dim_v = std::min(c.head_dim_v, nearest.head_dim_v);
-  if (!takes(nearest.lse, c.lse)) {
-    c.lse = !c.lse;
-    c.lse_layout = {};
   }
-  return {c, instances};
+  const auto how_far = [&](const ForwardInstance* each) { return distance(each->config, c); };
+  const auto least = how_far(std::ranges::min(instances, {}, how_far));
+  std::erase_if(instances, [&](const ForwardInstance* each) { return how_far(each) != least; });
+  return {suited(c, instances.front()->config), instances};
 }
 
 Verdict PlatformTest::expect_right(const AttentionCase& c, const AttentionCall::Edit& edit) {

@@ -4,6 +4,7 @@
 
 #include <gtest/gtest.h>
 
+#include <functional>
 #include <ostream>
 #include <string>
 #include <vector>
@@ -26,6 +27,16 @@ Kind kind_of(const ForwardInstance& instance);
 // The dispatcher's choice for a common call.
 Kind fastest_kind(Target target);
 
+// One sequence, with its LSE.
+AttentionCase shaped(int seqlen_q, int seqlen_k);
+
+// The case with every option that the instance has compiled in or out switched to match, and with
+// its data type and no larger head sizes.
+AttentionCase suited(AttentionCase c, const ForwardConfig& config);
+
+// Sets the 64 channels of a row in the first head.
+void set_row(const TensorView<void>& view, DataType type, int row, float value);
+
 // Runs the case on each instance, and returns the verdict with the largest error in O. A failure
 // prints the command that replays it.
 Verdict expect_right_on(const std::vector<const ForwardInstance*>& instances,
@@ -35,12 +46,18 @@ struct Platform {
   Target target;
   Kind kind = Kind::kGeneral;
   std::string name;
+  // Which instances the tests are about. With none, those of 16 bits that take the case as it is.
+  std::function<bool(const ForwardConfig&)> subject{};
 };
 
 inline void PrintTo(const Platform& platform, std::ostream* out) { *out << platform.name; }
 
 std::vector<Platform> each_target();
 std::vector<Platform> each_kind();
+// The kinds of which the build has a 16-bit instance with the feature. The general one always does.
+std::vector<Platform> each_kind_with(Feature ForwardConfig::* feature);
+// Each built data type of this size, on each kind that has it.
+std::vector<Platform> each_type_of(int bytes);
 
 class PlatformTest : public testing::TestWithParam<Platform> {
  protected:
@@ -49,10 +66,9 @@ class PlatformTest : public testing::TestWithParam<Platform> {
     std::vector<const ForwardInstance*> instances;
   };
 
-  // The instances of this kind that take the case's mode and mask, and come nearest to its data
-  // type, LSE and head sizes: one for each tile of a bucket. And the case, with those three changed
-  // to suit them. Throws if the build has none.
-  static Fit fit(AttentionCase c);
+  // The platform's instances that come nearest to the case, one for each tile of a bucket, and the
+  // case suited to them. Throws if the build has none.
+  static Fit fit(const AttentionCase& c);
 
   static Verdict expect_right(const AttentionCase& c, const AttentionCall::Edit& edit = {});
 

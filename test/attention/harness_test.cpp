@@ -38,8 +38,9 @@ class Harness : public testing::Test {
   }
 
   void set_o(int row, int channel, double value) const {
-    poke(args.o.data, row * args.o.row_stride + channel,
-         encode(args.dtype, static_cast<float>(value)));
+    std::uint16_t code = 0;
+    reference::encode(args.dtype, static_cast<float>(value), &code);
+    poke(args.o.data, row * args.o.row_stride + channel, code);
   }
 
   void set_lse(int row, double value) const { poke(args.lse.data, row, static_cast<float>(value)); }
@@ -128,6 +129,44 @@ TEST_F(Harness, PoisonsTheInputsPadding) {
 TEST_F(Harness, ReportsARefusedLaunch) {
   const ForwardInstance* bf16 = AttentionCall({.dtype = DataType::kBf16}).chosen();
   EXPECT_FALSE(call.run(bf16).ok());
+}
+
+// Here a real kernel gives the right answer. The second sequence is skipped.
+class HarnessOptions : public testing::Test {
+ protected:
+  HarnessOptions() {
+    reference::throw_if_error(attention_forward(args));
+    reference::throw_if_error(runtime::synchronize(nullptr));
+  }
+
+  AttentionCall call{{.batch = 2,
+                      .queries = {.lengths = {3, 2}, .form = LengthForm::kLengths},
+                      .keys = {.lengths = {4, 5}, .form = LengthForm::kLengths},
+                      .bias = {.on = true},
+                      .dropout = {.probability = 0.5F, .store = true},
+                      .skip_up_to = 2}};
+  const AttentionArgs& args = call.args();
+};
+
+TEST_F(HarnessOptions, CatchesAWrongRandomByte) {
+  const int right = reference::random_byte(call.host_args(), 0, 0, 0, 3);
+  poke(args.dropout.random_bytes.data, 3, static_cast<std::uint8_t>(right + 1));
+  EXPECT_THAT(call.check().failure, HasSubstr("random byte of key 3"));
+}
+
+TEST_F(HarnessOptions, CatchesARandomBytePastTheSequencesKeys) {
+  poke(args.dropout.random_bytes.data, 4, std::uint8_t{0});
+  EXPECT_EQ(call.check().failure, "a random byte was written outside its rows, at element 4");
+}
+
+TEST_F(HarnessOptions, CatchesAWriteToASkippedSequence) {
+  poke(args.o.data, args.o.batch_stride, std::uint16_t{0});
+  EXPECT_EQ(call.check().failure, "O was written outside its rows, at element 192");
+}
+
+TEST_F(HarnessOptions, CatchesAChangedBias) {
+  poke(args.bias.data, 0, std::uint16_t{0x7bff});
+  EXPECT_EQ(call.check().failure, "the bias was overwritten");
 }
 
 TEST(HarnessCase, AFlawedOneIsRefused) {

@@ -27,17 +27,29 @@ std::vector<Subject> each_instance() {
 
 class Instance : public testing::TestWithParam<Subject> {
  protected:
-  // A dynamic feature is switched on if `dynamic_on`.
-  static AttentionCase case_for(bool dynamic_on) {
-    const auto on = [&](Feature feature) {
-      return feature == Feature::kDynamic ? dynamic_on : feature == Feature::kOn;
-    };
-    return {.dtype = config().dtype,
-            .mode = on(config().group_mode) ? Mode::kGroup : Mode::kBatch,
-            .head_dim_qk = config().head_dim_qk,
-            .head_dim_v = config().head_dim_v,
-            .lse = on(config().lse),
-            .mask = on(config().mask) ? Mask::causal() : Mask{}};
+  // Whatever the instance leaves to the call is switched off.
+  static AttentionCase plain_case() {
+    return suited({.head_dim_qk = kMaxHeadDim, .head_dim_v = kMaxHeadDim}, config());
+  }
+
+  // Or on.
+  static AttentionCase full_case() {
+    AttentionCase c{.mode = Mode::kGroup,
+                    .head_dim_qk = kMaxHeadDim,
+                    .head_dim_v = kMaxHeadDim,
+                    .lse = true,
+                    .mask = {.left = config().block_n + 3, .right = 0, .sink_tokens = 2},
+                    .soft_cap = {.cap = 3},
+                    .bias = {.on = true},
+                    .alibi = {Per::kSequence, 0.01F},
+                    .sink_logits = {Per::kHead},
+                    .dropout = {.probability = 0.2F, .seed = 5, .store = true},
+                    .skip_up_to = 1};
+    if (bytes_of(config().dtype) == 1) {
+      c.out_dtype = DataType::kBf16;
+      c.q_descale = c.k_descale = c.v_descale = {Per::kSequence};
+    }
+    return suited(c, config());
   }
 
   static const ForwardConfig& config() { return GetParam().instance->config; }
@@ -64,15 +76,16 @@ TEST_P(Instance, IsRightAroundItsTile) {
   const int n = config().block_n;
 
   // Enough keys to go round the ring of stages.
-  AttentionCase whole = case_for(false);
+  AttentionCase whole = plain_case();
   whole.queries.lengths = {m};
   whole.keys.lengths = {(config().stages + 1) * n};
   expect_right_on({GetParam().instance}, whole);
 
-  AttentionCase ragged = case_for(true);
+  AttentionCase ragged = full_case();
   ragged.batch = 4;
-  ragged.head_dim_qk -= config().general ? 3 : 8;
-  ragged.head_dim_v -= config().general ? 5 : 8;
+  const int vector = bytes_of(config().dtype) == 1 ? 16 : 8;
+  ragged.head_dim_qk -= config().general ? 3 : vector;
+  ragged.head_dim_v -= config().general ? 5 : vector;
   ragged.queries = {
       .lengths = {m - 1, 1, m + 1, 2 * m + 1}, .form = LengthForm::kLengths, .padding = 1};
   ragged.keys = {

@@ -2,8 +2,6 @@
 // that the usual bound says little, so these tests add a bound of their own.
 #include <gtest/gtest.h>
 
-#include <algorithm>
-#include <cstdint>
 #include <utility>
 
 #include "attention/fixtures.hpp"
@@ -19,10 +17,6 @@ constexpr DataType kTypes[] = {DataType::kFp16, DataType::kBf16};
 
 // With |V| ≤ 1, rounding the probabilities and rounding the output cost half of this each.
 double rounding_bound(DataType type) { return reference::unit_in_last_place(type, 1); }
-
-void set_row(const TensorView<void>& view, int row, int channels, std::uint16_t code) {
-  std::fill_n(static_cast<std::uint16_t*>(view.data) + row * view.row_stride, channels, code);
-}
 
 using Numerics = PlatformTest;
 KILN_RUN_ON(Numerics, each_kind());
@@ -45,12 +39,12 @@ TEST_P(Numerics, VeryNegativeScoresGiveTheMeanOfV) {
 TEST_P(Numerics, OutputIsRoundedToNearest) {
   for (const DataType type : kTypes) {
     const auto unit = static_cast<float>(reference::unit_in_last_place(type, 1));
-    const Verdict verdict = expect_right_in_type(
-        {.dtype = type,
-         .keys = {.lengths = {4}},
-         .q = {.values = {kConstant, 0}},
-         .v = {.values = {kConstant, 1 + unit}}},
-        [&](auto& /*q*/, auto& /*k*/, auto& v) { set_row(v, 0, 64, encode(type, 1)); });
+    const Verdict verdict =
+        expect_right_in_type({.dtype = type,
+                              .keys = {.lengths = {4}},
+                              .q = {.values = {kConstant, 0}},
+                              .v = {.values = {kConstant, 1 + unit}}},
+                             [&](auto& /*q*/, auto& /*k*/, auto& v) { set_row(v, type, 0, 1); });
     EXPECT_EQ(verdict.o_error, unit / 4);
   }
 }
@@ -106,8 +100,8 @@ TEST_P(Numerics, HugeAndTinyValues) {
 // too near for them to rescale, so the weight is no power of two, and many rows round it up.
 TEST_P(Numerics, TheMeanOfTheLargestValueIsFinite) {
   const auto two_keys = [](auto& /*q*/, auto& k, auto& /*v*/) {
-    set_row(k, 0, 64, encode(DataType::kFp16, 0.75F));
-    set_row(k, 519, 64, 0);
+    set_row(k, DataType::kFp16, 0, 0.75F);
+    set_row(k, DataType::kFp16, 519, 0);
   };
   for (const float largest : {65504.F, -65504.F}) {
     expect_right_in_type({.dtype = DataType::kFp16,
@@ -122,13 +116,13 @@ TEST_P(Numerics, TheMeanOfTheLargestValueIsFinite) {
 
 // The other keys hold two thirds of the weight, at e⁻⁷ each.
 TEST_P(Numerics, SmallProbabilitiesAddUp) {
-  const Verdict verdict =
-      expect_right_in_type({.dtype = DataType::kFp16,
-                            .keys = {.lengths = {2048}},
-                            .q = {.values = {kConstant}},
-                            .k = {.values = {kConstant, -7.F / 8}},
-                            .v = {.values = {kConstant}}},
-                           [](auto& /*q*/, auto& k, auto& /*v*/) { set_row(k, 2047, 64, 0); });
+  const Verdict verdict = expect_right_in_type(
+      {.dtype = DataType::kFp16,
+       .keys = {.lengths = {2048}},
+       .q = {.values = {kConstant}},
+       .k = {.values = {kConstant, -7.F / 8}},
+       .v = {.values = {kConstant}}},
+      [](auto& /*q*/, auto& k, auto& /*v*/) { set_row(k, DataType::kFp16, 2047, 0); });
   EXPECT_LE(verdict.o_error, rounding_bound(DataType::kFp16));
 }
 

@@ -62,6 +62,26 @@ TEST_P(Selection, BackwardHeadsAndBatchesKeepTheFastestKind) {
   }
 }
 
+TEST_P(Selection, SinksKeepTheFastestKind) {
+  AttentionCase c{.queries = {.lengths = {20}},
+                  .keys = {.lengths = {30}},
+                  .mask = {.left = 4, .right = 0, .sink_tokens = 2},
+                  .sink_logits = {Per::kHead}};
+  expect_dispatched_to(fastest_kind(GetParam().target), c);
+}
+
+// Elsewhere the receipt decides which options are specialised.
+TEST_P(Selection, EachOptionIsServedAndOnHopperByV3) {
+  for (const std::string word : {"soft_cap.cap=5", "bias.on=on", "alibi.per=head",
+                                 "dropout.probability=0.1", "skip_up_to=3"}) {
+    AttentionCall call(common_call_with(word));
+    EXPECT_EQ(call.run().failure, "") << word;
+    if (GetParam().target == Target::kSm90a) {
+      EXPECT_EQ(kind_of(*call.chosen()), Kind::kV3) << word;
+    }
+  }
+}
+
 TEST_P(Selection, ACallWithNoKeysGoesToV2) {
   expect_dispatched_to(Kind::kV2, common_call_with("keys.lengths=0"));
 }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <limits>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "attention/fixtures.hpp"
@@ -15,19 +16,26 @@ namespace kiln::test {
 namespace {
 
 using Args = AttentionArgs;
+using FloatLimits = std::numeric_limits<float>;
 using Change = std::function<void(Args&)>;
 
 AttentionCase valid_call(Mode mode = Mode::kBatch) {
   const Side side{.lengths = {6, 9}, .form = LengthForm::kLengths};
-  return {.mode = mode,
-          .batch = 2,
-          .num_heads_kv = 2,
-          .head_ratio = 2,
-          .queries = side,
-          .keys = side,
-          .lse = true,
-          .mask = Mask::causal(),
-          .workspace = true};
+  return {
+      .mode = mode,
+      .batch = 2,
+      .num_heads_kv = 2,
+      .head_ratio = 2,
+      .queries = side,
+      .keys = side,
+      .lse = true,
+      .mask = Mask::causal(),
+      .soft_cap = {.cap = 30},
+      .bias = {.on = true},
+      .alibi = {Per::kHead},
+      .sink_logits = {Per::kHead},
+      .dropout = {.probability = 0.1F, .device_seed = true, .device_offset = true, .store = true},
+      .workspace = true};
 }
 
 // The status of the changed call, which must agree with its explanation and write nothing.
@@ -81,12 +89,42 @@ TEST_P(Validation, PointersBetweenElements) {
   expect_invalid("k.data", [](Args& a) { a.k.data = plus_one_byte(a.k.data); });
   expect_invalid("o.data", [](Args& a) { a.o.data = plus_one_byte(a.o.data); });
   expect_invalid("lse.data", [](Args& a) { a.lse.data = plus_one_byte(a.lse.data); });
+  expect_invalid("bias.data", [](Args& a) { a.bias.data = plus_one_byte(a.bias.data); });
+  expect_invalid("alibi.slopes", [](Args& a) { a.alibi.slopes = plus_one_byte(a.alibi.slopes); });
+  expect_invalid("sink_logits", [](Args& a) { a.sink_logits = plus_one_byte(a.sink_logits); });
+  expect_invalid("dropout.device_seed",
+                 [](Args& a) { a.dropout.device_seed = plus_one_byte(a.dropout.device_seed); });
+  expect_invalid("dropout.device_offset",
+                 [](Args& a) { a.dropout.device_offset = plus_one_byte(a.dropout.device_offset); });
+}
+
+TEST_P(Validation, AlignmentFollowsEachTensorsType) {
+  const auto two_bytes_on = [](auto*& pointer) { pointer = plus_one_byte(plus_one_byte(pointer)); };
+  expect_invalid("q.data", [&](Args& a) {
+    a.dtype = DataType::kFp32;
+    two_bytes_on(a.q.data);
+  });
+  expect_invalid("o.data", [&](Args& a) {
+    a.dtype = DataType::kE4m3;
+    a.out_dtype = DataType::kFp32;
+    two_bytes_on(a.o.data);
+  });
+  expect_invalid("bias.data", [&](Args& a) {
+    a.dtype = DataType::kE4m3;
+    two_bytes_on(a.bias.data);
+  });
+  expect_invalid("k_descale.data", [&](Args& a) {
+    a.dtype = DataType::kE4m3;
+    two_bytes_on(a.k_descale.data = a.sink_logits);
+  });
 }
 
 #if !defined(KILN_BACKEND_EMULATOR)  // There, device memory is host memory.
 TEST_P(Validation, HostMemory) {
   const std::vector<std::int32_t> lengths{6, 9};
   expect_invalid("keys.lengths", [&](Args& a) { a.keys.lengths = lengths.data(); });
+  const std::uint64_t seed = 1;
+  expect_invalid("dropout.device_seed", [&](Args& a) { a.dropout.device_seed = &seed; });
 }
 #endif
 
@@ -100,6 +138,8 @@ TEST_P(Validation, SizesOutOfRange) {
   expect_invalid("head_dim_v", [](Args& a) { a.head_dim_v = -64; });
   expect_invalid("queries.max_length", [](Args& a) { a.queries.max_length = -1; });
   expect_invalid("keys.max_length", [](Args& a) { a.keys.max_length = -1; });
+  expect_invalid("mask.sink_tokens", [](Args& a) { a.mask.sink_tokens = -1; });
+  expect_invalid("skip_up_to", [](Args& a) { a.skip_up_to = -1; });
 }
 
 TEST_P(Validation, AHeadRatioThatDoesNotDivide) {
@@ -113,6 +153,49 @@ TEST_P(Validation, UnknownEnumerators) {
   expect_invalid("pipeline", [](Args& a) { a.pipeline = static_cast<Pipeline>(1); });
   expect_invalid("mask.alignment",
                  [](Args& a) { a.mask.alignment = static_cast<Mask::Alignment>(2); });
+  expect_invalid("out_dtype", [](Args& a) { a.out_dtype = DataType{}; });
+  expect_invalid("v_layout", [](Args& a) { a.v_layout = static_cast<kiln::Layout>(2); });
+  expect_invalid("soft_cap.kind", [](Args& a) { a.soft_cap.kind = static_cast<SoftCap::Kind>(2); });
+}
+
+TEST_P(Validation, AnOutputTypeThatTheInputsCannotGive) {
+  using enum DataType;
+  for (const auto& [in, out] : {std::pair{kFp16, kBf16},
+                                {kBf16, kFp32},
+                                {kFp32, kE4m3},
+                                {kE4m3, kFp16},
+                                {kE4m3, kE5m2},
+                                {kE4m3Fnuz, kE4m3}}) {
+    const Status status = status_of_idle([&](Args& a) {
+      a.dtype = in;
+      a.out_dtype = out;
+    });
+    EXPECT_EQ(status.code(), StatusCode::kInvalidArgument);
+    EXPECT_EQ(status.message(), "out_dtype: " + std::string(name_of(in)) + " inputs cannot give " +
+                                    std::string(name_of(out)));
+  }
+}
+
+TEST_P(Validation, DescalesOfWideInputs) {
+  expect_invalid("q_descale", [](Args& a) { a.q_descale.data = a.sink_logits; });
+  expect_invalid("k_descale", [](Args& a) { a.k_descale.data = a.sink_logits; });
+  expect_invalid("v_descale", [](Args& a) { a.v_descale.data = a.sink_logits; });
+}
+
+TEST_P(Validation, ASoftCapOutOfRange) {
+  for (const float cap : {-1.F, 1e-30F, 1e30F, FloatLimits::infinity(), FloatLimits::quiet_NaN()}) {
+    expect_invalid("soft_cap.cap", [&](Args& a) { a.soft_cap.cap = cap; });
+  }
+}
+
+TEST_P(Validation, ADropoutProbabilityOutOfRange) {
+  for (const float probability : {-0.1F, 1.F, 2.F, FloatLimits::quiet_NaN()}) {
+    expect_invalid("dropout.probability", [&](Args& a) { a.dropout.probability = probability; });
+  }
+}
+
+TEST_P(Validation, RandomBytesWithoutDropout) {
+  expect_invalid("dropout.random_bytes", [](Args& a) { a.dropout.probability = 0; });
 }
 
 TEST_P(Validation, OutputsThatOverlapThemselves) {
@@ -122,6 +205,21 @@ TEST_P(Validation, OutputsThatOverlapThemselves) {
   expect_invalid("o.batch_stride", [](Args& a) { a.o.batch_stride = 0; });
   expect_invalid("lse.head_stride", [](Args& a) { a.lse.head_stride = 0; });
   expect_invalid("lse.batch_stride", [](Args& a) { a.lse.batch_stride = 0; });
+}
+
+TEST_P(Validation, RandomBytesThatOverlapThemselves) {
+  for (const Mode mode : {Mode::kBatch, Mode::kGroup}) {
+    expect_invalid(
+        "dropout.random_bytes.row_stride", [](Args& a) { a.dropout.random_bytes.row_stride = 0; },
+        mode);
+    expect_invalid(
+        "dropout.random_bytes.head_stride", [](Args& a) { a.dropout.random_bytes.head_stride = 0; },
+        mode);
+  }
+  expect_invalid("dropout.random_bytes.row_stride",
+                 [](Args& a) { a.dropout.random_bytes.row_stride = a.keys.max_length - 1; });
+  expect_invalid("dropout.random_bytes.batch_stride",
+                 [](Args& a) { a.dropout.random_bytes.batch_stride = 0; });
 }
 
 TEST_P(Validation, AnOutputThatIsAlsoAnInput) {
@@ -150,8 +248,8 @@ TEST_P(Validation, BothLengthArrays) {
 }
 
 TEST_P(Validation, AScaleThatIsNotFinite) {
-  using Limits = std::numeric_limits<float>;
-  for (const float scale : {Limits::quiet_NaN(), Limits::infinity(), -Limits::infinity()}) {
+  for (const float scale :
+       {FloatLimits::quiet_NaN(), FloatLimits::infinity(), -FloatLimits::infinity()}) {
     expect_invalid("scale", [&](Args& a) { a.scale = scale; });
   }
 }
@@ -185,6 +283,7 @@ TEST_P(Validation, NullKeysAndValuesAreFineIfThereAreNone) {
   for (const Mode mode : {Mode::kBatch, Mode::kGroup}) {
     AttentionCase c = valid_call(mode);
     c.keys = {.lengths = {0}};
+    c.dropout = {};
     AttentionCall call(c);
     Args args = call.args();
     args.k = args.v = {};

@@ -6,7 +6,6 @@
 // or, to launch it some other way: launch(call.args()), wait for it, then call.check().
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,8 +13,7 @@
 #include "kiln/attention_instances.hpp"
 #include "kiln/reference/attention.hpp"
 #include "support/attention_case.hpp"
-#include "support/sequence_table.hpp"
-#include "support/tensor.hpp"
+#include "support/attention_tensors.hpp"
 
 namespace kiln::test {
 
@@ -23,9 +21,7 @@ using reference::Verdict;
 
 class AttentionCall {
  public:
-  // May overwrite the drawn inputs, through views of the host's copy.
-  using Edit = std::function<void(const TensorView<void>& q, const TensorView<void>& k,
-                                  const TensorView<void>& v)>;
+  using Edit = AttentionTensors::Edit;
 
   // For the current target. Throws std::invalid_argument if the case has a flaw.
   explicit AttentionCall(const AttentionCase& c, const Edit& edit = {});
@@ -42,25 +38,18 @@ class AttentionCall {
   // Runs the instance, or with none the dispatcher, and checks the result.
   Verdict run(const ForwardInstance* instance = nullptr);
 
-  // Judges O and LSE, and that nothing else was written. Then makes them poison again.
-  Verdict check();
+  // Judges the outputs as those of the instance, or with none of the dispatcher's choice, and that
+  // nothing else was written. Then makes them poison again.
+  Verdict check(const ForwardInstance* instance = nullptr);
 
-  bool outputs_untouched() const;
+  bool outputs_untouched() const { return tensors_.outputs_untouched(); }
 
  private:
-  AttentionArgs args_in(Memory memory) const;
-  void fill(Tensor& tensor, const SequenceTable& table, const Values& values, int stream);
   void add_workspace();
   std::string stray_write();
 
-  AttentionCase case_;
-  SequenceTable queries_;
-  SequenceTable keys_;
-  Tensor q_;
-  Tensor k_;
-  Tensor v_;
-  Tensor o_;
-  Tensor lse_;
+  std::uint64_t seed_;
+  AttentionTensors tensors_;
   std::optional<GuardedBuffer> workspace_;
   AttentionArgs host_args_;
   AttentionArgs device_args_;

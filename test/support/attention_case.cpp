@@ -38,6 +38,33 @@ void check_output(Rules& rules, const std::string& name, const Layout& layout) {
   }
 }
 
+void check_types(Rules& rules, const AttentionCase& c) {
+  const bool quantized = bytes_of(c.dtype) == 1;
+  const DataType out = c.out_dtype.value_or(c.dtype);
+  rules.require(out == c.dtype || (quantized && (out == DataType::kBf16 || out == DataType::kFp32)),
+                "out_dtype", "only 8-bit inputs give another type, and that is bf16 or fp32");
+  for (const auto& [name, descale] : {std::pair{"q_descale", c.q_descale},
+                                      {"k_descale", c.k_descale},
+                                      {"v_descale", c.v_descale}}) {
+    rules.require(quantized || descale.per == Per::kNone, name, "needs 8-bit inputs");
+  }
+}
+
+void check_options(Rules& rules, const AttentionCase& c) {
+  rules.require(c.soft_cap.cap >= 0, "soft_cap.cap", "must not be negative");
+  rules.require(c.mask.sink_tokens >= 0, "mask.sink_tokens", "must not be negative");
+  rules.require(c.skip_up_to >= 0, "skip_up_to", "must not be negative");
+  rules.require(c.alibi.per != Per::kTensor, "alibi.per", "each head has its own slope");
+  rules.require(c.sink_logits.per == Per::kNone || c.sink_logits.per == Per::kHead,
+                "sink_logits.per", "there is one for each head");
+  rules.require(c.bias.on || print_record(c.bias).empty(), "bias", "its fields need bias.on=on");
+  const DropoutCase& dropout = c.dropout;
+  rules.require(dropout.probability >= 0 && dropout.probability < 1, "dropout.probability",
+                "is out of range");
+  rules.require(dropout.probability > 0 || !dropout.store, "dropout.store", "needs a probability");
+  check_output(rules, "dropout.store", dropout.layout);
+}
+
 }  // namespace
 
 std::string flaw_of(const AttentionCase& c) {
@@ -61,6 +88,8 @@ std::string flaw_of(const AttentionCase& c) {
   for (const auto& [name, input] : {std::pair{"q", &c.q}, {"k", &c.k}, {"v", &c.v}}) {
     rules.require(std::isfinite(input->values.magnitude), name, "its magnitude must be finite");
   }
+  check_types(rules, c);
+  check_options(rules, c);
   return rules.flaw;
 }
 

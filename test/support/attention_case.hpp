@@ -1,6 +1,6 @@
 // One forward attention call as plain data. It prints to, and parses from, a kiln_sweep command.
 //
-// A new option is a member, a line in for_each_field, its use in AttentionCall and a draw in
+// A new option is a member, a line in for_each_field, its use in AttentionTensors and a draw in
 // test/sweep. Its default must be "off": commands leave defaults out, and shrinking aims at them.
 #pragma once
 
@@ -57,6 +57,73 @@ struct Input {
   }
 };
 
+// The scores that a bias hides: every third row; all but the last row + 1 keys, or the first; half.
+enum class Holes { kNone, kRows, kFirstKeys, kLastKeys, kScattered };
+
+inline Names<Holes> names_of(Holes /*tag*/) {
+  using enum Holes;
+  return {{kNone, "none"},
+          {kRows, "rows"},
+          {kFirstKeys, "first_keys"},
+          {kLastKeys, "last_keys"},
+          {kScattered, "scattered"}};
+}
+
+struct Bias {
+  bool on = false;
+  Layout layout{};
+  Values values{};
+  Holes holes = Holes::kNone;
+  bool finite_holes = false;  // They hold the type's lowest value, not −∞.
+
+  void for_each_field(auto&& visit) {
+    visit("on", on);
+    layout.for_each_field(visit);
+    values.for_each_field(visit);
+    visit("holes", holes);
+    visit("finite_holes", finite_holes);
+  }
+};
+
+// One factor for all, one for each head, or one for each head of each sequence.
+enum class Per { kNone, kTensor, kHead, kSequence };
+
+inline Names<Per> names_of(Per /*tag*/) {
+  using enum Per;
+  return {{kNone, "none"}, {kTensor, "tensor"}, {kHead, "head"}, {kSequence, "sequence"}};
+}
+
+// Descales, slopes or sink logits: floats from half the magnitude to all of it.
+struct Factors {
+  Per per = Per::kNone;
+  float magnitude = 1;
+
+  void for_each_field(auto&& visit) {
+    visit("per", per);
+    visit("magnitude", magnitude);
+  }
+};
+
+struct DropoutCase {
+  float probability = 0;
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
+  bool device_seed = false;
+  bool device_offset = false;
+  bool store = false;  // The random bytes, in this layout.
+  Layout layout{};
+
+  void for_each_field(auto&& visit) {
+    visit("probability", probability);
+    visit("seed", seed);
+    visit("offset", offset);
+    visit("device_seed", device_seed);
+    visit("device_offset", device_offset);
+    visit("store", store);
+    visit_nested("store", layout, visit);
+  }
+};
+
 struct AttentionCase {
   static constexpr const char* kOperation = "attention";
 
@@ -77,9 +144,22 @@ struct AttentionCase {
   Layout lse_layout{};
   std::optional<float> scale{};
   Mask mask{};
+  std::optional<DataType> out_dtype{};
+  Factors q_descale{};
+  Factors k_descale{};
+  Factors v_descale{};
+  kiln::Layout v_layout = kiln::Layout::kRowMajor;
+  SoftCap soft_cap{};
+  Bias bias{};
+  Factors alibi{};
+  Factors sink_logits{};
+  DropoutCase dropout{};
+  int skip_up_to = 0;
   bool workspace = false;  // It starts as garbage.
   Pipeline pipeline = Pipeline::kAuto;
   std::uint64_t seed = 0;  // Of the values, and of the order of the emulator's waves.
+
+  int num_heads_q() const { return num_heads_kv * head_ratio; }
 
   void for_each_field(auto&& visit) {
     visit("dtype", dtype);
@@ -101,6 +181,19 @@ struct AttentionCase {
     visit("mask.left", mask.left);
     visit("mask.right", mask.right);
     visit("mask.alignment", mask.alignment);
+    visit("mask.sink_tokens", mask.sink_tokens);
+    visit("out_dtype", out_dtype);
+    visit_nested("q_descale", q_descale, visit);
+    visit_nested("k_descale", k_descale, visit);
+    visit_nested("v_descale", v_descale, visit);
+    visit("v_layout", v_layout);
+    visit("soft_cap.cap", soft_cap.cap);
+    visit("soft_cap.kind", soft_cap.kind);
+    visit_nested("bias", bias, visit);
+    visit_nested("alibi", alibi, visit);
+    visit_nested("sink_logits", sink_logits, visit);
+    visit_nested("dropout", dropout, visit);
+    visit("skip_up_to", skip_up_to);
     visit("workspace", workspace);
     visit("pipeline", pipeline);
     visit("seed", seed);

@@ -42,7 +42,17 @@ struct Text<T> {
 inline Names<bool> names_of(bool /*tag*/) { return {{false, "off"}, {true, "on"}}; }
 
 inline Names<DataType> names_of(DataType /*tag*/) {
-  return {{DataType::kFp16, "fp16"}, {DataType::kBf16, "bf16"}};
+  Names<DataType> names;
+  for (const DataType type : kDataTypes) names.emplace_back(type, name_of(type));
+  return names;
+}
+
+inline Names<kiln::Layout> names_of(kiln::Layout /*tag*/) {
+  return {{kiln::Layout::kRowMajor, "row_major"}, {kiln::Layout::kColumnMajor, "column_major"}};
+}
+
+inline Names<SoftCap::Kind> names_of(SoftCap::Kind /*tag*/) {
+  return {{SoftCap::Kind::kTanh, "tanh"}, {SoftCap::Kind::kSoftsign, "softsign"}};
 }
 
 inline Names<Pipeline> names_of(Pipeline /*tag*/) {

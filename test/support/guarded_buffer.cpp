@@ -45,9 +45,10 @@ ReservedMemory::ReservedMemory(std::size_t bytes) {
 
 ReservedMemory::~ReservedMemory() { munmap(mapping_, mapped_bytes_); }
 
-GuardedBuffer::GuardedBuffer(const std::vector<ByteRange>& ranges, Role role)
+GuardedBuffer::GuardedBuffer(const std::vector<ByteRange>& ranges, Role role, int poison_byte)
     : ranges_(with_guards(ranges, role)),
       whole_(hull(ranges_)),
+      poison_(poison_byte),
       host_(whole_.size()),
       device_(whole_.size()) {
   poison();
@@ -67,8 +68,8 @@ void GuardedBuffer::download() {
 
 void GuardedBuffer::poison() {
   for (const ByteRange& range : ranges_) {
-    std::memset(host() + range.begin, kPoisonByte, range.size());
-    throw_if_error(runtime::fill_async(device() + range.begin, kPoisonByte, range.size(), nullptr));
+    std::memset(host() + range.begin, poison_, range.size());
+    throw_if_error(runtime::fill_async(device() + range.begin, poison_, range.size(), nullptr));
   }
   throw_if_error(runtime::synchronize(nullptr));
 }
@@ -76,8 +77,9 @@ void GuardedBuffer::poison() {
 std::optional<std::int64_t> GuardedBuffer::first_written() const {
   for (const ByteRange& range : ranges_) {
     const std::byte* end = host() + range.end;
-    const std::byte* found = std::find_if(
-        end - range.size(), end, [](std::byte byte) { return byte != std::byte{kPoisonByte}; });
+    const std::byte* found = std::find_if(end - range.size(), end, [&](std::byte byte) {
+      return byte != static_cast<std::byte>(poison_);
+    });
     if (found != end) return found - host();
   }
   return std::nullopt;

@@ -15,7 +15,7 @@
 
 namespace kiln::test {
 
-// A NaN in fp16, bf16 and fp32, and one that no conversion makes.
+// A NaN in every type but the FNUZ ones.
 inline constexpr int kPoisonByte = 0xff;
 
 // Host memory that costs nothing until it is touched, and ends at a page that must not be.
@@ -48,7 +48,7 @@ enum class Role { kInput, kOutput };
 
 class GuardedBuffer {
  public:
-  GuardedBuffer(const std::vector<ByteRange>& ranges, Role role);
+  GuardedBuffer(const std::vector<ByteRange>& ranges, Role role, int poison_byte = kPoisonByte);
 
   std::byte* host() const { return host_.data() - whole_.begin; }
   std::byte* device() const { return device_.data() - whole_.begin; }
@@ -67,6 +67,7 @@ class GuardedBuffer {
 
   std::vector<ByteRange> ranges_;  // With their guards.
   ByteRange whole_;
+  int poison_;
   ReservedMemory host_;
   DeviceMemory device_;
 };

@@ -4,7 +4,8 @@
 
 namespace kiln::test {
 
-SequenceTable::SequenceTable(const Side& side, Mode mode, int batch) : first_row_(side.first_row) {
+SequenceTable::SequenceTable(const Side& side, Mode mode, int batch)
+    : first_row_(side.first_row), widest_(std::ranges::max(side.lengths) + side.padding) {
   std::vector<std::int32_t> lengths;
   std::vector<std::int32_t> totals{0};
   std::vector<std::int32_t> starts{side.first_row};
@@ -15,7 +16,7 @@ SequenceTable::SequenceTable(const Side& side, Mode mode, int batch) : first_row
   }
   const int longest = std::ranges::max(side.lengths);
   if (mode == Mode::kBatch) {
-    host_.max_length = longest + side.padding;
+    host_.max_length = widest_;
     batch_entries_ = batch;
     rows_ = host_.max_length;
   } else {

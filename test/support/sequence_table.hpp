@@ -20,9 +20,14 @@ class SequenceTable {
     return memory == Memory::kHost ? host_ : device_;
   }
 
+  reference::Extent extent(int sequence) const { return reference::extent_of(host_, sequence); }
+
+  // The longest sequence and its padding.
+  int widest() const { return widest_; }
+
   // Of a tensor that holds these sequences, padding included.
-  Shape shape(int heads, int channels, int element_bytes) const {
-    return {{batch_entries_, heads, rows_}, channels, element_bytes, first_row_};
+  Shape shape(int heads, int channels, Element element) const {
+    return {{batch_entries_, heads, rows_}, channels, element, first_row_};
   }
 
   bool intact() const;
@@ -33,6 +38,7 @@ class SequenceTable {
   std::int64_t batch_entries_ = 1;
   std::int64_t rows_ = 0;
   std::int64_t first_row_;
+  int widest_;
   Sequences host_;
   Sequences device_;
   std::vector<std::unique_ptr<GuardedBuffer>> arrays_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,13 @@ std::array<AxisIndex, 3> innermost_first(Order order) {
   return {kRow, kBatch, kHead};
 }
 
+Shape as_stored(const Shape& shape) {
+  if (!shape.transposed) return shape;
+  return {{shape.counts[kBatch], shape.counts[kHead], shape.channels},
+          static_cast<int>(shape.counts[kRow]),
+          shape.element};
+}
+
 std::array<std::int64_t, 3> strides_of(const Shape& shape, const Layout& layout) {
   const std::array axes{layout.batch, layout.head, layout.row};
   std::array<std::int64_t, 3> strides{};
@@ -39,9 +47,9 @@ std::array<std::int64_t, 3> strides_of(const Shape& shape, const Layout& layout)
 std::vector<ByteRange> slices(const Shape& shape, const std::array<std::int64_t, 3>& strides,
                               std::int64_t offset_bytes) {
   std::vector<ByteRange> ranges{
-      {offset_bytes, offset_bytes + shape.channels * shape.element_bytes}};
+      {offset_bytes, offset_bytes + shape.channels * shape.element.bytes}};
   for (const AxisIndex index : {kBatch, kHead, kRow}) {
-    const std::int64_t step = strides[index] * shape.element_bytes;
+    const std::int64_t step = strides[index] * shape.element.bytes;
     const std::int64_t last = std::max<std::int64_t>(shape.counts[index] - 1, 0);
     std::vector<ByteRange> grown;
     for (const auto [begin, end] : ranges) {
@@ -59,11 +67,11 @@ std::vector<ByteRange> slices(const Shape& shape, const std::array<std::int64_t,
 // Leaves out the unused first rows if they are many, but keeps the tensor's base in the buffer.
 std::vector<ByteRange> footprint(Shape shape, const std::array<std::int64_t, 3>& strides,
                                  std::int64_t offset_bytes) {
-  const std::int64_t unused_bytes = shape.first_row * strides[kRow] * shape.element_bytes;
+  const std::int64_t unused_bytes = shape.first_row * strides[kRow] * shape.element.bytes;
   if (std::abs(unused_bytes) < kFarBytes) return slices(shape, strides, offset_bytes);
   shape.counts[kRow] -= shape.first_row;
   std::vector<ByteRange> ranges = slices(shape, strides, offset_bytes + unused_bytes);
-  ranges.push_back({offset_bytes, offset_bytes + shape.element_bytes});
+  ranges.push_back({offset_bytes, offset_bytes + shape.element.bytes});
   return ranges;
 }
 
@@ -71,25 +79,32 @@ std::vector<ByteRange> footprint(Shape shape, const std::array<std::int64_t, 3>&
 
 Tensor::Tensor(const Shape& shape, const Layout& layout, Role role)
     : shape_(shape),
-      offset_bytes_(std::int64_t{layout.offset} * shape.element_bytes),
-      strides_(strides_of(shape, layout)),
-      buffer_(footprint(shape, strides_, offset_bytes_), role) {}
+      offset_bytes_(std::int64_t{layout.offset} * shape.element.bytes),
+      strides_(strides_of(as_stored(shape), layout)),
+      buffer_(footprint(as_stored(shape), strides_, offset_bytes_), role,
+              shape.element.poison_byte) {}
 
 TensorView<void> Tensor::view(Memory memory) const {
   std::byte* origin = memory == Memory::kHost ? buffer_.host() : buffer_.device();
   return {origin + offset_bytes_, strides_[kBatch], strides_[kHead], strides_[kRow]};
 }
 
-std::byte* Tensor::row_at(const reference::Extent& extent, int head, int row) const {
-  const std::int64_t element = extent.batch * strides_[kBatch] + head * strides_[kHead] +
-                               (extent.first_row + row) * strides_[kRow];
-  return buffer_.host() + (offset_bytes_ + element * shape_.element_bytes);
+std::byte* Tensor::at(const reference::Extent& extent, int head, int row, int channel) const {
+  const auto [outer, inner] = shape_.transposed ? std::pair(channel, extent.first_row + row)
+                                                : std::pair(extent.first_row + row, channel);
+  const std::int64_t element =
+      extent.batch * strides_[kBatch] + head * strides_[kHead] + outer * strides_[kRow] + inner;
+  return buffer_.host() + (offset_bytes_ + element * shape_.element.bytes);
+}
+
+void Tensor::poison_row(const reference::Extent& extent, int head, int row, int channels) {
+  std::memset(at(extent, head, row), shape_.element.poison_byte, channels * shape_.element.bytes);
 }
 
 std::optional<std::int64_t> Tensor::first_written() const {
   const std::optional<std::int64_t> byte = buffer_.first_written();
   if (!byte) return std::nullopt;
-  return ((*byte & -shape_.element_bytes) - offset_bytes_) / shape_.element_bytes;
+  return ((*byte & -shape_.element.bytes) - offset_bytes_) / shape_.element.bytes;
 }
 
 }  // namespace kiln::test

@@ -54,11 +54,22 @@ struct Layout {
   }
 };
 
+struct Element {
+  int bytes;
+  int poison_byte = kPoisonByte;
+
+  static Element of(DataType type) {
+    const bool fnuz = type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz;
+    return {bytes_of(type), fnuz ? 0x80 : kPoisonByte};
+  }
+};
+
 struct Shape {
   std::array<std::int64_t, 3> counts;  // Batch, head, row.
   int channels;
-  int element_bytes;
-  std::int64_t first_row;  // Those before it are not used.
+  Element element;
+  std::int64_t first_row = 0;  // Those before it are not used.
+  bool transposed = false;     // Rows are contiguous, and the layout's row axis is the channels'.
 };
 
 enum class Memory { kHost, kDevice };
@@ -70,8 +81,10 @@ class Tensor {
   TensorView<void> view(Memory memory) const;
 
   // In the mirror.
-  std::byte* row_at(const reference::Extent& extent, int head, int row) const;
-  std::size_t row_bytes() const { return std::size_t{1} * shape_.channels * shape_.element_bytes; }
+  std::byte* at(const reference::Extent& extent, int head, int row, int channel = 0) const;
+  void poison_row(const reference::Extent& extent, int head, int row, int channels);
+
+  int channels() const { return shape_.channels; }
   int heads() const { return static_cast<int>(shape_.counts[1]); }
 
   GuardedBuffer& buffer() { return buffer_; }

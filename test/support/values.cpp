@@ -2,12 +2,12 @@
 
 #include <algorithm>
 
-#include "kiln/numeric/float16.hpp"
+#include "kiln/reference/format.hpp"
 
 namespace kiln::test {
 namespace {
 
-float draw(Distribution distribution, int row, Random& random) {
+float draw(Distribution distribution, int index, Random& random) {
   switch (distribution) {
     case Distribution::kNormal: return random.normal();
     case Distribution::kConstant: return 1;
@@ -22,22 +22,14 @@ float draw(Distribution distribution, int row, Random& random) {
     }
     case Distribution::kRamp: break;
   }
-  return static_cast<float>(row);
+  return static_cast<float>(index);
 }
 
 }  // namespace
 
-std::uint16_t encode(DataType type, float value) {
-  return type == DataType::kFp16 ? Fp16::from_float(value).bits : Bf16::from_float(value).bits;
-}
-
-void fill_row(std::span<std::uint16_t> codes, DataType type, const Values& values, int row,
-              Random& random) {
-  const float largest = type == DataType::kFp16 ? 0x1.ffcp15F : 0x1.fep127F;
-  for (std::uint16_t& code : codes) {
-    const float value = values.magnitude * draw(values.distribution, row, random);
-    code = encode(type, std::clamp(value, -largest, largest));
-  }
+float draw_value(const Values& values, DataType type, int index, Random& random) {
+  const float largest = reference::format_of(type).largest;
+  return std::clamp(values.magnitude * draw(values.distribution, index, random), -largest, largest);
 }
 
 }  // namespace kiln::test

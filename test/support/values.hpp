@@ -1,9 +1,6 @@
 // What a test's input tensors hold.
 #pragma once
 
-#include <cstdint>
-#include <span>
-
 #include "kiln/types.hpp"
 #include "support/fields.hpp"
 #include "support/random.hpp"
@@ -16,7 +13,7 @@ enum class Distribution {
   kPositive,  // Uniform from 0.5 to 1.
   kEdge,      // Uniform from 0.97 to 1, with either sign.
   kOutliers,  // Normal, and one value in a hundred is 20 times that.
-  kRamp,      // The row's index in its sequence. As K, it moves the scores steadily.
+  kRamp,      // The row's index in its sequence, or in a bias the key's.
 };
 
 inline Names<Distribution> names_of(Distribution /*tag*/) {
@@ -36,9 +33,6 @@ struct Values {
   }
 };
 
-std::uint16_t encode(DataType type, float value);
-
-void fill_row(std::span<std::uint16_t> codes, DataType type, const Values& values, int row,
-              Random& random);
+float draw_value(const Values& values, DataType type, int index, Random& random);
 
 }  // namespace kiln::test

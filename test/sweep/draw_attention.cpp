@@ -5,15 +5,26 @@
 #include <iterator>
 #include <tuple>
 
+#include "kiln/reference/format.hpp"
+
 namespace kiln::test {
 namespace {
+
+// The largest head size that the build has for a type, or 0.
+int widest_head(DataType type) {
+  int widest = 0;
+  for (const ForwardInstance& instance : attention_forward_instances()) {
+    if (instance.config.dtype == type) widest = std::max(widest, instance.config.head_dim_v);
+  }
+  return widest;
+}
 
 class Drawer {
  public:
   Drawer(Random& random, int max_length) : random_(random), max_length_(max_length) {}
 
   AttentionCase draw() {
-    c_.dtype = random_.pick({DataType::kFp16, DataType::kBf16});
+    draw_types();
     c_.mode = random_.pick({Mode::kBatch, Mode::kGroup});
     c_.lse = !random_.one_in(3);
     c_.workspace = random_.one_in(2);
@@ -22,12 +33,30 @@ class Drawer {
     draw_sizes();
     draw_mask();
     draw_layouts();
+    // Specialised instances have few options, and would seldom be reached if each call had some.
+    if (random_.one_in(3)) draw_sinks();
+    if (random_.one_in(2)) draw_options(random_.pick({2, 4}));
     draw_values();
     if (random_.one_in(3)) add_awkwardness();
     return c_;
   }
 
  private:
+  void draw_types() {
+    using enum DataType;
+    c_.dtype = random_.pick({kFp16, kBf16});
+    if (random_.one_in(3))
+      c_.dtype = random_.pick({kFp32, kFp32, kE4m3, kE4m3, kE5m2, kE4m3Fnuz, kE5m2Fnuz});
+    widest_head_ = widest_head(c_.dtype);
+    if (widest_head_ == 0) return draw_types();
+    if (bytes_of(c_.dtype) > 1) return;
+    if (!random_.one_in(4)) c_.out_dtype = random_.pick({kBf16, kBf16, kFp32});
+    for (Factors* descale : {&c_.q_descale, &c_.k_descale, &c_.v_descale}) {
+      descale->per = random_.pick({Per::kNone, Per::kTensor, Per::kHead, Per::kSequence});
+      if (random_.one_in(3)) descale->magnitude = random_.pick({0.01F, 5.F, 300.F, -1.F, 0.F});
+    }
+  }
+
   // Zero, tiny, next to a multiple of a tile's size, or anything.
   int length() {
     if (random_.one_in(16)) return 0;
@@ -53,8 +82,10 @@ class Drawer {
   }
 
   int head_dim() {
-    return random_.one_in(3) ? 8 * random_.between(1, kMaxHeadDim / 8)
-                             : random_.pick({32, 64, 64, 96, 128, 128, 192, 256});
+    if (random_.one_in(16)) return 8 * random_.between(1, widest_head_ / 8);
+    const int size = random_.one_in(3) ? 8 * random_.between(1, 32)
+                                       : random_.pick({32, 64, 64, 64, 96, 128, 128, 192, 256});
+    return std::min(size, widest_head_);
   }
 
   void draw_sizes() {
@@ -107,14 +138,72 @@ class Drawer {
                      .head = {.gap = random_.between(0, 5)}};
   }
 
+  void draw_sinks() {
+    if (random_.one_in(2)) c_.mask.sink_tokens = random_.pick({1, 4, length(), 0x7fffffff});
+    if (random_.one_in(2)) c_.sink_logits = {Per::kHead, random_.pick({1.F, 8.F, -8.F, 100.F})};
+  }
+
+  void draw_options(int rarity) {
+    if (random_.one_in(rarity)) {
+      c_.soft_cap = {random_.pick({0.1F, 2.F, 30.F, 1e6F}),
+                     random_.pick({SoftCap::Kind::kTanh, SoftCap::Kind::kSoftsign})};
+    }
+    if (random_.one_in(rarity)) draw_bias();
+    if (random_.one_in(rarity)) {
+      c_.alibi = {random_.pick({Per::kHead, Per::kSequence}),
+                  random_.pick({1.F, 0.1F, 0.004F, -0.03F})};
+    }
+    if (random_.one_in(rarity)) draw_dropout();
+    if (random_.one_in(rarity + 1))
+      c_.skip_up_to = random_.pick({1, length(), c_.queries.lengths.back()});
+  }
+
+  // Any stride will do for a bias, and rows at multiples of four elements take another path.
+  void draw_bias() {
+    using enum Distribution;
+    Bias& bias = c_.bias = {.on = true, .layout = layout(true)};
+    const int width = std::ranges::max(c_.keys.lengths) + c_.keys.padding;
+    if (random_.one_in(2)) {
+      const bool heads_inside =
+          bias.layout.order == Order::kBshd || bias.layout.order == Order::kSbhd;
+      (heads_inside ? bias.layout.head : bias.layout.row).gap = -width & 3;
+    }
+    if (random_.one_in(6)) bias.layout.offset = random_.between(1, 7);
+    if (random_.one_in(6)) bias.layout.row.step = random_.pick({Step::kBroadcast, Step::kBackward});
+    if (random_.one_in(3)) {
+      bias.values = {random_.pick({kNormal, kOutliers, kRamp}), random_.pick({0.05F, -1.F, 8.F})};
+    }
+    if (random_.one_in(2)) {
+      using enum Holes;
+      bias.holes = random_.pick({kRows, kFirstKeys, kLastKeys, kScattered});
+      bias.finite_holes = random_.one_in(3);
+    }
+  }
+
+  void draw_dropout() {
+    c_.dropout = {.probability = random_.pick({0.1F, 0.2F, 0.5F, 0.95F}),
+                  .seed = random_.bits(),
+                  .offset = random_.pick<std::uint64_t>({0, 0xffffffe0, random_.bits()}),
+                  .device_seed = random_.one_in(3),
+                  .device_offset = random_.one_in(3),
+                  .store = random_.one_in(2)};
+    if (!c_.dropout.store) return;
+    c_.dropout.layout = layout(false);
+    c_.dropout.layout.offset = random_.between(0, 3);
+  }
+
   void draw_values() {
     using enum Distribution;
-    const bool half = c_.dtype == DataType::kFp16;
+    const float largest = reference::format_of(c_.dtype).largest;
+    const bool narrow = largest < 1e5F;
+    const float small = bytes_of(c_.dtype) == 1 ? 0.004F : 1e-6F;
+    // Dropout's gain must not lift the true answer past fp16's range.
+    const float largest_v = c_.dropout.probability == 0 ? largest : largest / 2048;
     if (random_.one_in(3)) c_.scale = random_.pick({1.F, 0.25F, 0.01F, 1e-6F});
     for (const auto& [input, huge, tiny] :
-         {std::tuple{&c_.q, half ? 65504 : 1e12F, half ? 1e-6F : 1e-15F},
-          std::tuple{&c_.k, half ? 65504 : 1e12F, half ? 1e-6F : 1e-15F},
-          std::tuple{&c_.v, half ? 65504 : 1e30F, half ? 1e-6F : 1e-30F}}) {
+         {std::tuple{&c_.q, narrow ? largest : 1e12F, narrow ? small : 1e-15F},
+          std::tuple{&c_.k, narrow ? largest : 1e12F, narrow ? small : 1e-15F},
+          std::tuple{&c_.v, narrow ? largest_v : 1e30F, narrow ? small : 1e-30F}}) {
       if (!random_.one_in(4)) continue;
       input->values = {random_.pick({kNormal, kConstant, kPositive, kEdge, kOutliers, kRamp}),
                        random_.pick({1.F, -1.F, 8.F, 0.02F, -0.02F, 0.F, huge, tiny})};
@@ -133,8 +222,8 @@ class Drawer {
       case 1: axis_of(any).gap = random_.between(1, 7); break;
       case 2: axis_of(input).step = Step::kBackward; break;
       case 3: input.row = random_.pick({Axis{.gap = -8}, Axis{.step = Step::kBroadcast}}); break;
-      case 4: c_.head_dim_qk = random_.between(1, kMaxHeadDim); break;
-      case 5: c_.head_dim_v = random_.between(1, kMaxHeadDim); break;
+      case 4: c_.head_dim_qk = random_.between(1, widest_head_); break;
+      case 5: c_.head_dim_v = random_.between(1, widest_head_); break;
       default: c_.scale = random_.pick({0.F, -0.125F, -1.F});
     }
     if (random_.one_in(2)) add_awkwardness();
@@ -142,6 +231,7 @@ class Drawer {
 
   Random& random_;
   int max_length_;
+  int widest_head_ = 0;
   AttentionCase c_;
 };
 

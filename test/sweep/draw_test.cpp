@@ -52,10 +52,14 @@ TEST(Draw, EveryFieldVariesThatMay) {
       if (words[i] != defaults[i]) constant.erase(defaults[i]);
     }
   }
-  EXPECT_THAT(constant, testing::UnorderedElementsAre(
-                            "o.batch.step=forward", "o.head.step=forward", "o.row.step=forward",
-                            "lse.batch.step=forward", "lse.head.step=forward",
-                            "lse.row.step=forward", "lse.row.gap=0"));
+  std::erase_if(constant, [](const std::string& word) {
+    const bool of_output =
+        word.starts_with("o.") || word.starts_with("lse.") || word.starts_with("dropout.store.");
+    return (of_output && word.ends_with(".step=forward")) || word == "lse.row.gap=0" ||
+           word.starts_with("v_layout") || word.starts_with("out_dtype") ||
+           word.find("descale") != std::string::npos;
+  });
+  EXPECT_THAT(constant, testing::IsEmpty());
 }
 
 }  // namespace

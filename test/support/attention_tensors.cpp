@@ -1,0 +1,228 @@
+#include "support/attention_tensors.hpp"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+#include <ranges>
+
+#include "kiln/reference/format.hpp"
+#include "support/random.hpp"
+
+namespace kiln::test {
+namespace {
+
+// Group mode must not use it, nor judge its alignment.
+constexpr std::int64_t kUnusedStride = -123456789;
+
+// Calls visit(sequence, its extent, head, row).
+template <class Visit>
+void for_each_row(const SequenceTable& table, int batch, int heads, Visit visit) {
+  for (int sequence = 0; sequence < batch; ++sequence) {
+    const reference::Extent extent = table.extent(sequence);
+    for (int head = 0; head < heads; ++head) {
+      for (int row = 0; row < extent.length; ++row) visit(sequence, extent, head, row);
+    }
+  }
+}
+
+// Each tensor has its own stream, so that its values do not depend on which others there are.
+Random random_for(const AttentionCase& c, const std::string& name) {
+  std::uint64_t stream = 0;
+  for (const char letter : name) stream = stream * 131 + letter;
+  return Random(c.seed, stream);
+}
+
+bool is_hole(Holes holes, int row, int key, int keys, Random& random) {
+  switch (holes) {
+    case Holes::kNone: return false;
+    case Holes::kRows: return row % 3 == 0;
+    case Holes::kFirstKeys: return key < keys - 1 - row;
+    case Holes::kLastKeys: return key > row;
+    case Holes::kScattered: break;
+  }
+  return random.one_in(2);
+}
+
+}  // namespace
+
+AttentionTensors::AttentionTensors(const AttentionCase& c, const Edit& edit)
+    : case_(c), queries_(c.queries, c.mode, c.batch), keys_(c.keys, c.mode, c.batch) {
+  const int heads = c.num_heads_q();
+  Shape v = keys_.shape(c.num_heads_kv, c.head_dim_v, Element::of(c.dtype));
+  v.transposed = c.v_layout == kiln::Layout::kColumnMajor;
+  add_rows("Q", queries_, queries_.shape(heads, c.head_dim_qk, v.element), c.q);
+  add_rows("K", keys_, keys_.shape(c.num_heads_kv, c.head_dim_qk, v.element), c.k);
+  add_rows("V", keys_, v, c.v);
+  if (c.bias.on) add_bias();
+  add_factors("Q's descale", c.q_descale, c.num_heads_kv);
+  add_factors("K's descale", c.k_descale, c.num_heads_kv);
+  add_factors("V's descale", c.v_descale, c.num_heads_kv);
+  add_factors("a slope", c.alibi, heads);
+  add_factors("a sink logit", c.sink_logits, heads);
+  if (c.dropout.device_seed) add_word("the seed", c.dropout.seed);
+  if (c.dropout.device_offset) add_word("the offset", c.dropout.offset);
+  if (edit) {
+    edit(view<void>("Q", Memory::kHost), view<void>("K", Memory::kHost),
+         view<void>("V", Memory::kHost));
+  }
+  for (Tensor& input : std::views::values(inputs_)) input.buffer().upload();
+
+  const Element out = Element::of(c.out_dtype.value_or(c.dtype));
+  add(Role::kOutput, "O", queries_.shape(heads, c.head_dim_v, out), c.o);
+  if (c.lse) add(Role::kOutput, "LSE", queries_.shape(heads, 1, {4}), c.lse_layout);
+  if (c.dropout.store) {
+    add(Role::kOutput, "a random byte", queries_.shape(heads, keys_.widest(), {1}),
+        c.dropout.layout);
+  }
+}
+
+Tensor& AttentionTensors::add(Role role, const std::string& name, const Shape& shape,
+                              const Layout& layout) {
+  auto& tensors = role == Role::kInput ? inputs_ : outputs_;
+  return tensors.try_emplace(name, shape, layout, role).first->second;
+}
+
+void AttentionTensors::add_rows(const std::string& name, const SequenceTable& table,
+                                const Shape& shape, const Input& input) {
+  const Tensor& tensor = add(Role::kInput, name, shape, input.layout);
+  Random random = random_for(case_, name);
+  for_each_row(table, case_.batch, tensor.heads(), [&](int, auto& extent, int head, int row) {
+    for (int channel = 0; channel < shape.channels; ++channel) {
+      reference::encode(case_.dtype, draw_value(input.values, case_.dtype, row, random),
+                        tensor.at(extent, head, row, channel));
+    }
+  });
+}
+
+// A row is filled only as far as its own sequence has keys.
+void AttentionTensors::add_bias() {
+  const Bias& bias = case_.bias;
+  const DataType type = bytes_of(case_.dtype) == 1 ? DataType::kFp32 : case_.dtype;
+  const float hole = bias.finite_holes ? -reference::format_of(type).largest
+                                       : -std::numeric_limits<float>::infinity();
+  const Shape shape = queries_.shape(case_.num_heads_q(), keys_.widest(), Element::of(type));
+  const Tensor& tensor = add(Role::kInput, "the bias", shape, bias.layout);
+  Random random = random_for(case_, "the bias");
+  const auto fill_row = [&](int sequence, const reference::Extent& extent, int head, int row) {
+    const int keys = keys_.extent(sequence).length;
+    for (int key = 0; key < keys; ++key) {
+      const float value = draw_value(bias.values, type, key, random);
+      reference::encode(type, is_hole(bias.holes, row, key, keys, random) ? hole : value,
+                        tensor.at(extent, head, row, key));
+    }
+  };
+  for_each_row(queries_, case_.batch, tensor.heads(), fill_row);
+}
+
+void AttentionTensors::add_factors(const std::string& name, const Factors& factors, int heads) {
+  if (factors.per == Per::kNone) return;
+  const auto step = [](bool varies) { return varies ? Step::kForward : Step::kBroadcast; };
+  const Tensor& tensor = add(Role::kInput, name, {{case_.batch, heads, 1}, 1, {4}},
+                             {.batch = {.gap = 1, .step = step(factors.per == Per::kSequence)},
+                              .head = {.step = step(factors.per != Per::kTensor)}});
+  Random random = random_for(case_, name);
+  for (int sequence = 0; sequence < case_.batch; ++sequence) {
+    for (int head = 0; head < heads; ++head) {
+      reference::encode(DataType::kFp32, factors.magnitude * (1 - random.uniform() / 2),
+                        tensor.at({sequence, 0, 1}, head, 0));
+    }
+  }
+}
+
+void AttentionTensors::add_word(const std::string& name, std::uint64_t value) {
+  const Tensor& tensor = add(Role::kInput, name, {{1, 1, 1}, 1, {sizeof(value)}}, {.offset = 1});
+  std::memcpy(tensor.view(Memory::kHost).data, &value, sizeof(value));
+}
+
+template <class T>
+TensorView<T> AttentionTensors::view(const std::string& name, Memory memory) const {
+  const auto& tensors = inputs_.contains(name) ? inputs_ : outputs_;
+  if (!tensors.contains(name)) return {};
+  const auto [data, batch_stride, head_stride, row_stride] = tensors.at(name).view(memory);
+  return {static_cast<T*>(data), batch_stride, head_stride, row_stride};
+}
+
+template <class T>
+TensorView<T> AttentionTensors::rows(const std::string& name, Memory memory) const {
+  TensorView<T> tensor = view<T>(name, memory);
+  if (case_.mode == Mode::kGroup && tensor.data != nullptr) tensor.batch_stride = kUnusedStride;
+  return tensor;
+}
+
+AttentionArgs AttentionTensors::args_in(Memory memory) const {
+  const auto descale = [&](const std::string& name) -> Descale {
+    const auto factors = view<const float>(name, memory);
+    return {factors.data, factors.batch_stride, factors.head_stride};
+  };
+  const auto lse = rows<float>("LSE", memory);
+  const auto slopes = view<const float>("a slope", memory);
+  const DropoutCase& dropout = case_.dropout;
+  return {.dtype = case_.dtype,
+          .batch = case_.batch,
+          .num_heads_q = case_.num_heads_q(),
+          .num_heads_kv = case_.num_heads_kv,
+          .head_dim_qk = case_.head_dim_qk,
+          .head_dim_v = case_.head_dim_v,
+          .queries = queries_.sequences(memory),
+          .keys = keys_.sequences(memory),
+          .q = rows<const void>("Q", memory),
+          .k = rows<const void>("K", memory),
+          .v = rows<const void>("V", memory),
+          .o = rows<void>("O", memory),
+          .lse = {lse.data, lse.batch_stride, lse.head_stride},
+          .scale = case_.scale,
+          .mask = case_.mask,
+          .pipeline = case_.pipeline,
+          .out_dtype = case_.out_dtype,
+          .q_descale = descale("Q's descale"),
+          .k_descale = descale("K's descale"),
+          .v_descale = descale("V's descale"),
+          .v_layout = case_.v_layout,
+          .soft_cap = case_.soft_cap,
+          .bias = rows<const void>("the bias", memory),
+          .alibi = {slopes.data, slopes.batch_stride},
+          .sink_logits = view<const float>("a sink logit", memory).data,
+          // A value that is on the device has a wrong one beside it.
+          .dropout = {.probability = dropout.probability,
+                      .seed = dropout.device_seed ? ~dropout.seed : dropout.seed,
+                      .offset = dropout.device_offset ? ~dropout.offset : dropout.offset,
+                      .device_seed = view<const std::uint64_t>("the seed", memory).data,
+                      .device_offset = view<const std::uint64_t>("the offset", memory).data,
+                      .random_bytes = rows<std::uint8_t>("a random byte", memory)},
+          .skip_up_to = case_.skip_up_to};
+}
+
+void AttentionTensors::download_outputs() {
+  for (Tensor& output : std::views::values(outputs_)) output.buffer().download();
+}
+
+void AttentionTensors::poison_outputs() {
+  for (Tensor& output : std::views::values(outputs_)) output.buffer().poison();
+}
+
+bool AttentionTensors::outputs_untouched() const {
+  return std::ranges::all_of(
+      outputs_, [](const auto& output) { return output.second.buffer().device_matches_host(); });
+}
+
+// Poisons, in the mirrors, all that the call may write. Whatever is then not poison, it may not.
+std::string AttentionTensors::stray_write() {
+  for (auto& [name, output] : outputs_) {
+    const bool spans_keys = name == "a random byte";
+    const auto poison_row = [&](int sequence, const reference::Extent& extent, int head, int row) {
+      if (extent.length <= case_.skip_up_to) return;
+      output.poison_row(extent, head, row,
+                        spans_keys ? keys_.extent(sequence).length : output.channels());
+    };
+    for_each_row(queries_, case_.batch, output.heads(), poison_row);
+    if (const auto element = output.first_written()) {
+      return name + " was written outside its rows, at element " + std::to_string(*element);
+    }
+  }
+  for (const auto& [name, input] : inputs_) {
+    if (!input.buffer().device_matches_host()) return name + " was overwritten";
+  }
+  return queries_.intact() && keys_.intact() ? "" : "an array of lengths was overwritten";
+}
+
+}  // namespace kiln::test

@@ -1,0 +1,54 @@
+// The tensors of a case, filled and on the device, and the call's arguments that point at them.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+
+#include "kiln/attention.hpp"
+#include "support/attention_case.hpp"
+#include "support/sequence_table.hpp"
+#include "support/tensor.hpp"
+
+namespace kiln::test {
+
+class AttentionTensors {
+ public:
+  // May overwrite the drawn inputs, through views of the host's copy.
+  using Edit = std::function<void(const TensorView<void>& q, const TensorView<void>& k,
+                                  const TensorView<void>& v)>;
+
+  AttentionTensors(const AttentionCase& c, const Edit& edit);
+
+  // All but the workspace.
+  AttentionArgs args_in(Memory memory) const;
+
+  void download_outputs();
+  void poison_outputs();
+  bool outputs_untouched() const;
+
+  // What was written that should not have been, if anything. It spoils the outputs' mirrors.
+  std::string stray_write();
+
+ private:
+  Tensor& add(Role role, const std::string& name, const Shape& shape, const Layout& layout);
+  void add_rows(const std::string& name, const SequenceTable& table, const Shape& shape,
+                const Input& input);
+  void add_bias();
+  void add_factors(const std::string& name, const Factors& factors, int heads);
+  void add_word(const std::string& name, std::uint64_t value);
+
+  // Empty if the case has no such tensor.
+  template <class T>
+  TensorView<T> view(const std::string& name, Memory memory) const;
+  template <class T>
+  TensorView<T> rows(const std::string& name, Memory memory) const;
+
+  AttentionCase case_;
+  SequenceTable queries_;
+  SequenceTable keys_;
+  std::map<std::string, Tensor> inputs_;
+  std::map<std::string, Tensor> outputs_;
+};
+
+}  // namespace kiln::test
