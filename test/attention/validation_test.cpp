@@ -228,7 +228,10 @@ TEST_P(Validation, AnOutputThatIsAlsoAnInput) {
 }
 
 TEST_P(Validation, PackedKeysMayOutgrowTheirBound) {
-  AttentionCall call(valid_call(Mode::kGroup));
+  AttentionCase c = valid_call(Mode::kGroup);
+  c.bias = {};  // For these two the bound is the width of a row.
+  c.dropout.store = false;
+  AttentionCall call(c);
   Args args = call.args();
   args.keys.max_length = 2;
   ASSERT_EQ(attention_forward(args).message(), "");

@@ -14,7 +14,9 @@ namespace {
 int widest_head(DataType type) {
   int widest = 0;
   for (const ForwardInstance& instance : attention_forward_instances()) {
-    if (instance.config.dtype == type) widest = std::max(widest, instance.config.head_dim_v);
+    const ForwardConfig& config = instance.config;
+    if (config.dtype == type)
+      widest = std::max(widest, std::min(config.head_dim_qk, config.head_dim_v));
   }
   return widest;
 }

@@ -26,9 +26,11 @@ KILN_DEVICE float rough_tanh_of(float x) {
   }
 }
 
+// The quotient would give NaN for an infinite x, and 0 once the reciprocal underflows.
 template <class Arch>
 KILN_DEVICE float softsign_of(float x) {
-  return x * Arch::reciprocal(1.F + __builtin_fabsf(x));
+  const float size = __builtin_fabsf(x);
+  return size > 0x1p100F ? __builtin_copysignf(1.F, x) : x * Arch::reciprocal(1.F + size);
 }
 
 }  // namespace kiln
