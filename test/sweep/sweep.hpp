@@ -22,7 +22,7 @@ class Sweep {
  public:
   Sweep(const SweepOptions& options, std::ostream& out) : options_(options), out_(out) {}
 
-  // Call number `index` depends on the seed and the length limit alone.
+  // Call number `index` depends only on the seed, the length limit and what the build can serve.
   template <class Operation>
   void draw_and_run(int index, Target target) {
     Random random(options_.seed, index);

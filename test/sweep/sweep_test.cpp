@@ -25,7 +25,7 @@ constexpr Instance kFaulty{"faulty"};
 
 struct FaultyOperation : AttentionOperation {
   struct Call {
-    explicit Call(const Case& c) : trips(c.lse && c.head_dim_v > 128) {}
+    explicit Call(const Case& c) : trips(c.lse && c.head_ratio > 1) {}
 
     static std::vector<const Instance*> servers() { return {&kSound, &kFaulty}; }
 
@@ -55,7 +55,7 @@ TEST(Sweep, FindsAFaultAndShrinksItToACommandThatReplaysIt) {
   const Outcome outcome = sweep_faulty({.max_failures = 1});
   EXPECT_FALSE(outcome.passed);
   EXPECT_THAT(outcome.text, HasSubstr(", 1 failed"));
-  const std::string fields = "head_dim_v=129 lse=on";
+  const std::string fields = "head_ratio=2 lse=on";
   EXPECT_THAT(
       outcome.text,
       HasSubstr("SHRUNK: planted\n  kiln_sweep --target=sm_80 --instance=faulty attention " +
