@@ -8,7 +8,10 @@ set(FMHA_FWD_OPTDIM -1 CACHE STRING "The generator's --optdim: the head-size buc
 option(KILN_GENERAL_INSTANCES "Put an instance that takes every call behind each bucket" ON)
 option(FMHA_FWD_FAST_EXP2 "Compute the softmax in base 2" ON)
 option(CK_USE_OCP_FP8 "fp8 and bf8 mean the OCP formats, not FNUZ" OFF)
-set(CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT 0 CACHE STRING "Rounding to bf16: 0 or 3, both nearest even")
+set(CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT 0 CACHE STRING
+    "How bf16 outputs round: 0 or 3 to nearest even, 1 or 2 towards zero")
+set(CK_TILE_FLOAT_TO_FP8_DEFAULT 0 CACHE STRING
+    "How 8-bit outputs round: 0 to nearest even, 1 stochastically")
 
 # The APIs to build, in the order that pairs them with the filter's patterns.
 function(kiln_forward_apis out)
@@ -36,9 +39,13 @@ function(kiln_pass flag value)
   set(generate "${generate}" PARENT_SCOPE)
 endfunction()
 
-if(NOT CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT MATCHES "^[03]$")
+if(NOT CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT MATCHES "^[0-3]$")
   message(FATAL_ERROR "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT is ${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}, "
-                      "but Kiln only rounds to nearest even: 0 or 3.")
+                      "but must be 0, 1, 2 or 3.")
+endif()
+if(NOT CK_TILE_FLOAT_TO_FP8_DEFAULT MATCHES "^[01]$")
+  message(FATAL_ERROR "CK_TILE_FLOAT_TO_FP8_DEFAULT is ${CK_TILE_FLOAT_TO_FP8_DEFAULT}, "
+                      "but must be 0 or 1.")
 endif()
 
 kiln_forward_apis(apis)
@@ -69,6 +76,7 @@ target_include_directories(tile_fmha_fwd_instances
 target_compile_definitions(tile_fmha_fwd_instances
   PUBLIC CK_TILE_FMHA_FWD_FAST_EXP2=$<BOOL:${FMHA_FWD_FAST_EXP2}>
          CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}
+         CK_TILE_FLOAT_TO_FP8_DEFAULT=${CK_TILE_FLOAT_TO_FP8_DEFAULT}
          $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>
   INTERFACE "CK_TILE_FMHA_FWD_SPLITKV_API=$<IN_LIST:fwd_splitkv,${apis}>"
             "CK_TILE_FMHA_FWD_APPENDKV_API=$<IN_LIST:fwd_appendkv,${apis}>"

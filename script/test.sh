@@ -23,4 +23,4 @@ ctest --preset emu --parallel "$(nproc)"
 
 say "Python tests"
 KILN_LIBRARY=$PWD/build/emu/lib/libkiln.so PYTHONPATH=$PWD/python \
-  "$python" -m pytest test/codegen test/build test/python
+  "$python" -m pytest test/codegen test/build test/numeric test/python

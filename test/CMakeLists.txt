@@ -1,4 +1,4 @@
-# The C++ tests. script/test.sh also runs the Python ones, in codegen/, build/ and python/.
+# The C++ tests. script/test.sh also runs the Python ones, in codegen/, build/, numeric/ and python/.
 
 find_package(GTest REQUIRED)
 include(GoogleTest)

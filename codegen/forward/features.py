@@ -113,6 +113,8 @@ def _is_worth_a_kernel(features: Features) -> bool:
 
 def features_of(tile: Tile, generic_masks: bool) -> Iterator[Features]:
     """The features of a row's specialised instances."""
+    if tile.features == "none":
+        return iter(())
     either = (OFF, ON) if tile.family.crosses_features else (DYNAMIC,)
     mask = {"off": (OFF,), "on": (ON,), "any": either}[tile.mask]
     cheap = (OFF,) if tile.features == "plain" else either

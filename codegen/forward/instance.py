@@ -71,6 +71,8 @@ class Instance:
     @property
     def launcher(self) -> str:
         """The function template that starts it, and the header in kiln/host/ of that name."""
+        if self.tile.is_chunked:
+            return "launch_forward_chunked"
         kind = "specialized" if self.tile.pipeline == "v3" else "portable"
         return f"launch_forward_{kind}"
 

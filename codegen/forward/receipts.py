@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from codegen.data_types import HALF
+from codegen.data_types import FP8, HALF
 from codegen.forward.features import OFF, ON, Feature, Features
 from codegen.forward.instance import Instance
 
@@ -20,6 +20,23 @@ class Receipt:
     specialises: Callable[[Instance], bool] = lambda _: True
     # General instances that are left out if a wider one takes their calls.
     spares: Callable[[Instance], bool] = lambda _: False
+
+
+def _is_half(instance: Instance) -> bool:
+    return instance.dtype in HALF
+
+
+def _is_fp32(instance: Instance) -> bool:
+    return instance.dtype == "fp32"
+
+
+def _is_usual_fp8(instance: Instance) -> bool:
+    """Upstream's FP8 receipts have head sizes 128 and 192, which these buckets hold."""
+    return instance.dtype in FP8 and instance.tile.head_dim_qk in (128, 192, 256)
+
+
+def _is_half_or_usual_fp8(instance: Instance) -> bool:
+    return _is_half(instance) or _is_usual_fp8(instance)
 
 
 def _is_lean(instance: Instance) -> bool:
@@ -62,22 +79,31 @@ def _is_tested(instance: Instance) -> bool:
     )
 
 
+def _is_spared_by_lean(general: Instance) -> bool:
+    return general.tile.features == "none" and not general.tile.lean
+
+
 def _is_spared_by_tests(general: Instance) -> bool:
-    """On gfx12 the specialised instances test the tiles, which keeps the build short."""
-    return general.tile.family.name in ("gfx12", "gfx1250") and general.tile.bucket != (128, 128)
+    """Keeping one bucket of these shortens the build. On gfx12 specialised ones test the rest."""
+    tile = general.tile
+    keeps_one = tile.features == "none" or tile.family.name in ("gfx12", "gfx1250")
+    return _is_spared_by_lean(general) or (keeps_one and tile.bucket != (128, 128))
 
 
-# Several numbers differ only in data types that have no instances yet.
 RECEIPTS = {
-    **dict.fromkeys(("0", "1", "300", "400", "600"), Receipt()),
-    "2": Receipt(covers_features=_without(bias=ON, skip=ON, soft_cap=ON, lse=OFF)),
-    "3": Receipt(covers_features=_without(bias=ON, skip=ON)),
-    "4": Receipt(covers_features=_without(alibi=ON, skip=ON, soft_cap=ON)),
-    "100": Receipt(covers_features=_without(group_mode=ON)),
-    "200": Receipt(covers_features=_without(group_mode=OFF)),
-    "800": Receipt(lambda instance: instance.dtype == "fp32", _without(soft_cap=ON, skip=ON)),
-    "801": Receipt(lambda instance: instance.dtype == "fp32", lambda own: own.serves(Features())),
-    "888": Receipt(covers=lambda instance: instance.dtype.startswith("fp8")),
-    "lean": Receipt(specialises=_is_lean),
+    **dict.fromkeys(("0", "1", "300", "400"), Receipt(lambda instance: not _is_fp32(instance))),
+    "2": Receipt(_is_half, _without(bias=ON, skip=ON, soft_cap=ON, lse=OFF)),
+    "3": Receipt(_is_half, _without(bias=ON, skip=ON)),
+    "4": Receipt(_is_half, _without(alibi=ON, skip=ON, soft_cap=ON)),
+    "100": Receipt(_is_half_or_usual_fp8, _without(group_mode=ON)),
+    "200": Receipt(_is_half_or_usual_fp8, _without(group_mode=OFF)),
+    "600": Receipt(_is_half_or_usual_fp8),
+    "800": Receipt(_is_fp32, _without(soft_cap=ON, skip=ON)),
+    "801": Receipt(
+        lambda instance: _is_fp32(instance) and instance.tile.head_dim_qk <= 128,
+        lambda features: features.serves(Features()),
+    ),
+    "888": Receipt(_is_usual_fp8),
+    "lean": Receipt(specialises=_is_lean, spares=_is_spared_by_lean),
     "test": Receipt(specialises=_is_tested, spares=_is_spared_by_tests),
 }

@@ -13,6 +13,7 @@ from codegen.families import FAMILIES, Family
 TABLE = Path(__file__).resolve().parents[2] / "instances" / "attention_forward.csv"
 
 _TYPE_SETS = {"half": HALF, "all": tuple(DATA_TYPES)} | {name: (name,) for name in DATA_TYPES}
+_MAX_PORTABLE_HEAD_DIM = 256
 _V3_SWIZZLE_BYTES = 128  # v3 keeps rows in such pieces.
 _V3_CONTROL_BYTES = 1024  # Its barriers and scheduler.
 
@@ -43,7 +44,16 @@ class Tile:
         return self.head_dim_qk, self.head_dim_v
 
     @property
+    def is_chunked(self) -> bool:
+        """Whether it is a v2 row whose whole heads would not fit shared memory and registers."""
+        too_wide = "fp32" in self.dtypes or max(self.bucket) > _MAX_PORTABLE_HEAD_DIM
+        return self.pipeline == "v2" and too_wide
+
+    @property
     def shared_bytes(self) -> int:
+        if self.is_chunked:
+            planes, depth = (3, 32) if "fp32" in self.dtypes else (1, 64)
+            return 2 * planes * max((self.block_m + self.block_n) * depth, self.block_n * 64)
         step = _V3_SWIZZLE_BYTES if self.pipeline == "v3" else 1
         qk, v = (-(-size * self._element_bytes // step) * step for size in self.bucket)
         q_bytes = self.block_m * qk
@@ -65,6 +75,10 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     keys = max(columns, depth)
     yield tile.block_m % (tile.waves * rows) == 0, f"m must be a multiple of waves * {rows}"
     yield tile.block_n % keys == 0, f"n must be a multiple of {keys}"
+    if tile.features == "none":
+        yield tile.backs_general, "features = none needs general = 1"
+    if tile.is_chunked:
+        yield not tile.q_in_registers, "fp32 and heads over 256 need q_regs = 0"
     if tile.pipeline == "v2":
         yield tile.stages == 1, "v2 has one stage"
     else:
@@ -101,7 +115,7 @@ def _parse_row(row: Mapping[str, str]) -> Tile:
         head_dim_qk=number("qk"),
         head_dim_v=number("v"),
         mask=choice("mask", "off", "on", "any"),
-        features=choice("features", "plain", "scores", "all"),
+        features=choice("features", "none", "plain", "scores", "all"),
         block_m=number("m"),
         block_n=number("n"),
         waves=number("waves"),

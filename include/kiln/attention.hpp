@@ -49,7 +49,7 @@ struct Sequences {
 
 inline constexpr std::int32_t kMaxLength = 1 << 29;
 inline constexpr std::int32_t kUnknownLength = kMaxLength;
-inline constexpr std::int32_t kMaxHeadDim = 256;
+inline constexpr std::int32_t kMaxHeadDim = 512;
 
 // Query i sees key j if i + offset − left ≤ j ≤ i + offset + right. The offset is 0 at the top
 // left, and the sequence's keys less its queries at the bottom right. A negative bound is no bound.

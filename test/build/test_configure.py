@@ -17,6 +17,7 @@ DEFAULTS = {
     "FMHA_FWD_FAST_EXP2": "ON",
     "CK_USE_OCP_FP8": "OFF",
     "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": "0",
+    "CK_TILE_FLOAT_TO_FP8_DEFAULT": "0",
 }
 ONE_KERNEL = "fmha_fwd_d32_fp16_batch_*_nmask_nlse_*"
 EVERY_TARGET = "gfx942;gfx950;gfx908;gfx90a;gfx1200;gfx1201;gfx1250;sm_80;sm_90a"
@@ -44,6 +45,7 @@ def test_the_defaults_are_upstreams(build_folder, root, tmp_path):
     assert definitions(folder, "client.cpp") == {
         "CK_TILE_FMHA_FWD_FAST_EXP2=1",
         "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=0",
+        "CK_TILE_FLOAT_TO_FP8_DEFAULT=0",
         "CK_TILE_FMHA_FWD_SPLITKV_API=0",
         "CK_TILE_FMHA_FWD_APPENDKV_API=0",
         "CK_TILE_FMHA_FWD_PAGEDKV_API=0",
@@ -72,12 +74,16 @@ def test_the_api_list_reaches_the_generator_and_the_client(consumer, options, ap
 
 def test_numeric_options_reach_the_kernels_and_the_client(consumer):
     consumer.configure(
-        CK_USE_OCP_FP8="ON", FMHA_FWD_FAST_EXP2="OFF", CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=3
+        CK_USE_OCP_FP8="ON",
+        FMHA_FWD_FAST_EXP2="OFF",
+        CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=2,
+        CK_TILE_FLOAT_TO_FP8_DEFAULT=1,
     )
     expected = {
         "CK_TILE_USE_OCP_FP8",
         "CK_TILE_FMHA_FWD_FAST_EXP2=0",
-        "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=3",
+        "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=2",
+        "CK_TILE_FLOAT_TO_FP8_DEFAULT=1",
     }
     assert definitions(consumer, "batches/") == expected
     assert definitions(consumer, "client.cpp") > expected
@@ -110,7 +116,8 @@ def test_receipt_optdim_and_general_instances_narrow_the_list(consumer):
         ({"FMHA_FWD_FILTER": "*[$(id)"}, "no name holds '$'"),
         ({"FMHA_FWD_FILTER": "*;*"}, "2 patterns"),
         ({"FMHA_FWD_RECEIPT": "tiny"}, "unknown receipt 'tiny'"),
-        ({"CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": 2}, "only rounds to nearest even"),
+        ({"CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": 4}, "is 4, but must be 0, 1, 2 or 3"),
+        ({"CK_TILE_FLOAT_TO_FP8_DEFAULT": 2}, "is 2, but must be 0 or 1"),
         ({"GPU_TARGETS": "gfx942;sm_80", "KILN_EMULATE": "OFF"}, "mixes AMD and NVIDIA"),
     ],
 )

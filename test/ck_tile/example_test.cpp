@@ -169,7 +169,7 @@ TEST(Example, FeaturesWithoutKernelsAreNotSupportedYet) {
       {"-p_drop=0.2", "has_dropout"}, {"-logits_soft_cap=30", "has_logits_soft_cap"},
       {"-qscale=pt", "qscale_type"},  {"-vlayout=c", "is_v_rowmajor"},
       {"-mask=t:4,0,2", "has_sink"},  {"-prec=fp32", "data_type"},
-      {"-prec=fp8bf16", "data_type"}, {"-d=264", "hdim_q"},
+      {"-prec=fp8bf16", "data_type"}, {"-d=520", "hdim_q"},
   };
   for (const auto& [flag, field] : features) {
     const Outcome outcome = run(flag);

@@ -5,6 +5,7 @@ from operator import attrgetter
 
 import pytest
 
+from codegen.data_types import DATA_TYPES
 from codegen.families import FAMILIES
 from codegen.forward.selection import select_instances
 from codegen.forward.tiles import read_tiles
@@ -155,9 +156,9 @@ def test_generic_masks_list_each_masked_kernel_twice(listed):
 @pytest.mark.parametrize(
     ("receipt", "dropped"),
     [
-        ("2", ["nlse", "logits", "bias", "skip"]),
-        ("3", ["bias", "skip"]),
-        ("4", ["logits", "alibi", "skip"]),
+        ("2", ["nlse", "logits", "bias", "skip", "pertensor"]),
+        ("3", ["bias", "skip", "pertensor"]),
+        ("4", ["logits", "alibi", "skip", "pertensor"]),
         ("100", ["group"]),
         ("200", ["batch"]),
         *((number, []) for number in ("1", "300", "400", "600")),
@@ -176,8 +177,7 @@ def test_named_receipts_leave_no_call_without_a_kernel(family, receipt):
     wanted = {(dtype, bucket) for dtype in ("fp16", "bf16") for bucket in BUCKETS}
     if receipt == "lean" or not family.name.startswith("gfx12"):
         assert generals >= wanted
-    for dtype, (qk, v) in wanted:
-        assert any(own == dtype and qk <= a and v <= b for own, (a, b) in generals)
+    assert generals >= {(dtype, (512, 512)) for dtype in DATA_TYPES}
 
 
 def test_receipt_test_spares_a_general_instance_only_for_a_wider_one(listed):
@@ -185,10 +185,51 @@ def test_receipt_test_spares_a_general_instance_only_for_a_wider_one(listed):
     assert [name.split("_")[2] for name in general(listed(*flags, "--optdim=32,64"))] == ["d64"]
 
 
+@pytest.mark.parametrize(
+    ("receipt", "expected"),
+    [
+        ("800", {("d128", "fp32"), ("d512", "fp32")}),
+        ("801", {("d128", "fp32")}),
+        ("888", {("d128", "fp8fnuz"), ("d256", "fp8fnuz")}),
+    ],
+)
+def test_receipts_for_one_data_type(listed, receipt, expected):
+    names = listed("--targets=gfx942", "-r", receipt)
+    assert {tuple(name.split("_")[2:4]) for name in names} == expected
+
+
+def test_the_default_receipt_has_every_type_but_fp32(listed):
+    words = {name.split("_")[3] for name in listed("--targets=sm_80")}
+    assert words == {"fp16", "bf16", "fp8", "bf8", "fp8fnuz", "bf8fnuz"}
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"),
+    [
+        ("*_fp8bf16_*_pertensor_*", {"fp8", "fp8fnuz"}),
+        ("*_fp8fp32_*_nqscale_*", {"fp8", "fp8fnuz"}),
+        ("*_bf8_*", {"bf8", "bf8fnuz"}),
+        ("*_e4m3_*", {"fp8"}),
+        ("*_bf16_*_vc_*", {"bf16"}),
+    ],
+)
+def test_a_filter_may_use_upstreams_words_or_the_formats(listed, pattern, words):
+    names = listed("--targets=gfx950", "--optdim=512", "-f", pattern)
+    assert {name.split("_")[3] for name in names} == words
+
+
+def test_lean_keeps_a_narrow_general_instance_only_if_no_wider_one_is_built(listed):
+    flags = ("--targets=sm_80", "-r", "lean", "-f", "*_fp32_*")
+    assert [name.split("_")[2] for name in listed(*flags)] == ["d512"]
+    assert [name.split("_")[2] for name in listed(*flags, "--optdim=128")] == ["d128"]
+
+
 def test_lean_specialises_the_marked_rows():
     tiles = read_tiles()
     instances = select_instances(tiles, Request(tuple(FAMILIES.values()), receipt="lean"))
-    assert {each.tile for each in instances if not each.general} == {t for t in tiles if t.lean}
+    assert {each.tile for each in instances if not each.general} == {
+        tile for tile in tiles if tile.lean and tile.features != "none"
+    }
 
 
 def test_lean_serves_a_filter_that_it_does_not_specialise(table):

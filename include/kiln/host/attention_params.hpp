@@ -51,8 +51,10 @@ inline ForwardParams make_params(const AttentionArgs& args) {
   const auto q = normalized(args.q, args, args.queries, args.num_heads_q, args.head_dim_qk);
   const auto k = normalized(args.k, args, args.keys, args.num_heads_kv, args.head_dim_qk);
   const bool v_in_rows = args.v_layout == Layout::kRowMajor;
-  const auto v =
-      v_in_rows ? normalized(args.v, args, args.keys, args.num_heads_kv, args.head_dim_v) : args.v;
+  auto v = normalized(args.v, args, args.keys, args.num_heads_kv, args.head_dim_v);
+  if (!v_in_rows) v.row_stride = 1;
+  const bool vector_qk =
+      has_vector_rows(q, args.head_dim_qk) && has_vector_rows(k, args.head_dim_qk);
   const auto o = normalized(args.o, args, args.queries, args.num_heads_q, args.head_dim_v);
   return {
       .q = q,
@@ -75,9 +77,8 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .sink_tokens = args.mask.left < 0 ? 0 : bound(args.mask.sink_tokens),
       .top_left = args.mask.alignment == Mask::Alignment::kTopLeft,
       .masked = args.mask.bounded(),
-      .vector_inputs = has_vector_rows(q, args.head_dim_qk) &&
-                       has_vector_rows(k, args.head_dim_qk) && v_in_rows &&
-                       has_vector_rows(v, args.head_dim_v),
+      .vector_inputs = vector_qk && v_in_rows && has_vector_rows(v, args.head_dim_v),
+      .vector_qk = vector_qk,
       .vector_output = has_vector_rows(o, args.head_dim_v),
       .tile_counter = is_uneven(args) ? static_cast<std::uint32_t*>(args.workspace.data) : nullptr,
       .out_dtype = out_dtype(args),
@@ -85,6 +86,7 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .k_descale = args.k_descale,
       .v_descale = args.v_descale,
       .v_layout = args.v_layout,
+      .v_column_stride = v_in_rows ? 1 : args.v.row_stride,
       .soft_cap = args.soft_cap,
       .bias = args.bias,
       .vector_bias = has_vector_bias(args),

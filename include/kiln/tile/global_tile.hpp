@@ -12,6 +12,10 @@ inline constexpr std::int64_t kMaxVectorStride = 1 << 22;
 // So this offset, plus any of those, fails every range check.
 inline constexpr std::uint32_t kOutOfRange = 0x80000000U;
 
+// Eight adjacent elements of a row, which is what a lane moves at a time.
+template <class T>
+using Piece = Words<kVectorElements * sizeof(T) / sizeof(std::uint32_t)>;
+
 // A tile takes what it needs from the top left. What lies outside reads as zero and is not written.
 template <class T>
 struct GlobalTile {
@@ -19,12 +23,18 @@ struct GlobalTile {
   std::int64_t row_stride;
   int rows;
   int columns;
-  // Rows start at multiples of 16 bytes, are whole vectors, and follow one another at a stride from
-  // `columns` up to kMaxVectorStride. Otherwise the tile is moved an element at a time.
+  // Rows are whole pieces, each aligned to its size or to 16 bytes, and follow one another at a
+  // stride from `columns` up to kMaxVectorStride. Otherwise the tile is moved an element at a time.
   bool vectors;
+  std::int64_t column_stride = 1;  // Only a tile that is gathered may have another.
 
   KILN_DEVICE GlobalTile from_row(int row) const {
-    return {data + row * row_stride, row_stride, rows - row, columns, vectors};
+    return {data + row * row_stride, row_stride, rows - row, columns, vectors, column_stride};
+  }
+
+  KILN_DEVICE GlobalTile from_column(int column) const {
+    return {
+        data + column * column_stride, row_stride, rows, columns - column, vectors, column_stride};
   }
 
   template <class Other>
@@ -32,15 +42,28 @@ struct GlobalTile {
     return {reinterpret_cast<Other*>(data), row_stride, rows, columns, vectors};
   }
 
-  KILN_DEVICE Vector gather(int row, int column) const {
-    Vector vector{};
+  // If the tile has `vectors`.
+  KILN_DEVICE Piece<T> load(int row, int column) const {
+    struct alignas(min_of(sizeof(Piece<T>), sizeof(Vector))) Aligned : Piece<T> {};
+    Aligned piece{};
+    if (row < rows && column < columns) {
+      piece =
+          *reinterpret_cast<const Aligned*>(data + (row * static_cast<int>(row_stride) + column));
+    }
+    return piece;
+  }
+
+  KILN_DEVICE Piece<T> gather(int row, int column) const {
+    constexpr int kPerWord = sizeof(std::uint32_t) / sizeof(T);
+    Piece<T> piece{};
     KILN_UNROLL
     for (int i = 0; i < kVectorElements; ++i) {
       if (row < rows && column + i < columns) {
-        vector[i / 2] |= std::uint32_t{data[row * row_stride + column + i].bits} << (i % 2 * 16);
+        const std::uint32_t bits = data[row * row_stride + (column + i) * column_stride].bits;
+        piece[i / kPerWord] |= bits << (i % kPerWord * 32 / kPerWord);
       }
     }
-    return vector;
+    return piece;
   }
 
   KILN_DEVICE void scatter(int row, int column, const Vector& vector) const {

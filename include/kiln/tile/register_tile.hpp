@@ -75,6 +75,21 @@ struct AccumulatorTile {
     for_each([&](float& value, int slot, int) { value *= factors[slot]; });
   }
 
+  // Adds a tile to the index-th group of its many columns. The index need not be a constant.
+  template <int kPartColumns>
+  KILN_DEVICE void add(int index, const AccumulatorTile<Arch, kRows, kPartColumns>& part) {
+    constexpr int kPartElements = kElements * kPartColumns / kColumns;
+    KILN_UNROLL
+    for (int group = 0; group < kColumns / kPartColumns; ++group) {
+      if (group != index) continue;
+      KILN_UNROLL
+      for (int i = 0; i < kStrips * kPartElements; ++i) {
+        data[i / kPartElements][group * kPartElements + i % kPartElements] +=
+            part.data[i / kPartElements][i % kPartElements];
+      }
+    }
+  }
+
   // Folds the lane's own share of each row. Two chains a row hide the latency of a fold.
   template <class Fold>
   KILN_DEVICE Rows fold_rows(Fold fold) {
@@ -133,12 +148,17 @@ struct OperandTile {
   // Rounds a result, with no exchange between lanes. Its columns are then in the order that
   // mma_ab() expects.
   KILN_DEVICE void convert(const AccumulatorTile<Arch, kRows, kColumns>& source) {
+    convert(source, [](float low, float high) { return Arch::template pack<T>(low, high); });
+  }
+
+  template <class Pack>
+  KILN_DEVICE void convert(const AccumulatorTile<Arch, kRows, kColumns>& source, Pack pack) {
     KILN_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       KILN_UNROLL
       for (int word = 0; word < kSteps * kFragmentWords; ++word) {
         fragments[strip][word / kFragmentWords][word % kFragmentWords] =
-            Arch::template pack<T>(source.data[strip][2 * word], source.data[strip][2 * word + 1]);
+            pack(source.data[strip][2 * word], source.data[strip][2 * word + 1]);
       }
     }
   }

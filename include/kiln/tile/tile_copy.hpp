@@ -6,15 +6,17 @@
 
 #include "kiln/numeric/basics.hpp"
 #include "kiln/tile/global_tile.hpp"
+#include "kiln/tile/widen.hpp"
 
 namespace kiln {
 
 // No wave may use the tile from start() until the barrier that follows finish(). A target with
 // asynchronous copies writes it in the background; the others hold the data in registers.
-template <class Arch, class Tile, int kThreads>
+// Elements of 8 or 32 bits always pass through registers, where they become 16-bit ones.
+template <class Arch, class Tile, int kThreads, class From = typename Tile::Element>
 class TileCopy {
  public:
-  using Source = GlobalTile<const typename Tile::Element>;
+  using Source = GlobalTile<const From>;
 
   KILN_DEVICE explicit TileCopy(Tile tile) : tile_(tile) {}
 
@@ -24,15 +26,20 @@ class TileCopy {
     const Place own = place_of(Arch::thread_index());
     KILN_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (takes_part(pass)) start_patch(pass, own, place_of(pass * kThreads));
+      if (!takes_part(pass)) continue;
+      if constexpr (kElementBytes == 2) {
+        start_patch(pass, own, place_of(pass * kThreads));
+      } else {
+        load_patch(pass, own, place_of(pass * kThreads));
+      }
     }
-    if constexpr (Arch::kAsyncCopies) Arch::commit_copies();
+    if constexpr (kAsync) Arch::commit_copies();
   }
 
   KILN_DEVICE void finish() {
     if (!source_.vectors) {
       copy_by_element();
-    } else if constexpr (Arch::kAsyncCopies) {
+    } else if constexpr (kAsync) {
       Arch::wait_copies();
     } else {
       KILN_UNROLL
@@ -41,8 +48,9 @@ class TileCopy {
   }
 
  private:
-  using Patch = Array<Vector, Tile::kPatchRows>;
-  static constexpr int kElementBytes = sizeof(typename Tile::Element);
+  using Patch = Array<Piece<From>, Tile::kPatchRows>;
+  static constexpr int kElementBytes = sizeof(From);
+  static constexpr bool kAsync = Arch::kAsyncCopies && kElementBytes == 2;
   static constexpr int kAcross = Tile::kPanelColumns / kVectorElements;
   static constexpr int kPanelPatches = kAcross * Tile::kRows / Tile::kPatchRows;
   static constexpr int kPatches = kPanelPatches * Tile::kColumns / Tile::kPanelColumns;
@@ -70,7 +78,7 @@ class TileCopy {
     const auto pitch = static_cast<std::uint32_t>(source_.row_stride) * kElementBytes;
     const std::uint32_t own_offset = own.row * pitch + own.column * kElementBytes;
     const bool in_columns = own.column < source_.columns - first.column;
-    if constexpr (Arch::kAsyncCopies) {
+    if constexpr (kAsync) {
       const char* from = reinterpret_cast<const char*>(source_.data) + own_offset;
       Arch::copy_async(tile_.address(own.row, own.column, first.row, first.column),
                        from + first.row * pitch + first.column * kElementBytes,
@@ -88,10 +96,26 @@ class TileCopy {
     }
   }
 
+  KILN_DEVICE void load_patch(int pass, Place own, Place first) {
+    KILN_UNROLL
+    for (int row = 0; row < Tile::kPatchRows; ++row) {
+      staged_[pass][row] = source_.load(first.row + own.row + row, first.column + own.column);
+    }
+  }
+
   KILN_DEVICE void store(int pass, const Patch& patch) const {
     const Place own = place_of(Arch::thread_index());
     const Place first = place_of(pass * kThreads);
-    if (takes_part(pass)) tile_.store_patch(own.row, own.column, first.row, first.column, patch);
+    if (!takes_part(pass)) return;
+    KILN_UNROLL
+    for (int plane = 0; plane < kPlanesOf<From>; ++plane) {
+      Array<Vector, Tile::kPatchRows> operands;
+      KILN_UNROLL
+      for (int row = 0; row < Tile::kPatchRows; ++row) {
+        operands[row] = operand_vector<Arch, From>(patch[row], plane);
+      }
+      plane_of(tile_, plane).store_patch(own.row, own.column, first.row, first.column, operands);
+    }
   }
 
   KILN_DEVICE void copy_by_element() const {
@@ -109,7 +133,7 @@ class TileCopy {
 
   Tile tile_;
   Source source_{};
-  Patch staged_[Arch::kAsyncCopies ? 1 : kPasses]{};
+  Patch staged_[kAsync ? 1 : kPasses]{};
 };
 
 }  // namespace kiln

@@ -14,6 +14,7 @@ using AmdWave = EmulatedWave<kLanes>;
 #else
 #include <cstdint>
 
+#include "kiln/arch/amd/chip.hpp"
 #include "kiln/numeric/basics.hpp"
 #include "kiln/numeric/float16.hpp"
 
@@ -95,6 +96,23 @@ struct AmdWave {
 
   KILN_DEVICE static float to_float(Bf16 value) { return value.to_float(); }
   KILN_DEVICE static float to_float(Fp16 value) { return bit_cast<_Float16>(value); }
+
+  // Four 8-bit values. The same instructions mean FNUZ on gfx942, and OCP on later chips.
+  template <class T>
+    requires(amdgcn::chip() != Target::kGfx908 && amdgcn::chip() != Target::kGfx90a &&
+             T::kFnuz == (amdgcn::chip() == Target::kGfx942))
+  KILN_DEVICE static Array<float, 4> widen(std::uint32_t word) {
+    Native<float, 2> low;
+    Native<float, 2> high;
+    if constexpr (T::kFractionBits == 3) {
+      low = __builtin_amdgcn_cvt_pk_f32_fp8(word, false);
+      high = __builtin_amdgcn_cvt_pk_f32_fp8(word, true);
+    } else {
+      low = __builtin_amdgcn_cvt_pk_f32_bf8(word, false);
+      high = __builtin_amdgcn_cvt_pk_f32_bf8(word, true);
+    }
+    return {low[0], low[1], high[0], high[1]};
+  }
 
   template <class T>
   KILN_DEVICE static std::uint32_t pack(float low, float high) {

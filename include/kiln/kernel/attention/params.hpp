@@ -32,6 +32,7 @@ struct ForwardParams {
   bool top_left;
   bool masked;
   bool vector_inputs;  // As GlobalTile::vectors.
+  bool vector_qk;      // The same, whatever V is.
   bool vector_output;
   std::uint32_t* tile_counter;  // In the workspace, if there is one.
   DataType out_dtype;
@@ -39,6 +40,7 @@ struct ForwardParams {
   Descale k_descale;
   Descale v_descale;
   Layout v_layout;
+  std::int64_t v_column_stride;  // In either layout, v.row_stride steps from key to key.
   SoftCap soft_cap;
   TensorView<const void> bias;
   bool vector_bias;  // Its rows start at multiples of four elements.
@@ -57,6 +59,7 @@ struct ForwardTraits {
   using Hooks = VariantTraits<Variant>;
   using Element = ElementOf<Instance::kConfig.dtype>;
   static constexpr bool kQuantized = sizeof(Element) == 1;
+  static constexpr bool kFp32 = sizeof(Element) == 4;
   static constexpr int kHeadDimQk = Instance::kConfig.head_dim_qk;
   static constexpr int kHeadDimV = Instance::kConfig.head_dim_v;
   static constexpr bool kGeneral = Instance::kConfig.general;

@@ -16,7 +16,7 @@ namespace kiln {
 template <class Traits>
 class WaveProbabilities {
  public:
-  using Softmax = OnlineSoftmax<typename Traits::Arch, Traits::kWaveRows>;
+  using Softmax = typename Epilogue<Traits>::Softmax;
   using Rescale = typename Softmax::Rescale;
   using Tile = typename WaveScores<Traits>::Tile;
 

@@ -9,7 +9,10 @@ namespace kiln {
 // A score s becomes 2^((s − peak) · scale_log2). Any peak near the row's largest score will do, as
 // the final division cancels it. So the peak moves only when a score outgrows it by kHeadroom, and
 // nearly every block is spared the exchange between lanes and the rescaling of the output.
-template <class Arch, int kRows>
+//
+// With kExactPeak it is always the largest score, whose probability is then exactly 1. That saves
+// fp32 its last bits.
+template <class Arch, int kRows, bool kExactPeak = false>
 class OnlineSoftmax {
  public:
   using Rows = RowVector<Arch, kRows>;
@@ -99,7 +102,9 @@ class OnlineSoftmax {
 
   // A shift is the rounded product of a peak and the scale, so that a score takes one fused
   // multiply-add. The rounding error stays in the exponent, and past this size could overflow.
-  KILN_DEVICE static bool is_huge(float shift) { return __builtin_fabsf(shift) > 0x1p22F; }
+  KILN_DEVICE static bool is_huge(float shift) {
+    return kExactPeak || __builtin_fabsf(shift) > 0x1p22F;
+  }
 
   KILN_DEVICE Rows shifts(float scale_log2) const {
     Rows shift;

@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "kiln/attention.hpp"
+#include "kiln/config.hpp"
 
 namespace kiln::reference {
 
@@ -60,10 +61,14 @@ AttentionResult attention_forward(const AttentionArgs& args, Processor processor
 struct Arithmetic {
   bool hardware_tanh = false;    // For inputs of 8 and 16 bits.
   bool fp8_tensor_core = false;  // For 8-bit inputs. P is then rounded to fp16, not to bf16.
+  bool truncates_bf16 = false;
+  bool stochastic_fp8 = false;
 
   static constexpr Arithmetic of(Family family, Pipeline pipeline) {
     return {.hardware_tanh = family == Family::kSm80 || family == Family::kSm90,
-            .fp8_tensor_core = family == Family::kSm90 && pipeline == Pipeline::kV3};
+            .fp8_tensor_core = family == Family::kSm90 && pipeline == Pipeline::kV3,
+            .truncates_bf16 = CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT % 3 != 0,
+            .stochastic_fp8 = CK_TILE_FLOAT_TO_FP8_DEFAULT == 1};
   }
 };
 

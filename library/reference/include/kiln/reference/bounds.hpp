@@ -16,6 +16,7 @@ class RowBounds {
             std::size_t row)
       : expected_(expected),
         args_(args),
+        arithmetic_(arithmetic),
         sizes_(expected.sizes[row]),
         first_output_(row * args.head_dim_v),
         probability_error_(arithmetic.fp8_tensor_core ? 0x1p-11 : 0x1p-8),
@@ -41,7 +42,10 @@ class RowBounds {
     const double error = std::min(relative * expected_.o_sizes[i], 2 * sizes_.values) +
                          kUnderflowError * sizes_.values;
     const DataType type = args_.out_dtype.value_or(args_.dtype);
-    return error + unit_in_last_place(type, std::abs(expected_.o[i]) + error) / 2;
+    const bool inexact = type == DataType::kBf16
+                             ? arithmetic_.truncates_bf16
+                             : bytes_of(type) == 1 && arithmetic_.stochastic_fp8;
+    return error + unit_in_last_place(type, std::abs(expected_.o[i]) + error) / (inexact ? 1 : 2);
   }
 
  private:
@@ -55,6 +59,7 @@ class RowBounds {
 
   const AttentionResult& expected_;
   const AttentionArgs& args_;
+  Arithmetic arithmetic_;
   RowSizes sizes_;
   std::size_t first_output_;
   double probability_error_;
