@@ -59,8 +59,14 @@ class Tile:
         q_bytes = self.block_m * qk
         kv_bytes = self.block_n * (qk + v)
         if self.pipeline == "v3":
-            return q_bytes + self.stages * kv_bytes + _V3_CONTROL_BYTES
+            return q_bytes + self.stages * (kv_bytes + self._widened_bytes) + _V3_CONTROL_BYTES
         return max(q_bytes, kv_bytes) if self.q_in_registers else q_bytes + kv_bytes
+
+    @property
+    def _widened_bytes(self) -> int:
+        """Of the copy in fp16 that Hopper's v3 makes of an 8-bit V tile."""
+        row_bytes = -(-2 * self.head_dim_v // _V3_SWIZZLE_BYTES) * _V3_SWIZZLE_BYTES
+        return self.block_n * row_bytes if self._element_bytes == 1 else 0
 
     @property
     def _element_bytes(self) -> int:

@@ -14,6 +14,7 @@ constexpr Instruction kInit{"mbarrier_init", kHopper};
 constexpr Instruction kArrive{"mbarrier_arrive", kHopper};
 constexpr Instruction kWaitForPhase{"mbarrier_wait_parity", kHopper};
 constexpr Instruction kInitFence{"fence_mbarrier_init", kHopper};
+constexpr Instruction kProxyFence{"fence_proxy_async", kHopper};
 
 constexpr int kMaxCount = (1 << 20) - 1;  // Of arrivals, and of bytes.
 
@@ -137,5 +138,7 @@ void mbarrier_wait_parity(std::uint32_t barrier, int parity) {
 }
 
 void fence_mbarrier_init() { issue(kInitFence); }
+
+void fence_proxy_async() { issue(kProxyFence); }
 
 }  // namespace kiln::emulator

@@ -57,7 +57,7 @@ class Warpgroup {
   void enqueue(const Lane& lane, const Wgmma& instruction);
   std::size_t accumulator_for(int lane, const Wgmma& instruction);
   void complete_groups(SharedMemory& shared, int pending);
-  void execute(const Operation& operation, SharedMemory& shared);
+  void execute(const Operation& operation, int byte, SharedMemory& shared);
   static void take_registers(Accumulator& accumulator, int lane, const Wgmma& instruction);
   static void return_registers(const Accumulator& accumulator);
 

@@ -4,6 +4,7 @@
 
 #include "arithmetic.hpp"
 #include "cluster.hpp"
+#include "kiln/numeric/float8.hpp"
 #include "warpgroup.hpp"
 
 namespace kiln::emulator {
@@ -18,6 +19,26 @@ constexpr int kM = WgmmaLayout::kM;
 constexpr int kK = WgmmaLayout::kK;
 constexpr int kMaxN = WgmmaLayout::kMaxN;
 constexpr int kWaves = 4;
+
+// An 8-bit product has two elements in the place of each 16-bit one, in A and B alike. So it is the
+// sum of two products, of the low and of the high bytes. This picks one of them, as bf16.
+struct Part {
+  DataType type;
+  int byte;
+
+  DataType wide_type() const { return bytes_of(type) == 1 ? DataType::kBf16 : type; }
+
+  void widen(void* elements, int count) const {
+    if (bytes_of(type) != 1) return;
+    auto* pair = static_cast<std::uint8_t*>(elements);
+    for (int i = 0; i < count; ++i, pair += 2) {
+      const float value =
+          type == DataType::kE4m3 ? E4m3{pair[byte]}.to_float() : E5m2{pair[byte]}.to_float();
+      const auto bits = static_cast<std::uint16_t>(std::bit_cast<std::uint32_t>(value) >> 16);
+      std::memcpy(pair, &bits, sizeof(bits));
+    }
+  }
+};
 
 // An operand in shared memory: `extent` values of m or n by 16 of k.
 class SharedOperand {
@@ -49,14 +70,15 @@ class SharedOperand {
     }
   }
 
-  void load(SharedMemory& shared, DataType type, float* values) const {
+  void load(SharedMemory& shared, Part part, float* values) const {
     alignas(64) std::byte elements[kMaxN * kK * 2];
     std::byte* next = elements;
     for_each_chunk([&](std::uint32_t address) {
       std::memcpy(next, shared.at(address), kChunk);
       next += kChunk;
     });
-    decode(type, elements, extent_ * kK, values);
+    part.widen(elements, extent_ * kK);
+    decode(part.wide_type(), elements, extent_ * kK, values);
   }
 
  private:
@@ -150,6 +172,11 @@ void Warpgroup::enqueue(const Lane& lane, const Wgmma& instruction) {
   if (instruction.n < 8 || instruction.n > kMaxN || instruction.n % 8 != 0) {
     fault("the n of a wgmma is a multiple of 8 up to 256, not ", instruction.n);
   }
+  const bool is_ocp = instruction.type == DataType::kE4m3 || instruction.type == DataType::kE5m2;
+  if (bytes_of(instruction.type) != 2 && (!is_ocp || instruction.transposed_b)) {
+    fault("no wgmma takes ", instruction.transposed_b ? "transposed " : "",
+          name_of(instruction.type));
+  }
   const int index = lane.thread % kLanes;
   // Nobody hears of this time before the wait, so a write until then is a race.
   const Access access{lane.wave->clock, actor_, progress_[index].issued, reader_};
@@ -237,7 +264,8 @@ void Warpgroup::complete_groups(SharedMemory& shared, int pending) {
   auto operation = queue_.begin();
   for (; operation != queue_.end() && operation->group < progress_[0].groups - pending;
        ++operation) {
-    execute(*operation, shared);
+    for (int byte = 0; byte < 2 / bytes_of(operation->instruction.type); ++byte)
+      execute(*operation, byte, shared);
     Accumulator& accumulator = accumulators_[operation->accumulator];
     if (--accumulator.users == 0) return_registers(accumulator);
     ++completed_;
@@ -245,8 +273,9 @@ void Warpgroup::complete_groups(SharedMemory& shared, int pending) {
   queue_.erase(queue_.begin(), operation);
 }
 
-void Warpgroup::execute(const Operation& operation, SharedMemory& shared) {
+void Warpgroup::execute(const Operation& operation, int byte, SharedMemory& shared) {
   const Wgmma& instruction = operation.instruction;
+  const Part part{instruction.type, byte};
   alignas(64) float values[kMaxN * kK];
   alignas(64) float a[kK * kM];
   if (instruction.a_registers != nullptr) {
@@ -255,16 +284,17 @@ void Warpgroup::execute(const Operation& operation, SharedMemory& shared) {
         fault("lane ", lane, " of the warpgroup changed the A registers of a wgmma in flight");
       }
     }
-    decode_fragments<WgmmaLayout::a, kM, kK, kLanes>(instruction.type, operation.a_values.data(),
-                                                     a);
+    auto fragments = operation.a_values;
+    part.widen(fragments.data(), kM * kK);
+    decode_fragments<WgmmaLayout::a, kM, kK, kLanes>(part.wide_type(), fragments.data(), a);
   } else {
-    operand_a(instruction).load(shared, instruction.type, values);
+    operand_a(instruction).load(shared, part, values);
     for (int k = 0; k < kK; ++k) {
       for (int m = 0; m < kM; ++m) a[k * kM + m] = values[m * kK + k];
     }
   }
 
-  operand_b(instruction).load(shared, instruction.type, values);
+  operand_b(instruction).load(shared, part, values);
   compute({.m = kM,
            .n = instruction.n,
            .k = kK,
@@ -273,7 +303,7 @@ void Warpgroup::execute(const Operation& operation, SharedMemory& shared) {
            .b_stride_k = instruction.transposed_b ? instruction.n : 1,
            .b_stride_n = instruction.transposed_b ? 1 : kK,
            .d = accumulators_[operation.accumulator].values.data(),
-           .accumulate = instruction.accumulate});
+           .accumulate = instruction.accumulate || byte > 0});
 }
 
 void wgmma(const Wgmma& instruction) {

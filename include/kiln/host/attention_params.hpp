@@ -88,6 +88,7 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .v_layout = args.v_layout,
       .v_column_stride = v_in_rows ? 1 : args.v.row_stride,
       .soft_cap = args.soft_cap,
+      .cap_reciprocal = args.soft_cap.cap == 0 ? 0 : 1 / args.soft_cap.cap,
       .bias = args.bias,
       .vector_bias = has_vector_bias(args),
       .alibi = args.alibi,

@@ -38,6 +38,15 @@ inline bool holds_heads(const ForwardConfig& config, const ForwardParams& params
   return params.head_dim_qk <= config.head_dim_qk && params.head_dim_v <= config.head_dim_v;
 }
 
+// A vector of 8-bit elements has only eight bytes, and a copy engine takes sixteen at a time.
+inline bool has_mappable_inputs(const ForwardParams& params, int element_bytes) {
+  std::int64_t steps = params.head_dim_qk | params.head_dim_v;
+  for (const auto& tensor : {params.q, params.k, params.v}) {
+    steps |= tensor.batch_stride | tensor.head_stride | tensor.row_stride;
+  }
+  return steps % (16 / element_bytes) == 0;
+}
+
 // Why the instance cannot serve the call, or null.
 inline const char* refusal(const ForwardConfig& config, const ForwardCall& call) {
   const ForwardParams& params = call.params;
@@ -62,8 +71,11 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
     return "it needs rows of whole, aligned 16-byte vectors, in rising order under 8 MB apart";
   }
   if (!is_ordinary_scale(params.scale)) return "it needs a scale from 1e-18 to 1e18";
-  if (config.pipeline == Pipeline::kV3 && params.keys.max_length == 0)
-    return "it needs at least one key";
+  if (config.pipeline == Pipeline::kV3) {
+    if (params.keys.max_length == 0) return "it needs at least one key";
+    if (!has_mappable_inputs(params, bytes_of(config.dtype)))
+      return "it needs head sizes and strides that are multiples of 16 bytes";
+  }
   return nullptr;
 }
 

@@ -15,15 +15,16 @@ template <class Instance>
 Status launch_forward_specialized(const ForwardParams& call, const Device& device, Stream stream) {
   using Kernel = SpecializedForward<Instance>;
   using Stages = typename Kernel::Stages;
+  constexpr int kBytes = bytes_of(Instance::kConfig.dtype);
   SpecializedParams params{};
   params.call = call;
 
-  KILN_RETURN_IF_ERROR(
-      host::make_tensor_map(params.q, "q", call.q, call.head_dim_qk, Stages::QRing::kBoxRows));
-  KILN_RETURN_IF_ERROR(
-      host::make_tensor_map(params.k, "k", call.k, call.head_dim_qk, Stages::KRing::kBoxRows));
-  KILN_RETURN_IF_ERROR(
-      host::make_tensor_map(params.v, "v", call.v, call.head_dim_v, Stages::VRing::kBoxRows));
+  KILN_RETURN_IF_ERROR(host::make_tensor_map(params.q, "q", call.q, call.head_dim_qk, kBytes,
+                                             Stages::QRing::kBoxRows));
+  KILN_RETURN_IF_ERROR(host::make_tensor_map(params.k, "k", call.k, call.head_dim_qk, kBytes,
+                                             Stages::KRing::kBoxRows));
+  KILN_RETURN_IF_ERROR(host::make_tensor_map(params.v, "v", call.v, call.head_dim_v, kBytes,
+                                             Stages::VRing::kBoxRows));
 
   const std::int64_t tiles = host::tile_count(call, Instance::kConfig);
   const int blocks = static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units));

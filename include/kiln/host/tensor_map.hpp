@@ -54,10 +54,11 @@ inline bool encode_tensor_map(arch::TensorMap& map, const arch::TensorMapSpec& s
 #endif
 
 inline Status make_tensor_map(arch::TensorMap& map, const char* name,
-                              const TensorView<const void>& tensor, int columns, int box_rows) {
-  constexpr int kElementBytes = 2;
-  const auto spec =
-      MappedMatrix::map_spec(tensor.data, columns, tensor.row_stride * kElementBytes, box_rows);
+                              const TensorView<const void>& tensor, int columns, int element_bytes,
+                              int box_rows) {
+  // A map counts 16-bit elements.
+  const auto spec = MappedMatrix::map_spec(tensor.data, columns * element_bytes / 2,
+                                           tensor.row_stride * element_bytes, box_rows);
   if (encode_tensor_map(map, spec)) return {};
   return {StatusCode::kDeviceError, std::string(name) + ": the driver refused its tensor map"};
 }

@@ -1,4 +1,4 @@
-// Hands stages of shared memory from one writing thread to reading waves, and back.
+// Hands stages of shared memory from writers to readers, and back.
 #pragma once
 
 #include <cstdint>
@@ -19,22 +19,30 @@ class StageRing {
       : barriers_(barriers), position_(position) {}
 
   // By one thread, before anyone uses the ring.
-  KILN_DEVICE void init(int readers) const {
+  KILN_DEVICE void init(int readers, int writers = 1) const {
     KILN_UNROLL
     for (int stage = 0; stage < kStages; ++stage) {
-      Arch::init_barrier(full(stage), 1);
+      Arch::init_barrier(full(stage), writers);
       Arch::init_barrier(empty(stage), readers);
     }
   }
 
   KILN_DEVICE std::uint32_t stage() const { return position_ % kStages; }
 
-  // The writer's side: reserve(), then either way to publish.
+  // The writer's side: reserve(), then one way to publish.
 
   KILN_DEVICE void reserve() const { Arch::wait_phase(empty(stage()), parity() ^ 1); }
 
   KILN_DEVICE void publish() {
     Arch::arrive(full(stage()));
+    ++position_;
+  }
+
+  // For a whole wave, each of whose lanes has stored a part that a group's product will read.
+  KILN_DEVICE void publish_as_wave() {
+    Arch::publish_stores();
+    Arch::sync_wave();
+    Arch::arrive_as_wave(full(stage()));
     ++position_;
   }
 

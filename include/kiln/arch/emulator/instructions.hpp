@@ -72,15 +72,17 @@ void mbarrier_arrive_remote(std::uint32_t barrier, int rank);  // mapa, then the
 void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes);
 void mbarrier_wait_parity(std::uint32_t barrier, int parity);  // try_wait.parity until it holds.
 void fence_mbarrier_init();
+void fence_proxy_async();
 
 // cuTensorMapEncodeTiled: false if the driver would refuse the description.
 bool encode_tensor_map(arch::TensorMap& map, const arch::TensorMapSpec& spec);
-// cp.async.bulk.tensor.5d. A multicast_mask of 0 is the form without .multicast::cluster.
+// cp.async.bulk.tensor.4d. A multicast_mask of 0 is the form without .multicast::cluster.
 void tma_load(std::uint32_t address, const arch::TensorMap& map, const std::int32_t* coordinates,
               std::uint32_t barrier, std::uint16_t multicast_mask);
 void tma_prefetch(const arch::TensorMap& map, const std::int32_t* coordinates);
 
-// wgmma.mma_async m64nNk16 into the n/2 floats at `d`. B is K-major unless transposed_b.
+// wgmma.mma_async m64nNk16 (k32 of an 8-bit type) into the n/2 floats at `d`. B is K-major unless
+// transposed_b.
 struct Wgmma {
   DataType type;
   int n;

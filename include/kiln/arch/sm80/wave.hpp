@@ -44,12 +44,19 @@ struct NvidiaWave {
 
   template <int kWords>
   KILN_DEVICE static Words<kWords> load_shared(std::uint32_t address) {
-    static_assert(kWords == 4, "only whole vectors are loaded on NVIDIA");
-    Vector v;
-    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
-                 : "r"(address)
-                 : "memory");
+    Words<kWords> v;
+    if constexpr (kWords == 2) {
+      asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
+                   : "=r"(v[0]), "=r"(v[1])
+                   : "r"(address)
+                   : "memory");
+    } else {
+      static_assert(kWords == 4);
+      asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                   : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                   : "r"(address)
+                   : "memory");
+    }
     return v;
   }
   KILN_DEVICE static void store_shared(std::uint32_t address, const Vector& v) {

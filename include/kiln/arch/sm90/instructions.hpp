@@ -5,6 +5,7 @@
 
 #include "kiln/arch/tensor_map.hpp"
 #include "kiln/numeric/basics.hpp"
+#include "kiln/numeric/float16.hpp"
 
 // An instruction's two bodies: the emulator's call, then the operands of asm volatile.
 #if defined(KILN_BACKEND_EMULATOR)
@@ -93,6 +94,28 @@ KILN_DEVICE void tma_prefetch(const TensorMap& map, const Coordinates& at) {
   KILN_PTX(tma_prefetch(map, at.data),
            "cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
            "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]) : "memory");
+}
+
+KILN_DEVICE void fence_proxy_async() {
+  KILN_PTX(fence_proxy_async(), "fence.proxy.async.shared::cta;" :: : "memory");
+}
+
+// Two 8-bit elements to two of fp16, exactly.
+template <class T>
+KILN_DEVICE std::uint32_t cvt_f16x2(std::uint16_t pair) {
+#if defined(KILN_BACKEND_EMULATOR)
+  return pack_pair<Fp16>(T{static_cast<std::uint8_t>(pair)}.to_float(),
+                         T{static_cast<std::uint8_t>(pair >> 8)}.to_float());
+#else
+  std::uint32_t wide;
+  if constexpr (T::kType == DataType::kE4m3) {
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(wide) : "h"(pair));
+  } else {
+    static_assert(T::kType == DataType::kE5m2);
+    asm("cvt.rn.f16x2.e5m2x2 %0, %1;" : "=r"(wide) : "h"(pair));
+  }
+  return wide;
+#endif
 }
 
 KILN_DEVICE void wgmma_fence() {

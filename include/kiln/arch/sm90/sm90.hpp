@@ -54,6 +54,18 @@ struct Sm90 : Sm80 {
   }
   KILN_DEVICE static void pin(float& value) { ptx::pin(value); }
 
+  // A product sees a thread's own stores to shared memory only after this.
+  KILN_DEVICE static void publish_stores() { ptx::fence_proxy_async(); }
+
+  template <class T>
+  KILN_DEVICE static Vector widen_to_fp16(const Words<2>& elements) {
+    Vector wide;
+    KILN_UNROLL
+    for (int i = 0; i < 4; ++i)
+      wide[i] = ptx::cvt_f16x2<T>(static_cast<std::uint16_t>(elements[i / 2] >> (i % 2 * 16)));
+    return wide;
+  }
+
   // Numbered barriers among some of a block's threads. Number 0 is sync_block().
   KILN_DEVICE static void sync_some(int number, int threads) { ptx::bar_sync(number, threads); }
   KILN_DEVICE static void signal_some(int number, int threads) { ptx::bar_arrive(number, threads); }

@@ -1,4 +1,5 @@
-// wgmma.mma_async: four warps multiply 64×16 by 16×N, and go on while the product is made.
+// wgmma.mma_async: four warps multiply 64×k by k×N, and go on while the product is made. The k
+// elements are 32 bytes: of fp16, bf16, or OCP's two 8-bit types.
 #pragma once
 
 #include <cstdint>
@@ -85,29 +86,35 @@ struct Wgmma;
 #define KILN_RESULTS_240 KILN_RESULTS_224, KILN_EIGHT(112)
 #define KILN_RESULTS_256 KILN_RESULTS_240, KILN_EIGHT(120)
 
-#define KILN_ISSUE_AS(type, n, flag, tail, ...)                                                 \
+#define KILN_ISSUE_AS(kind, n, flag, tail, ...)                                                 \
   asm volatile("{ .reg .pred add; setp.ne.b32 add, %" #flag ", 0;"                              \
-               "wgmma.mma_async.sync.aligned.m64n" #n "k16.f32." type "." type                  \
-               " {" KILN_NAMES_##n "}, " tail "; }"                                             \
+               "wgmma.mma_async.sync.aligned.m64n" #n kind " {" KILN_NAMES_##n "}, " tail "; }" \
                : KILN_RESULTS_##n                                                               \
                : "r"(int{accumulate}), "n"(int{kTransposedB}), "l"(b.bits()), __VA_ARGS__)
-#define KILN_ISSUE(...)                                                                         \
-  if constexpr (kType == DataType::kFp16) KILN_ISSUE_AS("f16", __VA_ARGS__);                    \
-  else KILN_ISSUE_AS("bf16", __VA_ARGS__)
+// Only 16-bit operands can be transposed.
+#define KILN_ISSUE(n, flag, tail, transposes, ...)                                              \
+  if constexpr (kType == DataType::kFp16)                                                       \
+    KILN_ISSUE_AS("k16.f32.f16.f16", n, flag, tail transposes, __VA_ARGS__);                    \
+  else if constexpr (kType == DataType::kBf16)                                                  \
+    KILN_ISSUE_AS("k16.f32.bf16.bf16", n, flag, tail transposes, __VA_ARGS__);                  \
+  else if constexpr (kType == DataType::kE4m3)                                                  \
+    KILN_ISSUE_AS("k32.f32.e4m3.e4m3", n, flag, tail, __VA_ARGS__);                             \
+  else                                                                                          \
+    KILN_ISSUE_AS("k32.f32.e5m2.e5m2", n, flag, tail, __VA_ARGS__)
 #define KILN_WGMMA(n, flag, transposed, b_, a0, a1, a2, a3)                                     \
   template <>                                                                                   \
   struct Wgmma<n> {                                                                             \
     template <DataType kType, bool kTransposedB>                                                \
     KILN_DEVICE static void issue(float* d, MatrixDescriptor a, MatrixDescriptor b,             \
                                   bool accumulate) {                                            \
-      KILN_ISSUE(n, flag, "%" #a0 ", %" #b_ ", add, 1, 1, 0, %" #transposed, "l"(a.bits()));    \
+      KILN_ISSUE(n, flag, "%" #a0 ", %" #b_ ", add, 1, 1", ", 0, %" #transposed,                \
+                 "l"(a.bits()));                                                                \
     }                                                                                           \
     template <DataType kType, bool kTransposedB>                                                \
     KILN_DEVICE static void issue(float* d, const Vector& a, MatrixDescriptor b,                \
                                   bool accumulate) {                                            \
-      KILN_ISSUE(n, flag,                                                                       \
-                 "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b_ ", add, 1, 1, %" #transposed, \
-                 "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                                   \
+      KILN_ISSUE(n, flag, "{%" #a0 ", %" #a1 ", %" #a2 ", %" #a3 "}, %" #b_ ", add, 1, 1",      \
+                 ", %" #transposed, "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]));                \
     }                                                                                           \
   };
 

@@ -27,7 +27,12 @@ struct SpecializedForward {
 
   // Every thread starts with an equal share of the SM's 65,536 registers, in multiples of 8.
   static constexpr int kLaunchRegisters = 65536 / kThreads / 8 * 8;
-  static constexpr int kProducerRegisters = Stages::kGroups == 2 ? 40 : 32;
+  static constexpr int kProducerRegisters = [] {
+    if (Stages::kGroups > 2) return 32;
+    // Widening wants more, and the largest accumulators can spare none.
+    const bool crowded = Traits::kBlockN * 3 / 4 + Traits::kHeadDimV / 2 > 192;
+    return Traits::kQuantized && !crowded ? 56 : 40;
+  }();
   static constexpr int kConsumerRegisters =
       kLaunchRegisters + (kLaunchRegisters - kProducerRegisters) / Stages::kGroups / 8 * 8;
 

@@ -23,12 +23,15 @@ class WaveMask {
   KILN_DEVICE void apply(const ForwardParams& params, Scores& s, int block) const {
     const int block_key = block * Traits::kBlockN;
     const int lane_key = block_key + Arch::Lanes::lane_column(Arch::lane());
-    if (block_key + Traits::kBlockN > end_key(0)) {
+    const bool cuts_end = block_key + Traits::kBlockN > end_key(0);
+    const bool cuts_start = kWindowed && block_key < first_key_ + Traits::kWaveRows - 1;
+    if (!cuts_end && !cuts_start) return;
+    if (cuts_end) {
       s.for_each([&](float& score, int slot, int column) {
         if (column >= end_key(Scores::Rows::row(slot)) - lane_key) score = -kInfinity;
       });
     }
-    if (kWindowed && block_key < first_key_ + Traits::kWaveRows - 1) {
+    if (cuts_start) {
       s.for_each([&](float& score, int slot, int column) {
         const bool is_sink = column < params.sink_tokens - lane_key;
         if (!is_sink && column < first_key_ + Scores::Rows::row(slot) - lane_key)

@@ -42,6 +42,7 @@ struct ForwardParams {
   Layout v_layout;
   std::int64_t v_column_stride;  // In either layout, v.row_stride steps from key to key.
   SoftCap soft_cap;
+  float cap_reciprocal;
   TensorView<const void> bias;
   bool vector_bias;  // Its rows start at multiples of four elements.
   Alibi alibi;

@@ -36,7 +36,7 @@ class WaveScores {
                          int block) const {
     const int lane_key = block * Traits::kBlockN + Lanes::lane_column(Arch::lane());
     if (has_cap(params)) {
-      cap(s, scale(params) / params.soft_cap.cap, params.soft_cap.kind);
+      cap(s, scale(params) * params.cap_reciprocal, params.soft_cap.kind);
     } else if (must_scale(params)) {
       s.scale(scale(params));
     }
@@ -86,7 +86,7 @@ class WaveScores {
     } else if constexpr (sizeof(Element) == sizeof(float)) {
       s.for_each([&](float& score, int, int) { score = tanh_of<Arch>(score * factor); });
     } else {
-      s.for_each([&](float& score, int, int) { score = rough_tanh_of<Arch>(score * factor); });
+      rough_tanh_of_tile(s, factor);
     }
   }
 

@@ -8,15 +8,17 @@
 namespace kiln {
 
 // The groups take turns to start their products, so that one's softmax runs under another's.
-template <class Arch, int kGroups>
+template <class Arch, int kGroups, bool kOn>
 class PingPong {
  public:
   KILN_DEVICE explicit PingPong(int group) : group_(group) {
-    if (group == kGroups - 1) pass();
+    if (kOn && group == kGroups - 1) pass();
   }
-  KILN_DEVICE void wait() const { Arch::sync_some(1 + group_, kThreads); }
+  KILN_DEVICE void wait() const {
+    if (kOn) Arch::sync_some(1 + group_, kThreads);
+  }
   KILN_DEVICE void pass() const {
-    Arch::signal_some(group_ == kGroups - 1 ? 1 : 2 + group_, kThreads);
+    if (kOn) Arch::signal_some(group_ == kGroups - 1 ? 1 : 2 + group_, kThreads);
   }
 
  private:
@@ -41,8 +43,9 @@ class Consumer {
     while (true) {
       KILN_NO_UNROLL
       for (int block = block_after(work_.last_block); block >= 0; block = block_after(block)) {
-        step(block).apply(o_);
-        p_.convert(s_);
+        const auto rescale = step(block);
+        p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
+        rescale.apply(o_);
       }
       const Epilogue<Traits> epilogue = probabilities_.finish(params_, work_);
       if (!next_tile()) {
@@ -63,7 +66,6 @@ class Consumer {
 
  private:
   using Arch = typename Traits::Arch;
-  using Element = typename Traits::Element;
   using Stages = SpecializedStages<Traits>;
   using Probabilities = WaveProbabilities<Traits>;
 
@@ -73,9 +75,9 @@ class Consumer {
     const auto k = keys_.wait();
     turn_.wait();
     if constexpr (Traits::kQInRegisters) {
-      start_abt<Traits::kHeadDimQk, Arch>(s_, q_, k);
+      start_abt<Stages::kDepth, Arch>(s_, q_, k);
     } else {
-      start_abt<Traits::kHeadDimQk, Arch>(s_, queries_.tile(), k);
+      start_abt<Stages::kDepth, Arch>(s_, queries_.tile(), k);
     }
     if constexpr (kAfterBlock) start_ab_add<Arch>(o_, p_, values_.wait());
     turn_.pass();
@@ -119,7 +121,8 @@ class Consumer {
 
   const ForwardParams& params_;
   int group_;
-  PingPong<Arch, Stages::kGroups> turn_;
+  // 8-bit products are over so soon that waiting for a turn only loses time.
+  PingPong<Arch, Stages::kGroups, !Traits::kQuantized> turn_;
   typename Stages::WorkBox inbox_ = Stages::work();
   typename Stages::QRing queries_;
   typename Stages::KRing keys_ = Stages::keys();
@@ -127,9 +130,10 @@ class Consumer {
 
   Work work_{};
   Probabilities probabilities_;
-  OperandTile<Arch, Element, Traits::kWaveRows, Traits::kHeadDimQk> q_;  // If Q is in registers.
+  OperandTile<Arch, typename Stages::Loaded, Traits::kWaveRows, Stages::kDepth>
+      q_;  // If Q is in registers.
   GroupAccumulator<Arch, Traits::kBlockN> s_;
-  OperandTile<Arch, Element, Traits::kWaveRows, Traits::kBlockN> p_;
+  OperandTile<Arch, typename Stages::Wide, Traits::kWaveRows, Traits::kBlockN> p_;
   GroupAccumulator<Arch, Traits::kHeadDimV> o_;
 };
 

@@ -10,24 +10,41 @@ namespace kiln {
 
 // Q, K and V each have a thread in a wave of its own, so that none waits for another's stages. Q's
 // thread also picks the tiles; a Work with no key blocks ends the run.
+//
+// With 8-bit inputs one thread loads both K and V, which leaves two waves to widen V.
 template <class Traits>
 class Producer {
  public:
   KILN_DEVICE static void run(const SpecializedParams& params) {
     const int wave = Arch::uniform(Arch::thread_index() / Arch::kWaveSize);
+    if (Traits::kQuantized && wave >= kFirstWideningWave) return widen_values(params.call);
     if (!Arch::elect_lane()) return;
+    const ForwardParams& call = params.call;
+    const Stream<typename Stages::KRing> keys{Stages::keys(), params.k, call.k};
     if (wave == 0) {
       pick_tiles(params);
+    } else if constexpr (Traits::kQuantized) {
+      load_blocks(call, keys,
+                  Stream<typename Stages::NarrowVRing>{Stages::narrow_values(), params.v, call.v});
     } else if (wave == 1) {
-      stream(Stages::keys(), params.k, params.call.k, params.call);
+      load_blocks(call, keys);
     } else if (wave == 2) {
-      stream(Stages::values(), params.v, params.call.v, params.call);
+      load_blocks(call, Stream<typename Stages::VRing>{Stages::values(), params.v, call.v});
     }
   }
 
  private:
   using Arch = typename Traits::Arch;
   using Stages = SpecializedStages<Traits>;
+  static constexpr int kFirstWideningWave = 2;
+
+  template <class Ring>
+  struct Stream {
+    Ring ring;
+    const arch::TensorMap& map;
+    const TensorView<const void>& tensor;
+    MappedMatrix source{};
+  };
 
   KILN_DEVICE static void pick_tiles(const SpecializedParams& params) {
     PersistentScheduler<Traits> scheduler(params.call, params.schedule);
@@ -59,12 +76,12 @@ class Producer {
     }
   }
 
-  template <class Ring>
-  KILN_DEVICE static void stream(Ring ring, const arch::TensorMap& map,
-                                 const TensorView<const void>& tensor, const ForwardParams& call) {
+  template <class... Streams>
+  KILN_DEVICE static void load_blocks(const ForwardParams& call, Streams... streams) {
     auto inbox = Stages::work();
     for (Work work = inbox.peek(); work.last_block >= 0; work = inbox.peek()) {
-      const MappedMatrix source = matrix(work, tensor, work.head / call.heads_per_kv, work.keys);
+      ((streams.source = matrix(work, streams.tensor, work.head / call.heads_per_kv, work.keys)),
+       ...);
       bool released = false;
       KILN_NO_UNROLL
       for (int block = work.last_block; block >= 0;) {
@@ -74,8 +91,29 @@ class Producer {
           inbox.release();
           released = true;
         }
-        ring.load(map, source, block * Traits::kBlockN);
+        (streams.ring.load(streams.map, streams.source, block * Traits::kBlockN), ...);
         block = next;
+      }
+    }
+  }
+
+  KILN_DEVICE static void widen_values(const ForwardParams& call) {
+    if constexpr (Traits::kQuantized) {
+      constexpr int kThreads = Stages::kWideningWaves * Arch::kWaveSize;
+      constexpr int kLoadsInFlight = Traits::kBlockN % 64 == 0 ? 16 : 12;
+      auto inbox = Stages::work();
+      auto narrow = Stages::narrow_values();
+      auto wide = Stages::values();
+      for (Work work = inbox.receive(); work.last_block >= 0; work = inbox.receive()) {
+        KILN_NO_UNROLL
+        for (int block = work.last_block; block >= 0;
+             block = work.visible_block_after<Traits>(call, block)) {
+          wide.reserve();
+          widen_tile<Arch, kThreads, kLoadsInFlight>(narrow.wait(), wide.tile(),
+                                                     Arch::thread_index() % kThreads);
+          wide.publish_as_wave();
+          narrow.release();
+        }
       }
     }
   }

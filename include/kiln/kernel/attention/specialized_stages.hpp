@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kiln/kernel/attention/scheduler.hpp"
 #include "kiln/kernel/attention/work.hpp"
 #include "kiln/tile/shared_tile.hpp"
 #include "kiln/tile/tile_ring.hpp"
+#include "kiln/tile/paired_tile.hpp"
 
 namespace kiln {
 
@@ -20,22 +22,40 @@ struct SpecializedParams {
 
 // A ring of K tiles and a ring of V tiles for all consumer groups, a ring of Q tiles for each, and
 // a mailbox that tells them and the producer the next Work.
+//
+// 8-bit Q and K are multiplied as they are. 8-bit V passes through a further ring, and is widened
+// to fp16: the 8-bit product cannot transpose it, would flush small probabilities, and keeps too
+// few bits of a long sum.
 template <class Traits>
 class SpecializedStages {
  public:
   using Arch = typename Traits::Arch;
   static constexpr int kGroups = Traits::kBlockM / Arch::kGroupRows;
 
-  // The copy engine pads a row with zeros to whole panels.
-  template <int kRows, int kColumns>
-  using Tile = SharedTile<Arch, typename Traits::Element, kRows, round_up(kColumns, 64)>;
-  using QTile = Tile<Arch::kGroupRows, Traits::kHeadDimQk>;
-  using KRing = TileRing<Arch, Tile<Traits::kBlockN, Traits::kHeadDimQk>, Traits::kStages>;
-  using VRing = TileRing<Arch, Tile<Traits::kBlockN, Traits::kHeadDimV>, Traits::kStages>;
+  static constexpr int kWideningWaves = Traits::kQuantized ? 2 : 0;
+
+  // What the copy engine brings, and what P·V takes. The engine pads a row with zeros to whole
+  // panels.
+  using Loaded = std::conditional_t<Traits::kQuantized, Pair<typename Traits::Element>,
+                                    typename Traits::Element>;
+  using Wide = std::conditional_t<Traits::kQuantized, Fp16, typename Traits::Element>;
+  static constexpr int kPacking = sizeof(Loaded) / sizeof(typename Traits::Element);
+  static constexpr int kDepth = Traits::kHeadDimQk / kPacking;
+
+  template <class T, int kRows, int kColumns>
+  using Tile = SharedTile<Arch, T, kRows, round_up(kColumns, 64)>;
+  template <class T, int kColumns>
+  using BlockRing = TileRing<Arch, Tile<T, Traits::kBlockN, kColumns>, Traits::kStages>;
+  using QTile = Tile<Loaded, Arch::kGroupRows, kDepth>;
+  using KRing = BlockRing<Loaded, kDepth>;
+  using VRing = BlockRing<Wide, Traits::kHeadDimV>;
+  using NarrowVRing = BlockRing<Loaded, Traits::kHeadDimV / kPacking>;
 
  private:
   static constexpr int kControlBytes = 1024;
-  static constexpr int kQOffset = KRing::kTileBytes + VRing::kTileBytes;
+  static constexpr int kNarrowOffset = KRing::kTileBytes + VRing::kTileBytes;
+  static constexpr int kQOffset =
+      kNarrowOffset + (Traits::kQuantized ? NarrowVRing::kTileBytes : 0);
 
  public:
   static constexpr int kQStages =
@@ -49,6 +69,9 @@ class SpecializedStages {
   KILN_DEVICE static VRing values() {
     return {at(KRing::kTileBytes), at(kBarrierOffset + KRing::kBarrierBytes)};
   }
+  KILN_DEVICE static NarrowVRing narrow_values() {
+    return {at(kNarrowOffset), at(kBarrierOffset + 2 * KRing::kBarrierBytes)};
+  }
   KILN_DEVICE static QRing queries(int group, std::uint32_t position = 0) {
     return {at(kQOffset + group * QRing::kTileBytes),
             at(kQBarrierOffset + group * QRing::kBarrierBytes), position};
@@ -57,9 +80,11 @@ class SpecializedStages {
 
   // By one thread.
   KILN_DEVICE static void init() {
-    work().init(Traits::kWaves + 2);  // K's and V's threads read it too.
+    // The mailbox's other readers: K's and V's threads, or one for both and the widening waves.
+    work().init(Traits::kWaves + (Traits::kQuantized ? 1 + kWideningWaves : 2));
     keys().init(Traits::kWaves);
-    values().init(Traits::kWaves);
+    values().init(Traits::kWaves, max_of(kWideningWaves, 1));
+    if constexpr (Traits::kQuantized) narrow_values().init(kWideningWaves);
     KILN_UNROLL
     for (int group = 0; group < kGroups; ++group) queries(group).init(Traits::kWaves / kGroups);
     Arch::publish_barriers();
@@ -68,8 +93,7 @@ class SpecializedStages {
  private:
   static constexpr int kWorkOffset = kBytes - kControlBytes;
   static constexpr int kBarrierOffset = kWorkOffset + WorkBox::kBytes;
-  static constexpr int kQBarrierOffset =
-      kBarrierOffset + KRing::kBarrierBytes + VRing::kBarrierBytes;
+  static constexpr int kQBarrierOffset = kBarrierOffset + 3 * KRing::kBarrierBytes;
   static_assert(kQBarrierOffset + kGroups * QRing::kBarrierBytes <= kBytes);
 
   KILN_DEVICE static std::uint32_t at(int offset) { return Arch::shared_base() + offset; }
