@@ -1,8 +1,7 @@
-// Functions of each element, from the instructions that a target has.
+// Functions of one float, from the instructions that a target has.
 #pragma once
 
 #include "kiln/numeric/basics.hpp"
-#include "kiln/tile/register_tile.hpp"
 
 namespace kiln {
 
@@ -27,37 +26,37 @@ KILN_DEVICE float rough_tanh_of(float x) {
   }
 }
 
-// Each x becomes tanh(factor · x), as exact as rough_tanh_of(). Where the wave's products are all
-// small a polynomial does, with a relative error of 2.7e-4, and leaves the unit for special
-// functions to the softmax. An instruction for tanh takes a share of the columns while the others
-// are checked.
-template <class Arch, int kRows, int kColumns>
-KILN_DEVICE void rough_tanh_of_tile(AccumulatorTile<Arch, kRows, kColumns>& tile, float factor) {
-  constexpr int kFirstChecked = requires { Arch::rough_tanh(factor); } ? kColumns * 3 / 8 : 0;
-  float sizes[2]{};
-  tile.for_each([&](float& x, int, int column) {
-    if (column < kFirstChecked) {
-      x = rough_tanh_of<Arch>(x * factor);
-    } else {
-      sizes[column % 2] = Arch::max(sizes[column % 2], __builtin_fabsf(x));
-    }
-  });
-  // The bounds on the factor keep its fifth power a normal number.
-  const float limit = factor >= 0x1p-20F && factor <= 0x1p20F ? 0.75F : -1.F;
-  if (Arch::any(Arch::max(sizes[0], sizes[1]) * __builtin_fabsf(factor) > limit)) {
-    tile.for_each([&](float& x, int, int column) {
-      if (column >= kFirstChecked) x = rough_tanh_of<Arch>(x * factor);
-    });
-    return;
+// gain · tanh(factor · x) / x as a polynomial in x², where factor · x is small. Its relative error
+// of 2.7e-4 is within rough_tanh_of()'s, and it leaves the unit for special functions to the
+// softmax.
+template <class Arch>
+class TanhSlope {
+ public:
+  KILN_DEVICE TanhSlope(float factor, float gain) : factor_(factor) {
+    const float square = factor * factor;
+    constant_ = gain * factor;
+    second_ = -0.32788075F * constant_ * square;
+    fourth_ = 0.09964029F * constant_ * square * square;
+    // These bounds keep the coefficients normal numbers.
+    const bool ordinary =
+        square >= 0x1p-32F && square <= 0x1p32F && constant_ >= 0x1p-50F && constant_ <= 0x1p50F;
+    reach_ = ordinary ? 0.75F : -1.F;
   }
-  const float third = factor * factor * factor;
-  const float fifth = third * factor * factor;
-  tile.for_each([&](float& x, int, int column) {
-    if (column < kFirstChecked) return;
+
+  KILN_DEVICE bool covers(float size) const { return size * __builtin_fabsf(factor_) <= reach_; }
+
+  KILN_DEVICE float operator()(float x) const {
     const float square = x * x;
-    x *= Arch::fma(square, Arch::fma(square, 0.09964029F * fifth, -0.32788075F * third), factor);
-  });
-}
+    return Arch::fma(square, Arch::fma(square, fourth_, second_), constant_);
+  }
+
+ private:
+  float factor_;
+  float constant_;
+  float second_;
+  float fourth_;
+  float reach_;
+};
 
 // The quotient would give NaN for an infinite x, and 0 once the reciprocal underflows.
 template <class Arch>

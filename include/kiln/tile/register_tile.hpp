@@ -108,16 +108,28 @@ struct AccumulatorTile {
   // The largest of the lane's own share of each row, or 0 if that is larger. It takes half the
   // instructions of a fold.
   KILN_DEVICE Rows row_ceilings() const {
-    Rows ceilings = Rows::filled(0.F);
+    return fold_pairs(0.F,
+                      [](float least, float a, float b) { return Arch::max_above(least, a, b); });
+  }
+
+  // Likewise the smallest.
+  KILN_DEVICE Rows row_floors() const {
+    return fold_pairs(-0.F,
+                      [](float most, float a, float b) { return Arch::min_below(most, a, b); });
+  }
+
+  template <class Fold>
+  KILN_DEVICE Rows fold_pairs(float first, Fold fold) const {
+    Rows results = Rows::filled(first);
     KILN_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) {
       KILN_UNROLL
       for (int element = 0; element < kElements; element += 2) {
-        float& ceiling = ceilings[strip * Lanes::kRowsPerLane + Lanes::slot_of(element)];
-        ceiling = Arch::max_above(ceiling, data[strip][element], data[strip][element + 1]);
+        float& result = results[strip * Lanes::kRowsPerLane + Lanes::slot_of(element)];
+        result = fold(result, data[strip][element], data[strip][element + 1]);
       }
     }
-    return ceilings;
+    return results;
   }
 };
 

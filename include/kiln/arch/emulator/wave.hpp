@@ -61,6 +61,7 @@ struct EmulatedWave {
   static float multiply(float a, float b) { return fma(a, b, 0.F); }
   static float max(float a, float b) { return a < b || std::isnan(a) ? b : a; }
   static float max_above(float least, float a, float b) { return max(max(least, a), b); }
+  static float min_below(float most, float a, float b) { return -max_above(-most, -a, -b); }
   static float exp2(float x) {
     const float result = std::exp2(x);
     return CK_TILE_FMHA_FWD_FAST_EXP2 != 0 && result < kSmallestNormalFloat ? 0.F : result;

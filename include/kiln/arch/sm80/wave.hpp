@@ -80,6 +80,11 @@ struct NvidiaWave {
   KILN_DEVICE static float max_above(float least, float a, float b) {
     return bit_cast<float>(__vimax3_s32(bit_cast<int>(least), bit_cast<int>(a), bit_cast<int>(b)));
   }
+  // `most` has its sign bit set, so the largest bits are the smallest number.
+  KILN_DEVICE static float min_below(float most, float a, float b) {
+    return bit_cast<float>(
+        __vimax3_u32(bit_cast<unsigned>(most), bit_cast<unsigned>(a), bit_cast<unsigned>(b)));
+  }
   KILN_DEVICE static float exp2(float x) {
     if constexpr (CK_TILE_FMHA_FWD_FAST_EXP2 != 0) {
       asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));

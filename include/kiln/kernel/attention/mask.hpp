@@ -20,18 +20,18 @@ class WaveMask {
         end_key_(work.end_key(params, first_row)),
         key_count_(work.keys.length) {}
 
+  KILN_DEVICE bool hides_any(int block) const { return cuts_end(block) || cuts_start(block); }
+
   KILN_DEVICE void apply(const ForwardParams& params, Scores& s, int block) const {
     const int block_key = block * Traits::kBlockN;
     const int lane_key = block_key + Arch::Lanes::lane_column(Arch::lane());
-    const bool cuts_end = block_key + Traits::kBlockN > end_key(0);
-    const bool cuts_start = kWindowed && block_key < first_key_ + Traits::kWaveRows - 1;
-    if (!cuts_end && !cuts_start) return;
-    if (cuts_end) {
+    if (!hides_any(block)) return;
+    if (cuts_end(block)) {
       s.for_each([&](float& score, int slot, int column) {
         if (column >= end_key(Scores::Rows::row(slot)) - lane_key) score = -kInfinity;
       });
     }
-    if (cuts_start) {
+    if (cuts_start(block)) {
       s.for_each([&](float& score, int slot, int column) {
         const bool is_sink = column < params.sink_tokens - lane_key;
         if (!is_sink && column < first_key_ + Scores::Rows::row(slot) - lane_key)
@@ -42,6 +42,11 @@ class WaveMask {
 
  private:
   static constexpr bool kWindowed = Traits::kMask != Feature::kOff;
+
+  KILN_DEVICE bool cuts_end(int block) const { return (block + 1) * Traits::kBlockN > end_key(0); }
+  KILN_DEVICE bool cuts_start(int block) const {
+    return kWindowed && block * Traits::kBlockN < first_key_ + Traits::kWaveRows - 1;
+  }
 
   KILN_DEVICE int end_key(int row) const {
     return kWindowed ? min_of(end_key_ + row, key_count_) : key_count_;

@@ -37,6 +37,21 @@ class WaveProbabilities {
     return rescale;
   }
 
+  // The same, for a pipeline whose pace the softmax sets. It is quicker on most blocks, and larger.
+  KILN_DEVICE Rescale update_quickly(const ForwardParams& params, const Work& work, Tile& s,
+                                     int block) {
+    constexpr bool kHasScores =
+        Traits::kSoftCap != Feature::kOff || Traits::kAlibi != Feature::kOff;
+    if constexpr (kHasScores && Traits::kDropout == Feature::kOff &&
+                  !Traits::Hooks::kChangesScores && !Traits::Hooks::kMasks) {
+      if (!mask_.hides_any(block) &&
+          scores_.try_with_softmax(params, work, first_row_, s, block, softmax_)) {
+        return {false, Softmax::Rows::filled(1.F)};
+      }
+    }
+    return update(params, work, s, block);
+  }
+
   // After the last block.
   KILN_DEVICE Epilogue<Traits> finish(const ForwardParams& params, const Work& work) const {
     auto totals = softmax_.finish(scores_.scale_log2(params));

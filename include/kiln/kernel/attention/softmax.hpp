@@ -64,13 +64,28 @@ class OnlineSoftmax {
       shift = shifts(scale_log2);
       subtract_huge_peaks(s, shift);
     }
-    s.for_each([&](float& score, int slot, int) {
-      score = Arch::exp2(Arch::fma(score, scale_log2, -shift[slot]));
-    });
-    const Rows sum = s.fold_rows(Add{});
-    KILN_UNROLL
-    for (int slot = 0; slot < Rows::kSlots; ++slot) sum_[slot] += sum[slot];
+    exponentiate(
+        s, [&](float score, int slot, int) { return Arch::fma(score, scale_log2, -shift[slot]); });
     return rescale;
+  }
+
+  // The same for scores that are still to be worked out, if no peak has to move; else it does
+  // nothing. exponent(x, slot, column, addend) gives score · scale_log2 + addend, and no row's
+  // passes its bound. That arithmetic then runs in the gaps between the exponentials, where it is
+  // all but free.
+  template <class Tile, class Exponent>
+  KILN_DEVICE bool try_update(Tile& s, float scale_log2, const Rows& bound, Exponent exponent) {
+    const Rows shift = shifts(scale_log2);
+    bool outgrown = false;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      outgrown |= bound[slot] - shift[slot] > kHeadroom;
+      outgrown |= is_huge(shift[slot]);
+    }
+    if (Arch::any(outgrown)) return false;
+    exponentiate(
+        s, [&](float x, int slot, int column) { return exponent(x, slot, column, -shift[slot]); });
+    return true;
   }
 
   KILN_DEVICE Totals finish(float scale_log2) const {
@@ -112,6 +127,14 @@ class OnlineSoftmax {
     for (int slot = 0; slot < Rows::kSlots; ++slot)
       shift[slot] = Arch::multiply(peak_[slot], scale_log2);
     return shift;
+  }
+
+  template <class Tile, class Exponent>
+  KILN_DEVICE void exponentiate(Tile& s, Exponent exponent) {
+    s.for_each([&](float& x, int slot, int column) { x = Arch::exp2(exponent(x, slot, column)); });
+    const Rows sum = s.fold_rows(Add{});
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) sum_[slot] += sum[slot];
   }
 
   // A row with a huge shift gets none: its scores lose their peak before they are scaled.

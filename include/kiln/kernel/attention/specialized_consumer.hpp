@@ -38,12 +38,12 @@ class Consumer {
   KILN_DEVICE void run() {
     if (!next_tile()) return;
     o_.clear();
-    step</*kAfterBlock=*/false>(work_.last_block);
+    step<Step::kFirstOfAll>(work_.last_block);
     p_.convert(s_);
     while (true) {
       KILN_NO_UNROLL
       for (int block = block_after(work_.last_block); block >= 0; block = block_after(block)) {
-        const auto rescale = step(block);
+        const auto rescale = step<Step::kWithinTile>(block);
         p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
         rescale.apply(o_);
       }
@@ -54,7 +54,7 @@ class Consumer {
         epilogue.store(o_);
         return;
       }
-      step(work_.last_block);
+      step<Step::kFirstOfTile>(work_.last_block);
       p_.convert(s_);
       epilogue.store(o_);
       o_.clear();
@@ -69,9 +69,12 @@ class Consumer {
   using Stages = SpecializedStages<Traits>;
   using Probabilities = WaveProbabilities<Traits>;
 
+  enum class Step { kFirstOfAll, kFirstOfTile, kWithinTile };
+
   // Leaves the block's probabilities in s_, and the block before added to o_.
-  template <bool kAfterBlock = true>
+  template <Step kStep>
   KILN_DEVICE typename Probabilities::Rescale step(int block) {
+    constexpr bool kAfterBlock = kStep != Step::kFirstOfAll;
     const auto k = keys_.wait();
     turn_.wait();
     if constexpr (Traits::kQInRegisters) {
@@ -86,9 +89,13 @@ class Consumer {
     keys_.release();
     // A barrier does not hold the copy engine back for loads in flight, so a Q in registers keeps
     // its stage until a product has used them.
-    if (Traits::kQInRegisters ? block == work_.last_block : work_.block_after(block) < 0)
+    if (Traits::kQInRegisters ? kStep != Step::kWithinTile : work_.block_after(block) < 0) {
       queries_.release();
-    const auto rescale = probabilities_.update(params_, work_, s_, block);
+    }
+    // A tile's first block always moves the peaks.
+    const auto rescale = kStep == Step::kWithinTile
+                             ? probabilities_.update_quickly(params_, work_, s_, block)
+                             : probabilities_.update(params_, work_, s_, block);
     if constexpr (kAfterBlock) finish_values();
     return rescale;
   }
