@@ -50,6 +50,23 @@ inline std::string_view upstream_field(std::string_view native, bool group_mode)
       {"mask.left", "window_size_left"},
       {"mask.right", "window_size_right"},
       {"mask.alignment", "mask_type"},
+      {"mask.sink_tokens", "sink_size"},
+      {"q_descale.data", "q_descale_ptr"},
+      {"k_descale.data", "k_descale_ptr"},
+      {"v_descale.data", "v_descale_ptr"},
+      {"soft_cap.cap", "logits_soft_cap"},
+      {"soft_cap.kind", "CK_TILE_ATTENTION_LOGITS_SOFT_CAP_DEFAULT"},
+      {"bias.data", "bias_ptr"},
+      {"alibi.slopes", "bias_ptr"},
+      {"sink_logits", "sink_ptr"},
+      {"dropout.probability", "p_drop"},
+      {"dropout.device_seed", "drop_seed_offset"},
+      {"dropout.device_offset", "drop_seed_offset"},
+      {"dropout.random_bytes", "s_randval"},
+      {"dropout.random_bytes.data", "rand_val_ptr"},
+      {"dropout.random_bytes.row_stride", "stride_randval"},
+      {"dropout.random_bytes.head_stride", "nhead_stride_randval"},
+      {"dropout.random_bytes.batch_stride", "batch_stride_randval"},
   };
   if (group_mode && native == "queries.max_length") return "max_seqlen_q";
   for (const auto& [from, to] : kNames) {

@@ -7,43 +7,24 @@
 #include <algorithm>
 #include <cstdint>
 #include <string>
-#include <string_view>
+#include <tuple>
+#include <variant>
 
+#include "ck_tile/fmha_data_types.hpp"
 #include "fmha_fwd.hpp"
 #include "kiln/attention.hpp"
 #include "kiln/status.hpp"
 
 namespace kiln::upstream {
 
+#if defined(CK_TILE_ATTENTION_LOGITS_SOFT_CAP_DEFAULT)
+inline constexpr auto kSoftCapKind = SoftCap::Kind{CK_TILE_ATTENTION_LOGITS_SOFT_CAP_DEFAULT};
+#else
+inline constexpr auto kSoftCapKind = SoftCap::Kind::kTanh;
+#endif
+
 inline Status unsupported(const std::string& field, const std::string& what) {
   return {StatusCode::kUnsupported, field + ": " + what + " is not supported"};
-}
-
-// Every data_type that upstream's forward pass knows, whether or not Kiln has kernels for it.
-inline bool is_forward_data_type(std::string_view name) {
-  constexpr std::string_view kNames[] = {"fp16", "bf16",    "fp32",   "fp8",
-                                         "bf8",  "fp8bf16", "fp8fp32"};
-  return std::ranges::find(kNames, name) != std::ranges::end(kNames);
-}
-
-// Whether Kiln has kernels for the features that these traits ask for.
-inline Status check_features(const fmha_fwd_traits& traits) {
-  if (!is_forward_data_type(traits.data_type)) {
-    return invalid_argument("data_type",
-                            '"' + traits.data_type + "\" is unknown; use fp16 or bf16");
-  }
-  if (!parse_data_type(traits.data_type)) return unsupported("data_type", traits.data_type);
-  if (!traits.is_v_rowmajor) return unsupported("is_v_rowmajor", "column-major V");
-  if (traits.has_logits_soft_cap) return unsupported("has_logits_soft_cap", "a soft cap");
-  if (traits.bias_type == bias_enum::alibi) return unsupported("bias_type", "ALiBi");
-  if (traits.bias_type != bias_enum::no_bias) return unsupported("bias_type", "a bias");
-  if (traits.has_dropout) return unsupported("has_dropout", "dropout");
-  if (traits.qscale_type != quant_scale_enum::no_scale) {
-    return unsupported("qscale_type", "a quantisation scale");
-  }
-  if (traits.skip_min_seqlen_q) return unsupported("skip_min_seqlen_q", "skipping short sequences");
-  if (traits.has_sink) return unsupported("has_sink", "a window with sink keys");
-  return {};
 }
 
 inline Status check_equal(const char* field, int in_traits, int in_args) {
@@ -64,25 +45,34 @@ inline Status check_agreement(const fmha_fwd_traits& traits, const fmha_fwd_args
   KILN_RETURN_IF_ERROR(
       check_equal("mask_type", static_cast<int>(traits.mask_type), args.mask_type));
   KILN_RETURN_IF_ERROR(check_starts("seqstart_q_ptr", args.seqstart_q_ptr, traits.is_group_mode));
-  KILN_RETURN_IF_ERROR(check_starts("seqstart_k_ptr", args.seqstart_k_ptr, traits.is_group_mode));
-  // An empty tensor may have no address.
-  const bool has_rows = args.batch > 0 && args.nhead_q > 0 &&
-                        (traits.is_group_mode ? args.max_seqlen_q : args.seqlen_q) > 0;
-  if (traits.has_lse && has_rows && args.lse_ptr == nullptr) {
-    return invalid_argument("lse_ptr", "is null, but has_lse is set");
-  }
-  return {};
+  return check_starts("seqstart_k_ptr", args.seqstart_k_ptr, traits.is_group_mode);
 }
 
-inline Status to_native_mask(const fmha_fwd_args& args, Mask& mask) {
+// To the native API a null pointer turns its feature off, so one that a trait calls for is checked
+// here. An empty tensor may have no address.
+inline Status require(const char* field, const void* pointer, const char* trait, bool is_empty) {
+  if (pointer != nullptr || is_empty) return {};
+  return invalid_argument(field, std::string("is null, but ") + trait + " calls for it");
+}
+
+inline bool lacks_rows(const AttentionArgs& native) {
+  return native.batch <= 0 || native.num_heads_q <= 0 || native.queries.max_length <= 0;
+}
+
+inline bool lacks_scores(const AttentionArgs& native) {
+  return lacks_rows(native) || native.keys.max_length <= 0;
+}
+
+inline Status to_native_mask(const fmha_fwd_traits& traits, const fmha_fwd_args& args, Mask& mask) {
+  const std::int32_t sinks = traits.has_sink ? args.sink_size : 0;
   switch (static_cast<mask_enum>(args.mask_type)) {
     case mask_enum::no_mask: mask = {}; return {};
     case mask_enum::mask_top_left:
     case mask_enum::window_generic:
-      mask = {args.window_size_left, args.window_size_right, Mask::Alignment::kTopLeft};
+      mask = {args.window_size_left, args.window_size_right, Mask::Alignment::kTopLeft, sinks};
       return {};
     case mask_enum::mask_bottom_right:
-      mask = {args.window_size_left, args.window_size_right, Mask::Alignment::kBottomRight};
+      mask = {args.window_size_left, args.window_size_right, Mask::Alignment::kBottomRight, sinks};
       return {};
   }
   return invalid_argument("mask_type", std::to_string(args.mask_type) + " is not a mask_enum");
@@ -97,15 +87,96 @@ inline Sequences to_sequences(std::int32_t max_length, const void* starts, const
           .cumulative_lengths = lengths != nullptr ? nullptr : indices(cumulative_lengths)};
 }
 
+inline Status add_lse(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
+                      AttentionArgs& native) {
+  if (!traits.has_lse) return {};
+  native.lse = {static_cast<float*>(args.lse_ptr), traits.is_group_mode ? 0 : args.batch_stride_lse,
+                args.nhead_stride_lse};
+  return require("lse_ptr", args.lse_ptr, "has_lse", lacks_rows(native));
+}
+
+inline Status add_descales(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
+                           AttentionArgs& native) {
+  if (traits.qscale_type == quant_scale_enum::no_scale) return {};
+  if (traits.qscale_type != quant_scale_enum::pertensor) {
+    return unsupported("qscale_type", "a scale for less than a whole tensor");
+  }
+  if (bytes_of(native.dtype) != 1) {
+    return invalid_argument("qscale_type", "needs 8-bit inputs, but they are " + traits.data_type);
+  }
+  const auto add = [&](const char* field, const void* pointer, Descale& descale) {
+    descale.data = static_cast<const float*>(pointer);
+    return require(field, pointer, "qscale_type", lacks_rows(native));
+  };
+  KILN_RETURN_IF_ERROR(add("q_descale_ptr", args.q_descale_ptr, native.q_descale));
+  KILN_RETURN_IF_ERROR(add("k_descale_ptr", args.k_descale_ptr, native.k_descale));
+  return add("v_descale_ptr", args.v_descale_ptr, native.v_descale);
+}
+
+inline Status add_soft_cap(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
+                           AttentionArgs& native) {
+  if (!traits.has_logits_soft_cap) return {};
+  native.soft_cap = {args.logits_soft_cap, kSoftCapKind};
+  if (args.logits_soft_cap > 0) return {};
+  return invalid_argument("logits_soft_cap", "must be positive, as has_logits_soft_cap is set");
+}
+
+inline Status add_bias(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
+                       AttentionArgs& native) {
+  switch (traits.bias_type) {
+    case bias_enum::no_bias: return {};
+    case bias_enum::elementwise_bias:
+      native.bias = {args.bias_ptr, traits.is_group_mode ? 0 : args.batch_stride_bias,
+                     args.nhead_stride_bias, args.stride_bias};
+      return require("bias_ptr", args.bias_ptr, "bias_type", lacks_scores(native));
+    case bias_enum::alibi:
+      native.alibi = {static_cast<const float*>(args.bias_ptr), args.stride_bias};
+      return require("bias_ptr", args.bias_ptr, "bias_type", lacks_rows(native));
+  }
+  return invalid_argument(
+      "bias_type", std::to_string(static_cast<int>(traits.bias_type)) + " is not a bias_enum");
+}
+
+inline Status add_seed(const fmha_fwd_args& args, Dropout& dropout) {
+  if (const auto* values = std::get_if<0>(&args.drop_seed_offset)) {
+    std::tie(dropout.seed, dropout.offset) = *values;
+  } else if (const auto* pointers = std::get_if<1>(&args.drop_seed_offset)) {
+    if (pointers->first == nullptr || pointers->second == nullptr) {
+      return invalid_argument("drop_seed_offset", "holds a null pointer");
+    }
+    dropout.device_seed = static_cast<const std::uint64_t*>(pointers->first);
+    dropout.device_offset = static_cast<const std::uint64_t*>(pointers->second);
+  }
+  return {};
+}
+
+inline Status add_dropout(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
+                          AttentionArgs& native) {
+  if (!traits.has_dropout) return {};
+  // These two place the call's heads among others, which moves their random bytes.
+  constexpr char kSomeHeads[] = "dropout on a part of the heads";
+  if (args.head_start != 0) return unsupported("head_start", kSomeHeads);
+  if (args.num_head_q_total != 0 && args.num_head_q_total != args.nhead_q) {
+    return unsupported("num_head_q_total", kSomeHeads);
+  }
+  native.dropout.probability = args.p_drop;
+  KILN_RETURN_IF_ERROR(add_seed(args, native.dropout));
+  if (!args.s_randval) return {};
+  native.dropout.random_bytes = {static_cast<std::uint8_t*>(args.rand_val_ptr),
+                                 traits.is_group_mode ? 0 : args.batch_stride_randval,
+                                 args.nhead_stride_randval, args.stride_randval};
+  return require("rand_val_ptr", args.rand_val_ptr, "s_randval", lacks_scores(native));
+}
+
 inline Status to_native(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
                         AttentionArgs& native) {
-  KILN_RETURN_IF_ERROR(check_features(traits));
-  if (args.sink_ptr != nullptr) return unsupported("sink_ptr", "a sink logit");
+  ForwardTypes types;
+  KILN_RETURN_IF_ERROR(resolve_forward_types(traits.data_type, args.q_ptr, types));
   KILN_RETURN_IF_ERROR(check_agreement(traits, args));
 
   const bool group = traits.is_group_mode;
   native = {
-      .dtype = parse_data_type(traits.data_type).value_or(DataType{}),
+      .dtype = types.input,
       .batch = args.batch,
       .num_heads_q = args.nhead_q,
       .num_heads_kv = args.nhead_k,
@@ -120,12 +191,15 @@ inline Status to_native(const fmha_fwd_traits& traits, const fmha_fwd_args& args
       .v = {args.v_ptr, group ? 0 : args.batch_stride_v, args.nhead_stride_v, args.stride_v},
       .o = {args.o_ptr, group ? 0 : args.batch_stride_o, args.nhead_stride_o, args.stride_o},
       .scale = args.scale_s,
+      .out_dtype = types.output,
+      .v_layout = traits.is_v_rowmajor ? Layout::kRowMajor : Layout::kColumnMajor,
+      .sink_logits = static_cast<const float*>(args.sink_ptr),
+      .skip_up_to = traits.skip_min_seqlen_q ? std::max(args.min_seqlen_q, 0) : 0,
   };
-  if (traits.has_lse) {
-    native.lse = {static_cast<float*>(args.lse_ptr), group ? 0 : args.batch_stride_lse,
-                  args.nhead_stride_lse};
+  for (const auto add : {add_lse, add_descales, add_soft_cap, add_bias, add_dropout}) {
+    KILN_RETURN_IF_ERROR(add(traits, args, native));
   }
-  return to_native_mask(args, native.mask);
+  return to_native_mask(traits, args, native.mask);
 }
 
 }  // namespace kiln::upstream

@@ -57,21 +57,46 @@ class Spoiler {
 using Refusal = OnTarget;
 KILN_RUN_ON_EVERY_TARGET(Refusal);
 
+TEST_P(Refusal, OfFeaturesThatLackTheirArguments) {
+  Spoiler call;
+  call.expect(kInvalid, "logits_soft_cap", &Traits::has_logits_soft_cap, true);
+  call.expect(kInvalid, "bias_ptr", &Traits::bias_type, bias_enum::elementwise_bias);
+  call.expect(kInvalid, "bias_ptr", &Traits::bias_type, bias_enum::alibi);
+  call.expect(kInvalid, "qscale_type", &Traits::qscale_type, quant_scale_enum::pertensor);
+  call.expect(kInvalid, "k_descale_ptr", [](Traits& traits, Args& args, Config&) {
+    traits.data_type = "fp8bf16";
+    traits.qscale_type = quant_scale_enum::pertensor;
+    args.q_descale_ptr = args.v_descale_ptr = args.q_ptr;
+  });
+  call.expect(kInvalid, "sink_size", [](Traits& traits, Args& args, Config&) {
+    traits.mask_type = mask_enum::mask_top_left;
+    traits.has_sink = true;
+    args.mask_type = 1;
+    args.sink_size = -1;
+  });
+}
+
+TEST_P(Refusal, OfBadDropout) {
+  Spoiler call;
+  // The call's seed and offset are null pointers.
+  call.expect(kInvalid, "drop_seed_offset", &Traits::has_dropout, true);
+  const auto dropout_with = [](auto member, auto value) {
+    return [=](Traits& traits, Args& args, Config&) {
+      traits.has_dropout = true;
+      args.p_drop = 0.5F;
+      args.drop_seed_offset = {};
+      args.*member = value;
+    };
+  };
+  call.expect(kInvalid, "p_drop", dropout_with(&Args::p_drop, 1.F));
+  call.expect(kInvalid, "rand_val_ptr", dropout_with(&Args::s_randval, true));
+  call.expect(kUnsupported, "head_start", dropout_with(&Args::head_start, 2));
+  call.expect(kUnsupported, "num_head_q_total", dropout_with(&Args::num_head_q_total, 8));
+}
+
 TEST_P(Refusal, OfFeaturesWithoutKernels) {
   Spoiler call;
-  for (const char* type : {"fp32", "fp8", "bf8", "fp8bf16", "fp8fp32"}) {
-    call.expect(kUnsupported, "data_type", &Traits::data_type, type);
-  }
-  call.expect(kUnsupported, "is_v_rowmajor", &Traits::is_v_rowmajor, false);
-  call.expect(kUnsupported, "has_logits_soft_cap", &Traits::has_logits_soft_cap, true);
-  call.expect(kUnsupported, "bias_type", &Traits::bias_type, bias_enum::elementwise_bias);
-  call.expect(kUnsupported, "bias_type", &Traits::bias_type, bias_enum::alibi);
-  call.expect(kUnsupported, "has_dropout", &Traits::has_dropout, true);
-  call.expect(kUnsupported, "qscale_type", &Traits::qscale_type, quant_scale_enum::pertensor);
   call.expect(kUnsupported, "qscale_type", &Traits::qscale_type, quant_scale_enum::mx);
-  call.expect(kUnsupported, "skip_min_seqlen_q", &Traits::skip_min_seqlen_q, true);
-  call.expect(kUnsupported, "has_sink", &Traits::has_sink, true);
-  call.expect(kUnsupported, "sink_ptr", &Args::sink_ptr, call.args().q_ptr);
   call.expect(kUnsupported, "hdim_q", [](Traits& traits, Args& args, Config&) {
     traits.hdim_q = args.hdim_q = kMaxHeadDim + 8;
   });
@@ -126,9 +151,9 @@ TEST_P(Refusal, OfABadStreamConfig) {
 }
 
 TEST(LastError, BelongsToItsThread) {
-  EXPECT_EQ(fmha_fwd({.data_type = "fp32"}, {}, {}), -1);
+  EXPECT_EQ(fmha_fwd({.data_type = "fp64"}, {}, {}), -1);
   std::thread([] { EXPECT_EQ(fmha_fwd({.data_type = "half"}, {}, {}), -1); }).join();
-  EXPECT_THAT(last_error().message(), testing::HasSubstr("fp32"));
+  EXPECT_THAT(last_error().message(), testing::HasSubstr("fp64"));
 }
 
 TEST(UpstreamFields, ReplaceNativeOnesButNotEnglish) {

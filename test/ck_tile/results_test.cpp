@@ -5,8 +5,10 @@
 #include <future>
 #include <latch>
 #include <string>
+#include <utility>
 #include <vector>
 
+#include "ck_tile/fmha_fwd_adapter.hpp"
 #include "upstream_call.hpp"
 
 namespace kiln::test {
@@ -83,6 +85,9 @@ TEST_P(FmhaFwd, ReadsNoFieldThatTheTraitsDoNotCallFor) {
     // Misaligned, and inside O: a write through it would spoil the result.
     void* const junk = static_cast<char*>(args.o_ptr) + 1;
     args.bias_ptr = args.q_descale_ptr = args.rand_val_ptr = args.lse_ptr = junk;
+    args.drop_seed_offset = std::pair(junk, junk);
+    args.s_randval = true;
+    args.head_start = 1;
     args.logits_soft_cap = args.p_drop = NAN;
     args.window_size_left = args.window_size_right = 0;
     args.min_seqlen_q = args.sink_size = 1000;
@@ -95,18 +100,48 @@ TEST_P(FmhaFwd, ReadsNoFieldThatTheTraitsDoNotCallFor) {
   }
 }
 
+TEST_P(FmhaFwd, SinkSizeNeedsItsTrait) {
+  AttentionCase c = small_case();
+  c.mask = {4, 0, kBottomRight};
+  UpstreamCall call(c, "b:4,0");
+  call.args.sink_size = 8;
+  EXPECT_EQ(call.run_and_check(), "");
+}
+
+TEST_P(FmhaFwd, Fp8FollowsTheTargetAndEachDescaleItsTensor) {
+  UpstreamCall call(small_case());
+  call.traits.data_type = "fp8fp32";
+  call.traits.qscale_type = quant_scale_enum::pertensor;
+  call.args.q_descale_ptr = call.args.q_ptr;
+  call.args.k_descale_ptr = call.args.k_ptr;
+  call.args.v_descale_ptr = call.args.v_ptr;
+  AttentionArgs native;
+  ASSERT_TRUE(upstream::to_native(call.traits, call.args, native).ok());
+
+  const Target target = GetParam();
+  const bool fnuz =
+      !upstream::kAlwaysOcp &&
+      (target == Target::kGfx908 || target == Target::kGfx90a || target == Target::kGfx942);
+  EXPECT_EQ(native.dtype, fnuz ? DataType::kE4m3Fnuz : DataType::kE4m3);
+  EXPECT_EQ(native.out_dtype, DataType::kFp32);
+  EXPECT_EQ(native.q_descale.data, native.q.data);
+  EXPECT_EQ(native.k_descale.data, native.k.data);
+  EXPECT_EQ(native.v_descale.data, native.v.data);
+}
+
 TEST_P(FmhaFwd, TwoThreadsRunOnTwoStreamsAtOnce) {
   constexpr int kRounds = kEmulated ? 2 : 50;
   std::latch ready(2);
   const auto work = [&](UpstreamCall* call) {
-    ready.arrive_and_wait();
     const ScopedOptions options({.target = GetParam()});
     Stream stream = nullptr;
     reference::throw_if_error(runtime::create_stream(stream));
-    std::string failure;
-    for (int round = 0; round < kRounds && failure.empty(); ++round) {
-      failure = call->run_and_check(stream);
+    ready.arrive_and_wait();
+    // Nothing waits before the last round, so the two streams' kernels overlap.
+    for (int round = 1; round < kRounds; ++round) {
+      EXPECT_EQ(fmha_fwd(call->traits, call->args, {static_cast<ck_tile::stream_t>(stream)}), 0);
     }
+    std::string failure = call->run_and_check(stream);
     reference::throw_if_error(runtime::destroy_stream(stream));
     return failure;
   };

@@ -1,7 +1,7 @@
 // Composable Kernel's forward attention call. Link tile_fmha_fwd_instances to use it.
 //
 // Clients initialise both structs by position, so fields are only ever appended. docs/ck_tile.md
-// lists the features that have kernels; a call that asks for another is refused.
+// says what each feature reads.
 #pragma once
 
 #include <cstdint>
@@ -39,8 +39,8 @@ struct fmha_fwd_args {
   const void* q_ptr = nullptr;
   const void* k_ptr = nullptr;
   const void* v_ptr = nullptr;
-  const void* bias_ptr = nullptr;
-  const void* q_descale_ptr = nullptr;
+  const void* bias_ptr = nullptr;       // Or ALiBi's slopes, with stride_bias between sequences.
+  const void* q_descale_ptr = nullptr;  // One float each.
   const void* k_descale_ptr = nullptr;
   const void* v_descale_ptr = nullptr;
   void* rand_val_ptr = nullptr;
@@ -101,8 +101,8 @@ struct fmha_fwd_args {
       drop_seed_offset{};
 
   // Upstream's 2026 fields. It places them among the others, so set them by name.
-  ck_tile::index_t sink_size = 0;
-  const void* sink_ptr = nullptr;
+  ck_tile::index_t sink_size = 0;  // With has_sink: so many first keys escape the left bound.
+  const void* sink_ptr = nullptr;  // Optional: [nhead_q] floats that join each row's softmax.
   const void* block_scale_seqstart_q_ptr = nullptr;
   const void* block_scale_seqstart_k_ptr = nullptr;
   const void* seqstart_v_scale_ptr = nullptr;
