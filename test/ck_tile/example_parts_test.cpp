@@ -15,7 +15,7 @@
 #include "forward/check.hpp"
 #include "forward/summary.hpp"
 #include "forward/tensors.hpp"
-#include "kiln/numeric/float16.hpp"
+#include "kiln/reference/format.hpp"
 
 namespace kiln::test {
 namespace {
@@ -59,13 +59,13 @@ TEST(ExampleLengths, TheLastEffectiveLengthStandsForTheRest) {
 
 TEST(ExampleInputs, FollowTheSeedAndHavePoisonedPadding) {
   const auto keys_with = [](const std::string& seed) {
-    return problem_of("-b=1 -h=1 -d=8 -s=4 -kv_eff_lens=3 -seed=" + seed).tensors.k.codes();
+    return problem_of("-b=1 -h=1 -d=8 -s=4 -kv_eff_lens=3 -seed=" + seed).tensors.k.bytes();
   };
   const auto keys = keys_with("5");
   EXPECT_EQ(keys, keys_with("5"));
   EXPECT_NE(keys, keys_with("6"));
-  for (std::size_t i = 0; i < keys.size(); ++i) {
-    EXPECT_EQ(std::isnan(Fp16{keys[i]}.to_float()), i >= 24) << i;
+  for (std::size_t i = 0; i < keys.size() / 2; ++i) {
+    EXPECT_EQ(std::isnan(reference::decode(DataType::kFp16, &keys[2 * i])), i >= 24) << i;
   }
 }
 
@@ -96,17 +96,30 @@ TEST(ExampleCheck, FindsPoisonAWrongValueAndWrittenPadding) {
   const auto faults = [&] {
     return example::find_faults(problem.options, problem.tensors, reference::Processor::kCpu);
   };
-  auto& o = problem.tensors.o.codes();
+  auto& o = problem.tensors.o.bytes();
   EXPECT_THAT(faults(), HasSubstr("O: 8 wrong"));
-  std::ranges::copy(problem.tensors.v.codes(), o.begin());
+  std::ranges::copy(problem.tensors.v.bytes(), o.begin());
   EXPECT_EQ(faults(), "");
 
   problem.options.lse = true;
   EXPECT_THAT(faults(), HasSubstr("LSE: 1 wrong"));
-  o[8] = 0;
+  o[16] = 0;
   EXPECT_THAT(faults(), HasSubstr("O: 1 written in the padding"));
-  o[3] = Fp16::from_float(Fp16{o[3]}.to_float() + 0.003F).bits;
-  EXPECT_THAT(faults(), HasSubstr("O: 1 wrong; the first, at sequence 0, head 0, row 0"));
+  reference::encode(DataType::kFp16, reference::decode(DataType::kFp16, &o[6]) + 0.003F, &o[6]);
+  EXPECT_THAT(faults(), HasSubstr("O: 1 wrong; the first, at sequence 0, head 0, row 0, column 3"));
+}
+
+TEST(ExampleCheck, FindsRandomBytesThatWereNotStoredAndSkippedRowsThatWere) {
+  ForwardProblem problem = problem_of("-mode=1 -b=2 -h=1 -s=2,5 -d=8 -p_drop=0.5 -min_seqlen_q=2");
+  problem.tensors.o.bytes().front() = 0;
+  EXPECT_THAT(example::find_faults(problem.options, problem.tensors, reference::Processor::kCpu),
+              testing::AllOf(HasSubstr("O: 40 wrong"), HasSubstr("O: 1 written in the padding"),
+                             HasSubstr("Random bytes: 25 wrong")));
+}
+
+TEST(ExampleInputs, SlopesAreTheAlibiPapers) {
+  EXPECT_THAT(problem_of("-h=6 -s=1 -bias=a").tensors.slopes,
+              ElementsAre(0x1p-2F, 0x1p-4F, 0x1p-6F, 0x1p-8F, 0x1p-1F, 0x1p-3F));
 }
 
 }  // namespace

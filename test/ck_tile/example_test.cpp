@@ -2,14 +2,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include <cstdint>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "example_process.hpp"
-#include "support/random.hpp"
 #include "upstream_call.hpp"
 
 namespace kiln::test {
@@ -69,6 +66,9 @@ TEST(Example, PrintsUpstreamsLine) {
   expect_line("-q_eff_lens=3,0 -kv_eff_lens=20,9 -mask=g:2,3",
               "[fp16|batch|bhsd] b:2, h:2/2, s:20/20, d:64/64, scale_s:0.125, bias:n, "
               "p_drop:0, lse:0, qscale:n, mask:g(2:3), v:r, q_eff:[3,0], kv_eff:[20,9]");
+  expect_line("-prec=fp8bf16 -qscale=1 -bias=e:2 -p_drop=0.25 -mask=t:4,0,2 -vlayout=c",
+              "[fp8bf16|batch|bhsd] b:2, h:2/2, s:20/20, d:64/64, scale_s:0.125, bias:e[2], "
+              "p_drop:0.25, lse:0, qscale:pt, mask:t(4:0:2), v:c");
 }
 
 TEST(Example, NamesTheKernelAndSkipsTheCheckOnRequest) {
@@ -145,7 +145,9 @@ TEST(Example, UnusableValuesExit254) {
                             "-v=3",
                             "-warmup=-1",
                             "-repeat=0",
-                            "-p_drop=2",
+                            "-p_drop=1",
+                            "-min_seqlen_q=-1",
+                            "-prec=fp32 -init=3",
                             "-logits_soft_cap=-1",
                             "-s=2000000000",
                             "-s=5,6",
@@ -163,14 +165,9 @@ TEST(Example, UnusableValuesExit254) {
   EXPECT_THAT(outcome.err, HasSubstr("overflows a 32-bit stride"));
 }
 
-TEST(Example, FeaturesWithoutKernelsAreNotSupportedYet) {
-  const std::pair<const char*, std::string> features[] = {
-      {"-bias=e", "bias_type"},       {"-bias=a", "bias_type"},
-      {"-p_drop=0.2", "has_dropout"}, {"-logits_soft_cap=30", "has_logits_soft_cap"},
-      {"-qscale=pt", "qscale_type"},  {"-vlayout=c", "is_v_rowmajor"},
-      {"-mask=t:4,0,2", "has_sink"},  {"-prec=fp32", "data_type"},
-      {"-prec=fp8bf16", "data_type"}, {"-d=520", "hdim_q"},
-  };
+TEST(Example, CallsThatAreRefusedAreNotSupportedYet) {
+  const std::pair<const char*, std::string> features[] = {{"-qscale=pt", "qscale_type"},
+                                                          {"-d=520", "hdim_q"}};
   for (const auto& [flag, field] : features) {
     const Outcome outcome = run(flag);
     EXPECT_EQ(outcome.exit_code, 254) << flag;
@@ -197,35 +194,31 @@ TEST(Example, SaysWhenThereIsNothingToRunOn) {
   EXPECT_THAT(outcome.err, HasSubstr(kEmulated ? "KILN_TARGET" : "GPU was found"));
 }
 
-using ExampleSmoke = OnTarget;
-KILN_RUN_ON_EVERY_TARGET(ExampleSmoke);
+using ExampleFeatures = OnTarget;
+KILN_RUN_ON_EVERY_TARGET(ExampleFeatures);
 
-// The shapes of upstream's smoke tests, each at seeded points of the grid's other axes.
-TEST_P(ExampleSmoke, Grid) {
-  constexpr int kPointsPerShape = kEmulated ? 1 : 4;
-  Random random(1, static_cast<std::uint64_t>(GetParam()));
-  for (const std::string shape : {
-           "-b=2 -h=2 -h_k=1 -s=55 -s_k=256 -d=16",
-           "-b=1 -h=3 -s=100 -s_k=51",
-           "-b=2 -h=1 -s=99 -s_k=256 -mask=1 -d=16",
-           "-b=1 -h=2 -h_k=1 -s=1024 -s_k=256 -mask=2",
-           "-b=2 -h=1 -s=3 -s_k=99 -mask=2 -d_v=24",
-           "-b=3 -h=2 -h_k=1 -s=200 -s_k=520 -mask=t:128,30",
-           "-b=2 -h=1 -s=99 -s_k=32 -mask=b:4,35",
-           "-b=1 -h=2 -h_k=1 -s=33 -s_k=0 -mask=2",
-           "-b=1 -h=2 -h_k=1 -s=1 -s_k=10 -mask=2 -s_kpad=32",
-           "-b=4 -s=1,127,3,65 -s_kpad=128 -mode=1",
-           "-b=4 -s=128 -q_eff_lens=10,20,30,40 -kv_eff_lens=40,30,20,10 -mode=0",
-       }) {
-    for (int point = 0; point < kPointsPerShape; ++point) {
-      const int head_dim = random.pick({32, 64, 128, 256});
-      const int layout = random.between(0, 1);
-      std::ostringstream flags;
-      flags << "-prec=" << random.pick({"fp16", "bf16"}) << " -mode=" << random.between(0, 1)
-            << " -iperm=" << layout << " -operm=" << layout << " -d=" << head_dim
-            << " -d_v=" << head_dim << " -lse=" << random.between(0, 1) << ' ' << shape;
-      expect_valid(flags.str(), GetParam());
-    }
+// Normal inputs, with which a feature that is lost or misplaced moves O past the tolerance.
+void expect_valid_in_both_modes(const std::string& flags, Target target) {
+  const std::string common = "-h=4 -h_k=2 -init=nf -lse=1 ";
+  expect_valid(common + "-s=21 -s_k=70 -q_eff_lens=21,9 " + flags, target);
+  expect_valid(common + "-mode=1 -iperm=0 -s=21,9 -s_k=33,70 -s_kpad=75 " + flags, target);
+}
+
+TEST_P(ExampleFeatures, OfTheScores) {
+  for (const char* flags :
+       {"-bias=e -logits_soft_cap=1.5", "-bias=e:1 -mask=b", "-bias=e:2", "-bias=a",
+        "-bias=a:1 -mask=t", "-bias=a -mask=g:5,3", "-mask=b:6,0,3 -init_sink=1",
+        "-min_seqlen_q=9 -p_drop=0.1", "-p_drop=0.3 -drop_seed=12345678901 -drop_offset=7",
+        "-p_drop=0.3 -drop_seed=5 -drop_offset=4294967290 -drop_prefs=1"}) {
+    expect_valid_in_both_modes(std::string("-prec=bf16 ") + flags, GetParam());
+  }
+}
+
+TEST_P(ExampleFeatures, OfTheTensors) {
+  for (const char* flags :
+       {"-prec=bf16 -vlayout=c -d_v=40", "-prec=bf16 -d=512 -d_v=300", "-prec=fp32 -bias=e",
+        "-prec=fp8", "-prec=bf8", "-prec=fp8bf16 -bias=e", "-prec=fp8fp32 -init=3 -qscale=pt"}) {
+    expect_valid_in_both_modes(flags, GetParam());
   }
 }
 

@@ -3,6 +3,7 @@
 # Flags, inputs, checks and reports that do not depend on the direction.
 add_library(kiln_example_common STATIC EXCLUDE_FROM_ALL
   common/attention_shape.cpp
+  common/attention_tensor.cpp
   common/command_line.cpp
   common/report.cpp
   common/run_options.cpp

@@ -3,7 +3,6 @@
 #include <optional>
 #include <string>
 
-#include "ck_tile/fmha_fwd_adapter.hpp"
 #include "common/command_line.hpp"
 #include "common/report.hpp"
 #include "fmha_fwd.hpp"
@@ -19,19 +18,13 @@ namespace {
 int run(const CommandLine& line) {
   Random random = read_random(line);
   const ForwardOptions options = read_forward_options(line, random);
-  const fmha_fwd_traits traits = traits_of(options);
-  // Asked before the call, because there are no tensors to make for a type that has no kernel.
-  if (const Status support = upstream::check_features(traits); !support.ok()) {
-    std::cout << describe(options);
-    return report_failure(support);
-  }
   const Work work = work_of(options);
   check_device(options.run, work);
   ForwardTensors tensors = make_tensors(options, random);
   const ForwardCall call(options, tensors);
 
   std::cout << describe(options) << std::flush;
-  const float milliseconds = fmha_fwd(traits, call.args(), options.run.stream);
+  const float milliseconds = fmha_fwd(traits_of(options), call.args(), options.run.stream);
   if (milliseconds < 0) return report_failure(last_error());
   const Performance performance = performance_of(work, milliseconds);
   std::cout << performance << std::flush;

@@ -4,7 +4,9 @@
 #include <cmath>
 #include <iomanip>
 #include <iostream>
+#include <iterator>
 #include <new>
+#include <sstream>
 
 #include "ck_tile/host/text.hpp"
 
@@ -18,11 +20,43 @@ void print_help(std::span<const Flag> flags) {
     const auto usage = std::string("-").append(flag.name).append("=").append(flag.default_value);
     std::cout << "  " << std::left << std::setw(25) << usage << flag.help << '\n';
   }
+  std::cout << "With --stdin, each line of the input adds flags for one run.\n";
 }
 
 int fail(int exit_code, const char* reason) {
   std::cerr << "error: " << reason << '\n';
   return exit_code;
+}
+
+int run_once(std::span<const Flag> flags, std::span<const std::string_view> arguments, Run run) {
+  const auto asks_for_help = [](std::string_view word) { return word == "-?" || word == "--help"; };
+  try {
+    if (std::ranges::none_of(arguments, asks_for_help)) return run(CommandLine(flags, arguments));
+    print_help(flags);
+    return kExitUsage;
+  } catch (const UsageError& error) {
+    return fail(kExitUsage, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(kExitFailure, "the host has too little memory for these sizes");
+  } catch (const std::exception& error) {
+    return fail(kExitFailure, error.what());
+  }
+}
+
+// Starting a process on a GPU takes far longer than a small run does.
+int run_each_line(std::span<const Flag> flags, const std::vector<std::string_view>& common,
+                  Run run) {
+  int worst = kExitSuccess;
+  for (std::string line; std::getline(std::cin, line);) {
+    std::istringstream text(line);
+    const std::vector<std::string> words(std::istream_iterator<std::string>(text), {});
+    std::vector<std::string_view> arguments = common;
+    arguments.insert(arguments.end(), words.begin(), words.end());
+    const int exit_code = run_once(flags, arguments, run);
+    std::cout << "exit:" << exit_code << '\n' << std::flush;
+    worst = std::max(worst, exit_code);
+  }
+  return worst;
 }
 
 }  // namespace
@@ -114,25 +148,10 @@ void CommandLine::ignore(std::initializer_list<std::string_view> names,
   }
 }
 
-int run_program(std::span<const Flag> flags, int argc, const char* const* argv,
-                int (*run)(const CommandLine&)) {
-  try {
-    const std::vector<std::string_view> arguments(argv + std::min(argc, 1), argv + argc);
-    const auto asks_for_help = [](std::string_view word) {
-      return word == "-?" || word == "--help";
-    };
-    if (std::ranges::any_of(arguments, asks_for_help)) {
-      print_help(flags);
-      return kExitUsage;
-    }
-    return run(CommandLine(flags, arguments));
-  } catch (const UsageError& error) {
-    return fail(kExitUsage, error.what());
-  } catch (const std::bad_alloc&) {
-    return fail(kExitFailure, "the host has too little memory for these sizes");
-  } catch (const std::exception& error) {
-    return fail(kExitFailure, error.what());
-  }
+int run_program(std::span<const Flag> flags, int argc, const char* const* argv, Run run) {
+  std::vector<std::string_view> arguments(argv + std::min(argc, 1), argv + argc);
+  const bool from_input = std::erase(arguments, "--stdin") > 0;
+  return from_input ? run_each_line(flags, arguments, run) : run_once(flags, arguments, run);
 }
 
 }  // namespace kiln::example

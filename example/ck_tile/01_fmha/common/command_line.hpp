@@ -83,8 +83,10 @@ class CommandLine {
   std::map<std::string_view, Value> values_;
 };
 
+using Run = int (*)(const CommandLine&);
+
 // An example's main(): answers -?, else calls `run`, and turns its exceptions into exit codes.
-int run_program(std::span<const Flag> flags, int argc, const char* const* argv,
-                int (*run)(const CommandLine&));
+// With --stdin it does so for each line of the input, which adds flags to the command's own.
+int run_program(std::span<const Flag> flags, int argc, const char* const* argv, Run run);
 
 }  // namespace kiln::example

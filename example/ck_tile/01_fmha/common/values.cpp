@@ -3,7 +3,7 @@
 #include <cmath>
 #include <sstream>
 
-#include "kiln/numeric/float16.hpp"
+#include "kiln/reference/format.hpp"
 
 namespace kiln::example {
 
@@ -24,11 +24,7 @@ Init read_init(const CommandLine& line) {
                                     {"3", Init::kWholeRange}});
 }
 
-void Filler::fill(std::span<std::uint16_t> codes) {
-  for (std::uint16_t& code : codes) {
-    code = type_ == DataType::kFp16 ? Fp16::from_float(next()).bits : Bf16::from_float(next()).bits;
-  }
-}
+void Filler::fill(void* element) { reference::encode(type_, next(), element); }
 
 float Filler::next() {
   switch (init_) {
@@ -40,9 +36,8 @@ float Filler::next() {
     case Init::kSine: return static_cast<float>(std::sin(static_cast<double>(count_++)));
     case Init::kWholeRange: break;
   }
-  const float largest =
-      type_ == DataType::kFp16 ? Fp16{0x7bff}.to_float() : Bf16{0x7f7f}.to_float();
-  return largest * std::uniform_real_distribution<float>(-1, 1)(random_);
+  return reference::format_of(type_).largest *
+         std::uniform_real_distribution<float>(-1, 1)(random_);
 }
 
 bool Tolerance::accepts(double actual, double expected) const {

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <random>
-#include <span>
 #include <string>
 #include <utility>
 
@@ -22,12 +21,12 @@ enum class Init { kUniform, kUniformIntegers, kNormal, kNormalIntegers, kSine, k
 
 Init read_init(const CommandLine& line);
 
-// Fills one piece after another from a single sequence of values.
+// Fills one element after another from a single sequence of values.
 class Filler {
  public:
   Filler(Init init, DataType type, Random& random) : init_(init), type_(type), random_(random) {}
 
-  void fill(std::span<std::uint16_t> codes);
+  void fill(void* element);
 
  private:
   float next();

@@ -1,6 +1,8 @@
 #include "forward/call.hpp"
 
 #include <algorithm>
+#include <utility>
+#include <vector>
 
 namespace kiln::example {
 
@@ -12,11 +14,17 @@ ForwardCall::SideArrays::SideArrays(bool group_mode, const Side& side) {
 }
 
 ForwardCall::ForwardCall(const ForwardOptions& options, const ForwardTensors& tensors)
-    : q_(tensors.q.codes()),
-      k_(tensors.k.codes()),
-      v_(tensors.v.codes()),
-      o_(tensors.o.codes()),
-      lse_(tensors.lse.codes()),
+    : q_(tensors.q.bytes()),
+      k_(tensors.k.bytes()),
+      v_(tensors.v.bytes()),
+      o_(tensors.o.bytes()),
+      lse_(tensors.lse.bytes()),
+      random_bytes_(tensors.random_bytes.bytes()),
+      bias_(tensors.bias.bytes()),
+      slopes_(tensors.slopes),
+      sink_logits_(tensors.sink_logits),
+      descale_(tensors.descale),
+      seed_and_offset_(std::vector{options.dropout.seed, options.dropout.offset}),
       queries_(options.shape.group_mode, options.shape.queries),
       keys_(options.shape.group_mode, options.shape.keys),
       args_(make_args(options, tensors)) {}
@@ -24,10 +32,16 @@ ForwardCall::ForwardCall(const ForwardOptions& options, const ForwardTensors& te
 fmha_fwd_args ForwardCall::make_args(const ForwardOptions& options,
                                      const ForwardTensors& tensors) const {
   const AttentionShape& shape = options.shape;
-  return {
+  const bool alibi = options.bias.type == bias_enum::alibi;
+  fmha_fwd_args args{
       .q_ptr = q_.data(),
       .k_ptr = k_.data(),
       .v_ptr = v_.data(),
+      .bias_ptr = alibi ? static_cast<const void*>(slopes_.data()) : bias_.data(),
+      .q_descale_ptr = descale_.data(),
+      .k_descale_ptr = descale_.data(),
+      .v_descale_ptr = descale_.data(),
+      .rand_val_ptr = random_bytes_.data(),
       .lse_ptr = lse_.data(),
       .o_ptr = o_.data(),
       .seqstart_q_ptr = queries_.starts.data(),
@@ -45,29 +59,47 @@ fmha_fwd_args ForwardCall::make_args(const ForwardOptions& options,
       .nhead_q = shape.num_heads_q,
       .nhead_k = shape.num_heads_kv,
       .scale_s = options.scale,
-      .stride_q = tensors.q.row_stride(),
-      .stride_k = tensors.k.row_stride(),
-      .stride_v = tensors.v.row_stride(),
-      .stride_o = tensors.o.row_stride(),
+      .logits_soft_cap = options.soft_cap,
+      .stride_q = tensors.q.stride(),
+      .stride_k = tensors.k.stride(),
+      .stride_v = tensors.v.stride(),
+      .stride_bias = alibi ? tensors.slopes_stride : tensors.bias.stride(),
+      .stride_randval = tensors.random_bytes.stride(),
+      .stride_o = tensors.o.stride(),
       .nhead_stride_q = tensors.q.head_stride(),
       .nhead_stride_k = tensors.k.head_stride(),
       .nhead_stride_v = tensors.v.head_stride(),
+      .nhead_stride_bias = tensors.bias.head_stride(),
+      .nhead_stride_randval = tensors.random_bytes.head_stride(),
       .nhead_stride_lse = tensors.lse.head_stride(),
       .nhead_stride_o = tensors.o.head_stride(),
       .batch_stride_q = tensors.q.batch_stride(),
       .batch_stride_k = tensors.k.batch_stride(),
       .batch_stride_v = tensors.v.batch_stride(),
+      .batch_stride_bias = tensors.bias.batch_stride(),
+      .batch_stride_randval = tensors.random_bytes.batch_stride(),
       .batch_stride_lse = tensors.lse.batch_stride(),
       .batch_stride_o = tensors.o.batch_stride(),
       .window_size_left = options.mask.left,
       .window_size_right = options.mask.right,
       .mask_type = static_cast<ck_tile::index_t>(options.mask.type),
+      .min_seqlen_q = options.min_seqlen_q,
+      .p_drop = options.dropout.probability,
+      .s_randval = options.stores_random_bytes(),
+      .drop_seed_offset = std::pair(options.dropout.seed, options.dropout.offset),
+      .sink_size = options.mask.sink,
+      .sink_ptr = sink_logits_.data(),
   };
+  if (options.dropout.in_device_memory) {
+    args.drop_seed_offset = std::pair(seed_and_offset_.data(), seed_and_offset_.data() + 1);
+  }
+  return args;
 }
 
 void ForwardCall::download(ForwardTensors& tensors) const {
-  tensors.o.codes() = o_.download();
-  tensors.lse.codes() = lse_.download();
+  tensors.o.bytes() = o_.download();
+  tensors.lse.bytes() = lse_.download();
+  tensors.random_bytes.bytes() = random_bytes_.download();
 }
 
 }  // namespace kiln::example

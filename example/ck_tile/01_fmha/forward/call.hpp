@@ -16,7 +16,7 @@ class ForwardCall {
 
   const fmha_fwd_args& args() const { return args_; }
 
-  // Replaces the tensors' O and LSE. Work on a stream of the caller's must have finished.
+  // Replaces the tensors' outputs. Work on a stream of the caller's must have finished.
   void download(ForwardTensors& tensors) const;
 
  private:
@@ -31,8 +31,9 @@ class ForwardCall {
 
   fmha_fwd_args make_args(const ForwardOptions& options, const ForwardTensors& tensors) const;
 
-  reference::DeviceBuffer<std::uint16_t> q_, k_, v_, o_;
-  reference::DeviceBuffer<std::uint32_t> lse_;
+  reference::DeviceBuffer<std::uint8_t> q_, k_, v_, o_, lse_, random_bytes_, bias_;
+  reference::DeviceBuffer<float> slopes_, sink_logits_, descale_;
+  reference::DeviceBuffer<std::uint64_t> seed_and_offset_;
   SideArrays queries_, keys_;
   fmha_fwd_args args_;
 };

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "ck_tile/fmha_fwd_adapter.hpp"
+#include "kiln/reference/device_buffer.hpp"
 
 namespace kiln::example {
 
@@ -23,8 +23,8 @@ constexpr Flag kFlags[] = {
     {"d", "128", "head size of Q and K"},
     {"d_v", "-1", "head size of V; -1 is -d"},
     {"scale_s", "0", "scale of the scores; 0 is 1/sqrt(d)"},
-    {"prec", "fp16", "fp16 or bf16 (not supported: fp32, fp8, bf8, fp8bf16, fp8fp32)"},
-    {"mask", "0", "0, t, b (causal), t:left,right, b:left,right, xt:width, xb:width or g:y,x"},
+    {"prec", "fp16", upstream::kForwardTypeNames},
+    {"mask", "0", "0, t, b (causal), t:l,r[,sinks], b:l,r[,sinks], xt:width, xb:width or g:y,x"},
     {"lse", "0", "also write each row's log-sum-exp"},
     {"iperm", "1", "layout of Q, K and V: 1 bhsd, 0 bshd"},
     {"operm", "1", "layout of O: 1 bhsd, 0 bshd"},
@@ -36,11 +36,13 @@ constexpr Flag kFlags[] = {
     {"repeat", "20", "timed runs"},
     {"json", "0", "also write the result to -jsonfile"},
     {"jsonfile", "fmha_fwd.json", "the file that -json=1 replaces"},
-    {"bias", "n", "n (not supported: e elementwise, a ALiBi)"},
-    {"logits_soft_cap", "0", "0 (not supported: a cap on the scores)"},
-    {"qscale", "n", "n (not supported: pt per tensor)"},
-    {"vlayout", "r", "r row-major (not supported: c column-major)"},
-    {"p_drop", "0", "0 (not supported: dropout)"},
+    {"bias", "n", "n none; e shared, e:1 of each head, e:2 of each sequence too; a, a:1 ALiBi"},
+    {"logits_soft_cap", "0", "cap on the scores; 0 is none"},
+    {"init_sink", "0", "give each head a sink logit"},
+    {"min_seqlen_q", "0", "leave the sequences of at most so many queries untouched"},
+    {"qscale", "n", "descales of 8-bit inputs: n none, pt one for each tensor"},
+    {"vlayout", "r", "V is r row-major or c column-major"},
+    {"p_drop", "0", "dropout's probability"},
     {"drop_seed", "1", "dropout's seed"},
     {"drop_offset", "0", "dropout's offset"},
     {"drop_prefs", "0", "pass dropout's seed and offset in device memory"},
@@ -65,14 +67,31 @@ void read_cache_flags(const CommandLine& line) {
               "because fwd_splitkv and pagedkv_prefill are not built");
 }
 
-float read_dropout(const CommandLine& line) {
-  const float p_drop = line.real("p_drop");
-  if (p_drop < 0 || p_drop > 1) line.reject("p_drop", "must be from 0 to 1");
-  line.unsigned64("drop_seed");
-  line.unsigned64("drop_offset");
-  line.boolean("drop_prefs");
-  if (p_drop == 0) line.ignore({"drop_seed", "drop_offset", "drop_prefs"}, "because -p_drop=0");
-  return p_drop;
+DropoutOptions read_dropout(const CommandLine& line) {
+  const DropoutOptions dropout{line.real("p_drop"), line.unsigned64("drop_seed"),
+                               line.unsigned64("drop_offset"), line.boolean("drop_prefs")};
+  if (dropout.probability < 0 || dropout.probability >= 1) {
+    line.reject("p_drop", "must be at least 0, and below 1");
+  }
+  if (dropout.probability == 0) {
+    line.ignore({"drop_seed", "drop_offset", "drop_prefs"}, "because -p_drop=0");
+  }
+  return dropout;
+}
+
+void read_types(const CommandLine& line, ForwardOptions& options) {
+  options.data_type = line.text("prec");
+  if (upstream::find_forward_types(options.data_type) == nullptr) {
+    line.misread("prec", std::string("expected ") + upstream::kForwardTypeNames);
+  }
+  reference::throw_if_error(
+      upstream::resolve_forward_types(options.data_type, nullptr, options.types));
+  options.qscale = line.decoded("qscale", quant_scale_info::decode);
+  options.init = read_init(line);
+  const DataType input = options.types.input;
+  if (options.init == Init::kWholeRange && (input == DataType::kBf16 || input == DataType::kFp32)) {
+    line.reject("init", "products over this type's whole range overflow the float32 scores");
+  }
 }
 
 void read_scores(const CommandLine& line, ForwardOptions& options) {
@@ -82,7 +101,7 @@ void read_scores(const CommandLine& line, ForwardOptions& options) {
   options.soft_cap = line.real("logits_soft_cap");
   if (options.soft_cap < 0) line.reject("logits_soft_cap", "must not be negative");
   options.bias = line.decoded("bias", bias_info::decode);
-  options.qscale = line.decoded("qscale", quant_scale_info::decode);
+  options.sink_logits = line.boolean("init_sink");
   options.mask_text = line.text("mask");
   options.mask = line.decoded("mask", [&](const std::string& text) {
     return mask_info::decode(text, shape.queries.lengths.front(), shape.keys.lengths.front());
@@ -95,20 +114,14 @@ std::span<const Flag> forward_flags() { return kFlags; }
 
 ForwardOptions read_forward_options(const CommandLine& line, Random& random) {
   ForwardOptions options;
-  options.data_type = line.text("prec");
-  if (!upstream::is_forward_data_type(options.data_type)) {
-    line.misread("prec", "unknown data type; use fp16 or bf16");
-  }
+  read_types(line, options);
   options.shape = read_attention_shape(line, random);
   read_effective_lengths(line, options.shape);
   read_scores(line, options);
-  options.p_drop = read_dropout(line);
+  options.dropout = read_dropout(line);
   options.row_major_v = line.choice<bool>("vlayout", {{"r", true}, {"c", false}});
   options.lse = line.boolean("lse");
-  options.init = read_init(line);
-  if (options.init == Init::kWholeRange && options.data_type == name_of(DataType::kBf16)) {
-    line.reject("init", "products over bf16's whole range overflow the float32 scores");
-  }
+  options.min_seqlen_q = line.integer("min_seqlen_q", 0);
   options.run = read_run_options(line);
   read_cache_flags(line);
   return options;
@@ -124,8 +137,9 @@ fmha_fwd_traits traits_of(const ForwardOptions& options) {
           .mask_type = options.mask.type,
           .bias_type = options.bias.type,
           .has_lse = options.lse,
-          .has_dropout = options.p_drop > 0,
+          .has_dropout = options.dropout.probability > 0,
           .qscale_type = options.qscale.type,
+          .skip_min_seqlen_q = options.min_seqlen_q > 0,
           .has_sink = options.mask.sink > 0};
 }
 

@@ -1,7 +1,6 @@
 #include "forward/summary.hpp"
 
 #include <cstddef>
-#include <cstdint>
 #include <ostream>
 #include <sstream>
 
@@ -56,8 +55,8 @@ std::string describe(const ForwardOptions& options) {
       << ", s:" << first_length(shape, shape.queries) << '/' << first_length(shape, shape.keys);
   if (const int padding = first_key_padding(shape); padding >= 0) out << '(' << padding << ')';
   out << ", d:" << shape.head_dim_qk << '/' << shape.head_dim_v << ", scale_s:" << options.scale
-      << ", bias:" << options.bias << ", p_drop:" << options.p_drop << ", lse:" << options.lse
-      << ", qscale:" << options.qscale << ", mask:" << options.mask
+      << ", bias:" << options.bias << ", p_drop:" << options.dropout.probability
+      << ", lse:" << options.lse << ", qscale:" << options.qscale << ", mask:" << options.mask
       << ", v:" << (options.row_major_v ? 'r' : 'c');
   print_padding(out, shape);
   return out.str();
@@ -78,7 +77,7 @@ std::vector<JsonField> json_fields(const ForwardOptions& options) {
           {"hdim_q", shape.head_dim_qk},
           {"hdim_v", shape.head_dim_v},
           {"scale_s", options.scale},
-          {"p_drop", options.p_drop},
+          {"p_drop", options.dropout.probability},
           {"lse", options.lse ? 1 : 0},
           {"qscale", text_of(options.qscale)},
           {"bias", text_of(options.bias)},
@@ -91,13 +90,16 @@ Work work_of(const ForwardOptions& options) {
   const double channels = static_cast<double>(shape.head_dim_qk) + shape.head_dim_v;
   Work work;
   for (int b = 0; b < shape.batch; ++b) {
+    if (options.is_skipped(b)) continue;
     const int queries = shape.queries.lengths[b];
     const int keys = shape.keys.lengths[b];
     const std::size_t pairs = mask_info::decode(options.mask_text, queries, keys).get_unmaskarea();
-    const std::int64_t rows =
-        std::int64_t{queries} * shape.num_heads_q + std::int64_t{keys} * shape.num_heads_kv;
+    const double query_rows = static_cast<double>(queries) * shape.num_heads_q;
+    const double key_rows = static_cast<double>(keys) * shape.num_heads_kv;
+    const double inputs = query_rows * shape.head_dim_qk + key_rows * channels;
     work.flops += 2 * static_cast<double>(pairs) * channels * shape.num_heads_q;
-    work.bytes += static_cast<double>(rows) * channels * sizeof(std::uint16_t);
+    work.bytes += inputs * bytes_of(options.types.input) +
+                  query_rows * shape.head_dim_v * bytes_of(options.types.output);
   }
   return work;
 }

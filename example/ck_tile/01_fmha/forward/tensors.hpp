@@ -1,22 +1,24 @@
 // The host's copy of a forward call's tensors.
 #pragma once
 
-#include <cstdint>
+#include <vector>
 
 #include "common/attention_tensor.hpp"
 #include "forward/options.hpp"
-#include "kiln/types.hpp"
 
 namespace kiln::example {
 
-// The inputs' real rows are filled. Their padding, and all of the outputs, are poison.
+// The inputs' real rows are filled. Their padding, and all of the outputs, are poison. What the
+// options do not call for is empty.
 struct ForwardTensors {
-  DataType type;
-  AttentionTensor<std::uint16_t> q;
-  AttentionTensor<std::uint16_t> k;
-  AttentionTensor<std::uint16_t> v;
-  AttentionTensor<std::uint16_t> o;
-  AttentionTensor<std::uint32_t> lse;
+  AttentionTensor q, k, v;
+  AttentionTensor o, lse;  // To them and the random bytes, a skipped sequence is padding.
+  AttentionTensor random_bytes{};
+  AttentionTensor bias{};
+  std::vector<float> slopes{};  // [head], or [sequence, head]
+  int slopes_stride = 0;
+  std::vector<float> sink_logits{};
+  std::vector<float> descale{};  // One value, for Q, K and V alike.
 };
 
 ForwardTensors make_tensors(const ForwardOptions& options, Random& random);

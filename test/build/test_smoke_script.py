@@ -1,0 +1,46 @@
+"""script/smoke_test_fwd.py, on a stand-in for the example."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[2] / "script" / "smoke_test_fwd.py"
+
+
+def smoke(*arguments):
+    command = [sys.executable, SCRIPT, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
+def test_grids_and_samples():
+    rows = smoke("--list").stdout.splitlines()
+    assert len(set(rows)) == len(rows) == 9 * 384 + 16 + 4
+    samples = [smoke("--list", "--sample=1", f"--seed={seed}").stdout for seed in "aab"]
+    assert samples[0] == samples[1] != samples[2]
+    assert len(set(samples[0].splitlines()) & set(rows)) == 9 + 2 + 2
+
+
+@pytest.mark.parametrize(
+    ("on_a_bf16_batch", "passed"),
+    [
+        ("printf ', valid:y\\nexit:0\\n'", 4),
+        ("printf ', valid:n\\nexit:254\\n'", 3),
+        ("printf ', 1.00 GB/s\\nexit:0\\n'", 3),
+        ("exit 0", 3),
+    ],
+)
+def test_every_row_must_be_valid(tmp_path, on_a_bf16_batch, passed):
+    program = tmp_path / "tile_example_fmha_fwd"
+    program.write_text(
+        "#!/bin/sh\nwhile read -r row; do case $row in\n"
+        f"  *bf16*mode=0*) {on_a_bf16_batch};;\n"
+        "  *) printf ', valid:y\\nexit:0\\n';;\n"
+        "esac; done\n"
+    )
+    program.chmod(0o755)
+    result = smoke(tmp_path, "--suite=padding", "--jobs=2")
+    assert f"{passed} of 4 rows gave valid:y" in result.stdout
+    assert result.returncode == (passed != 4)
+    assert ("FAILED: -prec=bf16 -mode=0" in result.stdout) == (passed != 4)
