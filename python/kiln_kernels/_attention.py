@@ -31,6 +31,11 @@ def flash_attn_func(
     k_descale: Tensor | None = None,
     v_descale: Tensor | None = None,
     rng_state: Tensor | None = None,
+    softcap_kind: str = "tanh",
+    top_left: bool = False,
+    seqused_q: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    min_seqlen_q: int = 0,
 ) -> Any:
     """Computes softmax(softmax_scale · q·kᵀ)·v over a batch of sequences of one length.
 
@@ -57,6 +62,11 @@ def flash_attn_func(
             and broadcast to [batch, heads_kv].
         rng_state: Dropout's seed and offset, as [2] of int64. If None, they are drawn from
             PyTorch's generator for q's device.
+        softcap_kind: "tanh", or "softsign" for s / (1 + |s| / softcap).
+        top_left: Aligns the mask and ALiBi to the top left, where d = 0.
+        seqused_q, seqused_k: [batch] of int32. Each sequence uses only so many first rows.
+        min_seqlen_q: Sequences of at most so many queries are skipped. Their rows, like unused
+            ones, count as seeing no key and no sink.
 
     Returns:
         [batch, seqlen_q, heads, head_dim_v] of q's type, or of bfloat16 with float8 inputs. A row
@@ -79,6 +89,11 @@ def flash_attn_func(
         k_descale,
         v_descale,
         rng_state,
+        softcap_kind,
+        top_left,
+        seqused_q,
+        seqused_k,
+        min_seqlen_q,
     )
     return forward(
         library, q, k, v, q.shape[0], Sequences(q.shape[1]), Sequences(k.shape[1]), options
@@ -111,6 +126,11 @@ def flash_attn_varlen_func(
     k_descale: Tensor | None = None,
     v_descale: Tensor | None = None,
     rng_state: Tensor | None = None,
+    softcap_kind: str = "tanh",
+    top_left: bool = False,
+    seqused_q: Tensor | None = None,
+    seqused_k: Tensor | None = None,
+    min_seqlen_q: int = 0,
 ) -> Any:
     """As flash_attn_func, over sequences of any lengths that are packed end to end.
 
@@ -157,5 +177,10 @@ def flash_attn_varlen_func(
         k_descale,
         v_descale,
         rng_state,
+        softcap_kind,
+        top_left,
+        seqused_q,
+        seqused_k,
+        min_seqlen_q,
     )
     return forward(library, q, k, v, starts_q.numel() - 1, queries, keys, options)

@@ -118,15 +118,19 @@ def check_number(name: str, value: Any) -> float:
 
 def check_window(causal: bool, window_size: tuple[int, int]) -> tuple[int, int]:
     """Returns the mask's left and right bounds, with -1 for none."""
-    if causal not in (False, True):
-        raise TypeError(f"causal: must be True or False, not {causal!r}")
     try:
         left, right = map(operator.index, window_size)
     except (TypeError, ValueError):
         raise TypeError(f"window_size: must be two integers, not {window_size!r}") from None
-    if causal:
+    if check_flag("causal", causal):
         right = 0
     return left if 0 <= left < MAX_LENGTH else -1, right if 0 <= right < MAX_LENGTH else -1
+
+
+def check_flag(name: str, value: bool) -> bool:
+    if value not in (False, True):
+        raise TypeError(f"{name}: must be True or False, not {value!r}")
+    return bool(value)
 
 
 def check_integer(name: str, value: int) -> int:

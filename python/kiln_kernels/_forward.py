@@ -1,6 +1,7 @@
 """Packs checked tensors into kiln_attention_args, and launches the call."""
 
 import ctypes
+import math
 import struct
 from collections.abc import Callable
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from torch import Tensor
 from kiln_kernels import _dispatch
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._library import CChoice, Library
-from kiln_kernels._options import Options
+from kiln_kernels._options import SOFT_CAP_KINDS, Options
 
 # One struct.pack() is several times quicker than setting the fields of a ctypes.Structure.
 _ARGS = struct.Struct(
@@ -33,8 +34,8 @@ _ARGS = struct.Struct(
     "f2Q2P P3q"  # dropout
 )
 _MASK_BOTTOM_RIGHT = 1
+_MASK_TOP_LEFT = 2
 _LAYOUT_ROW_MAJOR = 0
-_SOFT_CAP_TANH = 0
 
 # The public way builds a Stream object, which takes microseconds.
 _current_stream: Callable[[int], int] = getattr(
@@ -47,12 +48,10 @@ Fields = tuple[float, ...]
 
 
 class Sequences(NamedTuple):
-    """kiln_sequences. The arrays are addresses."""
+    """The first fields of kiln_sequences."""
 
     max_length: int
-    starts: int = 0
-    lengths: int = 0
-    cumulative_lengths: int = 0
+    starts: int = 0  # An address.
 
 
 def forward(
@@ -79,27 +78,31 @@ def forward(
         lse = q.new_empty(scores_shape[:-1], dtype=torch.float32)
         if options.dropout_p:
             random_bytes = q.new_zeros(scores_shape, dtype=torch.uint8)
+    if options.seqused_q is not None or options.min_seqlen_q:  # The kernel leaves rows out.
+        out.zero_()
+        if lse is not None:
+            lse.fill_(-math.inf)
 
     before_workspace = (
         _ARGS.size,
         *(DTYPES[q.dtype], batch, heads_q, heads_kv, head_dim_qk, head_dim_v),
-        *queries,
-        *keys,
+        *(*queries, *_strided(options.seqused_q, 0), 0),
+        *(*keys, *_strided(options.seqused_k, 0), 0),
         *_view(q),
         *_view(k),
         *_view(v),
         *_view(out),
         *((0, 0, 0) if lse is None else (lse.data_ptr(), heads_q * rows, rows)),
         *((0, 0.0) if options.softmax_scale is None else (1, options.softmax_scale)),
-        *(_MASK_BOTTOM_RIGHT, *options.window_size),
+        *(_MASK_TOP_LEFT if options.top_left else _MASK_BOTTOM_RIGHT, *options.window_size),
         _dispatch.forced_pipeline.get(),
     )
     after_workspace = (
-        *(DTYPES[out_dtype], _LAYOUT_ROW_MAJOR, options.sink_tokens, 0),
+        *(DTYPES[out_dtype], _LAYOUT_ROW_MAJOR, options.sink_tokens, options.min_seqlen_q),
         *_strided(options.q_descale, 2),
         *_strided(options.k_descale, 2),
         *_strided(options.v_descale, 2),
-        *(options.softcap, _SOFT_CAP_TANH),
+        *(options.softcap, SOFT_CAP_KINDS.index(options.softcap_kind)),
         *_scores_view(options.bias),
         *_strided(options.alibi_slopes, 1),
         *_strided(options.sinks, 0),

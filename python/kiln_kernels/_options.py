@@ -5,8 +5,16 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kiln_kernels._checks import MAX_LENGTH, check_integer, check_number, check_tensor, check_window
+from kiln_kernels._checks import (
+    MAX_LENGTH,
+    check_flag,
+    check_integer,
+    check_number,
+    check_tensor,
+    check_window,
+)
 
+SOFT_CAP_KINDS = ("tanh", "softsign")  # In the order of KILN_SOFT_CAP_*.
 _SINK_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
@@ -27,6 +35,11 @@ class Options(NamedTuple):
     k_descale: Tensor | None
     v_descale: Tensor | None
     rng_state: Tensor | None
+    softcap_kind: str
+    top_left: bool
+    seqused_q: Tensor | None
+    seqused_k: Tensor | None
+    min_seqlen_q: int
 
     def checked(self, q: Tensor, batch: int, heads_kv: int, scores: tuple[int, ...]) -> "Options":
         """The same options as the C ABI takes them. `scores` is the shape of the scores.
@@ -47,11 +60,16 @@ class Options(NamedTuple):
             self.return_attn_probs,
             _check_bias(self.bias, q, scores),
             _check_sinks(self.sinks, q, heads),
-            _check_sink_tokens(self.sink_tokens),
+            _check_count("sink_tokens", self.sink_tokens),
             _check_descale("q_descale", self.q_descale, q, (batch, heads_kv)),
             _check_descale("k_descale", self.k_descale, q, (batch, heads_kv)),
             _check_descale("v_descale", self.v_descale, q, (batch, heads_kv)),
             _check_rng_state(self.rng_state, q, dropout_p),
+            _check_softcap_kind(self.softcap_kind),
+            check_flag("top_left", self.top_left),
+            _check_lengths("seqused_q", self.seqused_q, q, batch),
+            _check_lengths("seqused_k", self.seqused_k, q, batch),
+            _check_count("min_seqlen_q", self.min_seqlen_q),
         )
 
 
@@ -95,10 +113,24 @@ def _check_sinks(sinks: Tensor | None, q: Tensor, heads: int) -> Tensor | None:
     return _in_whole_rows("sinks", sinks.float(), (heads,))
 
 
-def _check_sink_tokens(value: int) -> int:
-    count = check_integer("sink_tokens", value)
+def _check_softcap_kind(kind: str) -> str:
+    if kind not in SOFT_CAP_KINDS:
+        raise ValueError(f"softcap_kind: must be {' or '.join(SOFT_CAP_KINDS)}, not {kind!r}")
+    return kind
+
+
+def _check_lengths(name: str, lengths: Tensor | None, q: Tensor, batch: int) -> Tensor | None:
+    """Any values are safe: they can only shorten a sequence."""
+    if lengths is None:
+        return None
+    _check_type(name, lengths, q, torch.int32)
+    return _in_whole_rows(name, lengths, (batch,))
+
+
+def _check_count(name: str, value: int) -> int:
+    count = check_integer(name, value)
     if count < 0:
-        raise ValueError(f"sink_tokens: must not be negative, but is {count}")
+        raise ValueError(f"{name}: must not be negative, but is {count}")
     return min(count, MAX_LENGTH)
 
 

@@ -6,12 +6,17 @@ rounding the probabilities to that type allows. Nothing here uses Kiln's kernels
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 _WORD = 0xFFFFFFFF
+_SQUASHES: dict[str, Callable[[Tensor], Tensor]] = {
+    "tanh": torch.tanh,
+    "softsign": torch.nn.functional.softsign,
+}
 
 
 @dataclass(frozen=True)
@@ -26,7 +31,7 @@ class Reference:
 
     `rows` picks the query rows to judge, which keeps long sequences cheap. The default is all.
     To judge one sequence of a packed batch, pass it as a batch of one, and its index as
-    `first_sequence`: dropout depends on it.
+    `first_sequence`: dropout depends on it. Likewise, cut off the rows that are not used.
     """
 
     def __init__(
@@ -48,6 +53,8 @@ class Reference:
         k_descale: Tensor | None = None,
         v_descale: Tensor | None = None,
         rng_state: Tensor | None = None,
+        softcap_kind: str = "tanh",
+        top_left: bool = False,
         rows: Tensor | None = None,
         first_sequence: int = 0,
     ) -> None:
@@ -58,7 +65,7 @@ class Reference:
         self._rows = (torch.arange(seqlen_q) if rows is None else rows).to(q.device)
 
         keys = torch.arange(seqlen_k, device=q.device)
-        ahead = keys - (self._rows + seqlen_k - seqlen_q)[:, None]
+        ahead = keys - (self._rows + (0 if top_left else seqlen_k - seqlen_q))[:, None]
         left, right = window_size[0], 0 if causal else window_size[1]
         behind = (ahead < -left) & (left >= 0) & (keys >= sink_tokens)
         hidden = behind | ((ahead > right) & (right >= 0))
@@ -79,7 +86,7 @@ class Reference:
             gains = (self.random_bytes <= threshold).double() / (1 - dropout_p)
 
         scale = head_dim**-0.5 if softmax_scale is None else softmax_scale
-        softmax = _Softmax(scale, softcap, terms, hidden, sinks, gains)
+        softmax = _Softmax(scale, softcap, _SQUASHES[softcap_kind], terms, hidden, sinks, gains)
         exact_q = _dequantized(q, q_descale, heads_kv)[:, self._rows]
         exact_k = _dequantized(k, k_descale, heads_kv)
         exact_v = _dequantized(v, v_descale, heads_kv)
@@ -115,6 +122,7 @@ class _Softmax:
 
     scale: float
     softcap: float
+    squash: Callable[[Tensor], Tensor]
     terms: list[Tensor]  # Added to the scores.
     hidden: Tensor
     sinks: Tensor | None
@@ -125,7 +133,7 @@ class _Softmax:
         grouped = q.unflatten(2, (k.shape[2], q.shape[2] // k.shape[2]))
         scores = torch.einsum("bihgd,bjhd->bhgij", grouped, k).flatten(1, 2) * self.scale
         if self.softcap:
-            scores = (scores / self.softcap).tanh() * self.softcap
+            scores = self.squash(scores / self.softcap) * self.softcap
         for term in self.terms:
             scores = scores + term.to(q.dtype)
         scores = scores.masked_fill(self.hidden, -math.inf)

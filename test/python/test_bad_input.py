@@ -20,6 +20,11 @@ COMMON = [
     ("dropout_p", lambda _: None, TypeError),
     ("softcap", lambda _: -1.0, ValueError),
     ("softcap", lambda _: math.inf, ValueError),
+    ("softcap_kind", lambda _: "sine", ValueError),
+    ("top_left", lambda _: "no", TypeError),
+    ("min_seqlen_q", lambda _: -1, ValueError),
+    ("seqused_q", lambda lengths: lengths.long(), TypeError),
+    ("seqused_k", lambda lengths: lengths.repeat(2), ValueError),
     ("sink_tokens", lambda _: -1, ValueError),
     ("sink_tokens", lambda _: 1.0, TypeError),
     ("alibi_slopes", lambda slopes: slopes[:3], ValueError),
@@ -78,6 +83,8 @@ def extras(randn):
         "alibi_slopes": randn(4, dtype=torch.float32),
         "sinks": randn(4),
         "bias": randn(6),
+        "seqused_q": randn(2, dtype=torch.int32),
+        "seqused_k": randn(2, dtype=torch.int32),
         "rng_state": randn(2, dtype=torch.int64),
     }
 

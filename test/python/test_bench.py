@@ -120,6 +120,13 @@ def test_features_are_raced_against_plain_attention(run, tmp_path, features):
     )
 
 
+def test_fp8_is_raced_against_bf16(run):
+    code, entries = run("b1 s70 h2/2 d64 causal e4m3", "--contenders", "kiln", "kiln-plain", "fa2")
+    assert code == 0
+    assert "bf16" in entries["kiln-plain"]["instance"] != entries["kiln"]["instance"]
+    assert all(entry["median"] for entry in entries.values())
+
+
 def test_fmha_fwd_races_groups_too(run):
     code, entries = run("b3 s70/90 h4/2 d64 causal group", "--contenders", "kiln-fmha_fwd")
     assert code == 0

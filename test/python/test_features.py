@@ -1,5 +1,6 @@
-"""Soft cap, bias, ALiBi, sinks, dropout and the packed forms against float64."""
+"""The options, the further types and the packed forms against float64."""
 
+import math
 from itertools import pairwise
 
 import pytest
@@ -12,6 +13,7 @@ from kiln_kernels.testing import Reference
 pytestmark = pytest.mark.usefixtures("hopper")
 
 F32 = torch.float32
+FLOAT8 = (torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e4m3fnuz, torch.float8_e5m2fnuz)
 
 
 @pytest.fixture
@@ -32,6 +34,8 @@ def assert_right(results, reference):
 
 OPTIONS = {
     "softcap": lambda randn: {"softcap": 1.5},
+    "softsign": lambda randn: {"softcap": 1.5, "softcap_kind": "softsign"},
+    "top left": lambda randn: {"top_left": True, "window_size": (5, 1)},
     "bias": lambda randn: {"bias": randn(2, 4, 45, 70), "causal": True},
     "bias of each head": lambda randn: {"bias": randn(4, 45, 70)},
     "bias of each key": lambda randn: {"bias": randn(2, 1, 1, 70)},
@@ -75,6 +79,50 @@ def test_varlen_with_everything(randn, device):
         own = {"bias": bias[scores], "alibi_slopes": slopes[b], "first_sequence": b}
         reference = Reference(q[None, rows], k[None, keys], v[None, keys], **options, **own)
         assert_right((out[None, rows], lse[scores[:3]], random_bytes[scores]), reference)
+
+
+def test_used_lengths_and_skipping(randn, device):
+    q, k, v = randn(3, 2, 40, 2, 64)
+    used_q, used_k = torch.tensor([[30, 7], [33, 40]], dtype=torch.int32, device=device)
+    k[0, 33:] = v[0, 33:] = math.nan
+    out, lse, _ = flash_attn_func(
+        q,
+        k,
+        v,
+        0.0,
+        None,
+        True,
+        return_attn_probs=True,
+        seqused_q=used_q,
+        seqused_k=used_k,
+        min_seqlen_q=7,
+    )
+    reference = Reference(q[:1, :30], k[:1, :33], v[:1, :33], causal=True)
+    assert_right((out[:1, :30], lse[:1, :, :30], None), reference)
+    assert not out.flatten(0, 1)[30:].any()
+    assert lse.transpose(1, 2).flatten(0, 1)[30:].isneginf().all()
+
+
+@pytest.mark.parametrize("dtype", FLOAT8, ids=str)
+def test_float8_with_descales(randn, dtype):
+    q, k, v = randn(2, 45, 4, 64, dtype=dtype), *randn(2, 2, 70, 2, 64, dtype=dtype)
+    options = {
+        "q_descale": randn(2, 2, dtype=F32).abs(),
+        "k_descale": randn(dtype=F32).abs(),
+        "v_descale": randn(2, dtype=F32),
+        "bias": randn(45, 70, dtype=F32),
+        "causal": True,
+    }
+    results = flash_attn_func(q, k, v, return_attn_probs=True, **options)
+    assert results[0].dtype == torch.bfloat16
+    assert_right(results, Reference(q, k, v, **options))
+
+
+@pytest.mark.parametrize(("dtype", "head_dim"), [(F32, 64), (torch.bfloat16, 512)])
+def test_float32_and_the_largest_head(randn, dtype, head_dim):
+    qkv = randn(3, 1, 45, 2, head_dim, dtype=dtype)
+    results = flash_attn_func(*qkv, causal=True, return_attn_probs=True)
+    assert_right(results, Reference(*qkv, causal=True))
 
 
 def test_dropout_follows_pytorchs_generator(qkv):
