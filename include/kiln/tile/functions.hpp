@@ -5,6 +5,20 @@
 
 namespace kiln {
 
+// factor · e^(a − b), for a ≤ b. What the exponent loses in rounding grows with it, and is given
+// back here. The power is taken in two halves, so that a subnormal result is not flushed.
+template <class Arch>
+KILN_DEVICE float times_exp_of_difference(float factor, float a, float b) {
+  constexpr float kLn2Rest = -0x1.05c61p-29F;  // ln 2 − kLn2
+  const float difference = a - b;
+  const float b_taken = a - difference;
+  const float lost = (a - (difference + b_taken)) + (b_taken - b);
+  const float exponent = Arch::multiply(difference, kLog2E);
+  const float rest = Arch::fma(-exponent, kLn2Rest, Arch::fma(-exponent, kLn2, difference) + lost);
+  const float root = Arch::exp2(exponent / 2);
+  return root == 0.F ? 0.F : Arch::fma(factor, rest, factor) * root * root;
+}
+
 // To about 20 bits. Near zero the formula with an exponential would cancel, and a series takes
 // over.
 template <class Arch>

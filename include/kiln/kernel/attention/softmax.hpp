@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kiln/numeric/basics.hpp"
+#include "kiln/tile/functions.hpp"
 #include "kiln/tile/register_tile.hpp"
 
 namespace kiln {
@@ -40,7 +41,11 @@ class OnlineSoftmax {
         const float own = Arch::exp2((lse[slot] - top) * kLog2E);
         const float sum = own + Arch::exp2((score - top) * kLog2E);
         if (sum == 0.F) continue;
-        reciprocal[slot] *= own * Arch::reciprocal(sum);
+        if constexpr (kExactPeak) {
+          reciprocal[slot] = times_exp_of_difference<Arch>(reciprocal[slot] / sum, lse[slot], top);
+        } else {
+          reciprocal[slot] *= own * Arch::reciprocal(sum);
+        }
         lse[slot] = top + Arch::log2(sum) * kLn2;
       }
     }
