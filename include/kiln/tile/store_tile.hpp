@@ -91,37 +91,50 @@ KILN_DEVICE void store_tile(const GlobalTile<T>& destination,
   }
 }
 
-// The others leave in the runs that the lanes hold.
+template <class Arch, int kRows, class T, int kRun>
+KILN_DEVICE void store_run(const GlobalTile<T>& destination, int row, int column,
+                           const Array<T, kRun>& run) {
+  if (row >= destination.rows) return;
+  T* const address = destination.data + row * destination.row_stride + column;
+  if (!destination.vectors) {
+    KILN_UNROLL
+    for (int i = 0; i < kRun; ++i) {
+      if (column + i < destination.columns) address[i] = run[i];
+    }
+  } else if constexpr (sizeof(run) >= sizeof(Vector)) {
+    constexpr int kVectors = sizeof(run) / sizeof(Vector);
+    KILN_UNROLL
+    for (int i = 0; i < kVectors; ++i) {
+      store_vector<Arch, kRows>(destination, row, column + i * kRun / kVectors,
+                                bit_cast<Array<Vector, kVectors>>(run)[i]);
+    }
+  } else if (column < destination.columns) {
+    struct alignas(kRun * sizeof(T)) Aligned : Array<T, kRun> {};
+    *reinterpret_cast<Aligned*>(address) = {run};
+  }
+}
+
+// Elements of 8 and 32 bits leave in the runs that the lanes hold.
 template <class Arch, class T, int kRows, int kColumns>
   requires(sizeof(T) != 2)
 KILN_DEVICE void store_tile(const GlobalTile<T>& destination,
-                            AccumulatorTile<Arch, kRows, kColumns>& tile) {
-  constexpr int kRun = Arch::Lanes::kRun;
-  struct alignas(min_of(kRun * sizeof(T), sizeof(Vector))) Run : Array<T, kRun> {};
-  const int lane_column = Arch::Lanes::lane_column(Arch::lane());
-  Run run;
-  tile.for_each([&](float value, int slot, int offset) {
-    const int row = RowVector<Arch, kRows>::row(slot);
-    run[offset % kRun] = round_output<T>(value, row * kColumns + lane_column + offset);
-    const int column = lane_column + offset / kRun * kRun;
-    if (offset % kRun != kRun - 1 || row >= destination.rows) return;
-    T* const address = destination.data + row * destination.row_stride + column;
-    if (!destination.vectors) {
+                            const AccumulatorTile<Arch, kRows, kColumns>& tile) {
+  using Lanes = typename Arch::Lanes;
+  using Tile = AccumulatorTile<Arch, kRows, kColumns>;
+  KILN_UNROLL
+  for (int strip = 0; strip < Tile::kStrips; ++strip) {
+    KILN_UNROLL
+    for (int first = 0; first < Tile::kElements; first += Lanes::kRun) {
+      const int row = Tile::Rows::row(strip * Lanes::kRowsPerLane + Lanes::slot_of(first));
+      const int column = Lanes::lane_column(Arch::lane()) + Lanes::element_column(first);
+      Array<T, Lanes::kRun> run;
       KILN_UNROLL
-      for (int i = 0; i < kRun; ++i) {
-        if (column + i < destination.columns) address[i] = run[i];
+      for (int i = 0; i < Lanes::kRun; ++i) {
+        run[i] = round_output<T>(tile.data[strip][first + i], row * kColumns + column + i);
       }
-    } else if constexpr (sizeof(Run) >= sizeof(Vector)) {
-      constexpr int kVectors = sizeof(Run) / sizeof(Vector);
-      KILN_UNROLL
-      for (int i = 0; i < kVectors; ++i) {
-        store_vector<Arch, kRows>(destination, row, column + i * kRun / kVectors,
-                                  bit_cast<Array<Vector, kVectors>>(run)[i]);
-      }
-    } else if (column < destination.columns) {
-      *reinterpret_cast<Run*>(address) = run;
+      store_run<Arch, kRows>(destination, row, column, run);
     }
-  });
+  }
 }
 
 }  // namespace kiln
