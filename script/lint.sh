@@ -25,6 +25,7 @@ translation_units() {
 sample_blobs() {
   local names=build/emu/instances/tile_fmha_fwd_instances/blobs/blobs.txt
   grep -m1 '_qr_async_' $names
+  grep -m1 '_fp32_' $names
   for family in gfx9 gfx950 gfx12 gfx1250 sm80; do grep -m1 "_general_$family\.cpp$" $names; done
 }
 

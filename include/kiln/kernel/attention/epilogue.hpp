@@ -33,15 +33,11 @@ class Epilogue {
 
   KILN_DEVICE void store(Output& o) const {
     o.scale_rows(Element::kType == DataType::kFp16 ? without_overflow(o) : factors_);
-    if constexpr (!Traits::kQuantized) {
-      store_tile(destination_, o);
-    } else if (out_dtype_ == DataType::kBf16) {
-      store_tile(destination_.template as<Bf16>(), o);
-    } else if (out_dtype_ == DataType::kFp32) {
-      store_tile(destination_.template as<Fp32>(), o);
-    } else {
-      store_tile(destination_, o);
+    if constexpr (Traits::kQuantized) {
+      if (out_dtype_ == DataType::kBf16) return store_tile(destination_.template as<Bf16>(), o);
+      if (out_dtype_ == DataType::kFp32) return store_tile(destination_.template as<Fp32>(), o);
     }
+    store_tile(destination_, o);
   }
 
  private:
