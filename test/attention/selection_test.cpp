@@ -50,7 +50,7 @@ TEST_P(Selection, WhatOnlyAGeneralInstanceTakesGoesToOne) {
        {"q.offset=1", "k.offset=4", "v.offset=7", "o.offset=2", "q.row.gap=4", "k.head.gap=1",
         "v.batch.gap=2", "o.row.gap=1", "k.row.gap=-8", "v.row.step=broadcast",
         "q.row.step=backward", "head_dim_qk=1", "head_dim_v=127", "scale=0", "scale=-0.3",
-        "scale=1e-30"}) {
+        "scale=1e-30", "v_layout=column_major"}) {
     expect_dispatched_to(Kind::kGeneral, common_call_with(word));
   }
 }
@@ -96,7 +96,7 @@ TEST_P(Selection, ZeroAndNegativeScalesKeepTheMask) {
 }
 
 TEST_P(Selection, EveryHeadSizeHasAnInstance) {
-  for (const DataType type : {DataType::kFp16, DataType::kBf16}) {
+  for (const DataType type : kDataTypes) {
     const AttentionCall call(
         {.dtype = type, .head_dim_qk = kMaxHeadDim, .head_dim_v = kMaxHeadDim});
     AttentionArgs args = call.args();

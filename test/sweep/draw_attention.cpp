@@ -219,14 +219,15 @@ class Drawer {
     const auto axis_of = [&](Layout& layout) -> Axis& {
       return *random_.pick({&layout.batch, &layout.head, &layout.row});
     };
-    switch (random_.between(0, 6)) {
+    switch (random_.between(0, 8)) {
       case 0: any.offset = random_.between(1, 7); break;
       case 1: axis_of(any).gap = random_.between(1, 7); break;
       case 2: axis_of(input).step = Step::kBackward; break;
       case 3: input.row = random_.pick({Axis{.gap = -8}, Axis{.step = Step::kBroadcast}}); break;
       case 4: c_.head_dim_qk = random_.between(1, widest_head_); break;
       case 5: c_.head_dim_v = random_.between(1, widest_head_); break;
-      default: c_.scale = random_.pick({0.F, -0.125F, -1.F});
+      case 6: c_.scale = random_.pick({0.F, -0.125F, -1.F}); break;
+      default: c_.v_layout = kiln::Layout::kColumnMajor;
     }
     if (random_.one_in(2)) add_awkwardness();
   }

@@ -55,9 +55,7 @@ TEST(Draw, EveryFieldVariesThatMay) {
   std::erase_if(constant, [](const std::string& word) {
     const bool of_output =
         word.starts_with("o.") || word.starts_with("lse.") || word.starts_with("dropout.store.");
-    return (of_output && word.ends_with(".step=forward")) || word == "lse.row.gap=0" ||
-           word.starts_with("v_layout") || word.starts_with("out_dtype") ||
-           word.find("descale") != std::string::npos;
+    return (of_output && word.ends_with(".step=forward")) || word == "lse.row.gap=0";
   });
   EXPECT_THAT(constant, testing::IsEmpty());
 }

@@ -1,0 +1,111 @@
+// fp32 and the 8-bit formats, on each kind of kernel that has them.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <cstdint>
+
+#include "attention/fixtures.hpp"
+#include "kiln/reference/format.hpp"
+
+namespace kiln::test {
+namespace {
+
+using enum Distribution;
+
+using Fp32 = PlatformTest;
+KILN_RUN_ON(Fp32, each_type_of(4));
+
+TEST_P(Fp32, PackedSequencesUnderAWindow) {
+  expect_right({.mode = Mode::kGroup,
+                .batch = 3,
+                .head_ratio = 2,
+                .head_dim_qk = 40,
+                .head_dim_v = 24,
+                .queries = {.lengths = {5, 40, 3}, .first_row = 3},
+                .keys = {.lengths = {140, 17, 0}, .first_row = 1},
+                .lse = true,
+                .mask = {.left = 70, .right = 0, .sink_tokens = 2}});
+}
+
+// The tanh of 16-bit inputs would be thousands of times too rough.
+TEST_P(Fp32, TheSoftCapKeepsEveryBit) {
+  AttentionCase c = shaped(20, 60);
+  for (const float cap : {0.5F, 4.F, 30.F}) {
+    c.soft_cap.cap = cap;
+    EXPECT_LT(expect_right(c).o_error, 1e-6);
+  }
+}
+
+TEST_P(Fp32, TheBiasIsFloatAndMayHoldTheLowestValue) {
+  AttentionCase c = shaped(20, 132);
+  for (const bool finite : {false, true}) {
+    c.bias = {.on = true, .holes = Holes::kRows, .finite_holes = finite};
+    expect_right(c);
+  }
+}
+
+TEST_P(Fp32, HugeAndTinyValues) {
+  AttentionCase c = shaped(20, 60);
+  for (const float magnitude : {1e30F, 1e-30F}) {
+    c.q.values.magnitude = c.v.values.magnitude = magnitude;
+    c.k.values.magnitude = 1 / magnitude;
+    expect_right(c);
+  }
+}
+
+class Fp8 : public PlatformTest {
+ protected:
+  static DataType type() { return fit({}).c.dtype; }
+};
+KILN_RUN_ON(Fp8, each_type_of(1));
+
+TEST_P(Fp8, DescalesPerTensorKeyHeadOrSequence) {
+  expect_right({.mode = Mode::kGroup,
+                .batch = 2,
+                .num_heads_kv = 2,
+                .head_ratio = 2,
+                .queries = {.lengths = {9, 3}},
+                .keys = {.lengths = {20, 31}},
+                .lse = true,
+                .out_dtype = DataType::kFp32,
+                .q_descale = {Per::kSequence, 3},
+                .k_descale = {Per::kTensor, -0.5F},
+                .v_descale = {Per::kHead, 100}});
+}
+
+// With one key and a query of zero, O is V.
+TEST_P(Fp8, EveryFiniteCodeIsReadExactly) {
+  const auto values = reference::values_of(type());
+  const auto every_code = [&](auto& /*q*/, auto& /*k*/, auto& v) {
+    for (int code = 0; code < 256; ++code) {
+      static_cast<std::uint8_t*>(v.data)[code] = std::isfinite(values[code]) ? code : 0;
+    }
+  };
+  const AttentionCase c{
+      .num_heads_kv = 4, .q = {.values = {kConstant, 0}}, .out_dtype = DataType::kFp32};
+  EXPECT_EQ(expect_right(c, every_code).o_error, 0);
+}
+
+// The FNUZ formats have no −0: its code is their NaN.
+TEST_P(Fp8, AnOutputOf8BitsSaturatesAndUnderflowsToZero) {
+  AttentionCase c = shaped(4, 9);
+  c.v.values = {kPositive};
+  for (const float descale : {1e6F, -1e6F, -1e-6F}) {
+    c.v_descale = {Per::kTensor, descale};
+    EXPECT_LE(expect_right(c).o_error, 1e-6);
+  }
+}
+
+// The other keys hold two thirds of the weight, at e⁻⁷ each, which FP8 would flush to zero.
+TEST_P(Fp8, SmallProbabilitiesAddUp) {
+  const AttentionCase c{.keys = {.lengths = {2048}},
+                        .q = {.values = {kConstant}},
+                        .k = {.values = {kConstant, -7.F / 8}},
+                        .v = {.values = {kConstant}},
+                        .out_dtype = DataType::kFp32};
+  const auto one_zero = [](auto& /*q*/, auto& k, auto& /*v*/) { set_row(k, type(), 2047, 0); };
+  EXPECT_LE(expect_right(c, one_zero).o_error, 0x1p-8);
+}
+
+}  // namespace
+}  // namespace kiln::test
