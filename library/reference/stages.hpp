@@ -104,7 +104,9 @@ struct RowSoftmax {
     if (totals.sum == 0) return totals;
     totals.addends /= totals.sum;
     for (int j = row.first_key; j < row.end_key; ++j) {
-      p[j] = is_kept(j) ? step(step(p[j] / totals.sum) * row.gain) : 0;
+      const double probability = p[j] / totals.sum;
+      const bool flushed = kPlain && probability < 0x1p-126;  // As a GPU's exp does.
+      p[j] = is_kept(j) && !flushed ? step(step(probability) * row.gain) : 0;
     }
     return totals;
   }

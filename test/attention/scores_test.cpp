@@ -35,6 +35,20 @@ TEST_P(SoftCaps, FromSaturatedToNearlyLinear) {
   }
 }
 
+// Whole blocks may take a polynomial for tanh, if the scores are small beside the cap and do not
+// rise. These stay within its reach, straddle it, and rise from block to block.
+TEST_P(SoftCaps, OverManyWholeBlocks) {
+  AttentionCase c = shaped(20, 384);
+  for (const float cap : {50.F, 5.F}) {
+    c.soft_cap.cap = cap;
+    expect_right(c);
+  }
+  c.soft_cap.cap = 50;
+  c.q.values = {Distribution::kPositive};
+  c.k.values = {Distribution::kRamp, -0.015F};
+  expect_right(c);
+}
+
 // Capping −∞ would give −cap, and let the hidden keys in.
 TEST_P(SoftCaps, ComeBeforeTheMask) {
   AttentionCase c = shaped(70, 50);
@@ -138,6 +152,12 @@ TEST_P(Slopes, SteepNegativeOrWithATinyScale) {
     c.scale = scale;
     expect_right(c);
   }
+}
+
+TEST_P(Slopes, OverWholeBlocksOnEitherSideOfTheDiagonal) {
+  AttentionCase c = shaped(270, 384);
+  c.alibi = {Per::kHead, 0.02F};
+  expect_right(c);
 }
 
 TEST_P(Slopes, ComeAfterTheSoftCap) {

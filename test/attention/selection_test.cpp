@@ -82,6 +82,13 @@ TEST_P(Selection, EachOptionIsServedAndOnHopperByV3) {
   }
 }
 
+TEST_P(Selection, OnHopperE4m3GoesToV3IfItsRowsAreWhole16ByteVectors) {
+  AttentionCase c = common_call_with("dtype=e4m3");
+  if (GetParam().target == Target::kSm90a) expect_dispatched_to(Kind::kV3, c);
+  c.k.layout.row.gap = 8;
+  expect_dispatched_to(Kind::kGeneral, c);
+}
+
 TEST_P(Selection, ACallWithNoKeysGoesToV2) {
   expect_dispatched_to(Kind::kV2, common_call_with("keys.lengths=0"));
 }

@@ -73,6 +73,19 @@ TEST_P(Fp8, DescalesPerTensorKeyHeadOrSequence) {
                 .v_descale = {Per::kHead, 100}});
 }
 
+// The descales are a part of the scale, so they come before both.
+TEST_P(Fp8, DescalesWithTheSoftCapOrAlibi) {
+  AttentionCase c = shaped(10, 260);
+  c.out_dtype = DataType::kBf16;
+  c.k.values.magnitude = 50;
+  c.k_descale = {Per::kTensor, 0.03F};
+  for (const bool capped : {false, true}) {
+    c.soft_cap.cap = capped ? 10 : 0;
+    c.alibi = {capped ? Per::kNone : Per::kHead, 0.02F};
+    expect_right(c);
+  }
+}
+
 // With one key and a query of zero, O is V.
 TEST_P(Fp8, EveryFiniteCodeIsReadExactly) {
   const auto values = reference::values_of(type());

@@ -59,6 +59,9 @@ class Drawer {
     }
   }
 
+  // The elements that the fastest kernels read at once.
+  int vector() const { return bytes_of(c_.dtype) == 1 ? 16 : 8; }
+
   // Zero, tiny, next to a multiple of a tile's size, or anything.
   int length() {
     if (random_.one_in(16)) return 0;
@@ -85,7 +88,7 @@ class Drawer {
 
   int head_dim() {
     if (random_.one_in(16)) return 8 * random_.between(1, widest_head_ / 8);
-    const int size = random_.one_in(3) ? 8 * random_.between(1, 32)
+    const int size = random_.one_in(3) ? vector() * random_.between(1, 256 / vector())
                                        : random_.pick({32, 64, 64, 64, 96, 128, 128, 192, 256});
     return std::min(size, widest_head_);
   }
@@ -124,7 +127,7 @@ class Drawer {
     using enum Order;
     Layout layout{.order = random_.pick({kBhsd, kBshd, kBshd, kSbhd, kHbsd})};
     for (Axis* axis : {&layout.batch, &layout.head, &layout.row}) {
-      if (random_.one_in(4)) axis->gap = random_.pick({8, 24, 64});
+      if (random_.one_in(4)) axis->gap = random_.pick({1, 3, 8}) * vector();
       if (input && axis != &layout.row && random_.one_in(12)) axis->step = Step::kBroadcast;
     }
     return layout;
@@ -221,7 +224,7 @@ class Drawer {
     };
     switch (random_.between(0, 8)) {
       case 0: any.offset = random_.between(1, 7); break;
-      case 1: axis_of(any).gap = random_.between(1, 7); break;
+      case 1: axis_of(any).gap = random_.between(1, 8); break;
       case 2: axis_of(input).step = Step::kBackward; break;
       case 3: input.row = random_.pick({Axis{.gap = -8}, Axis{.step = Step::kBroadcast}}); break;
       case 4: c_.head_dim_qk = random_.between(1, widest_head_); break;

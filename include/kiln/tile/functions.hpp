@@ -72,11 +72,11 @@ class TanhSlope {
   float reach_;
 };
 
-// The quotient would give NaN for an infinite x, and 0 once the reciprocal underflows.
+// Where the answer rounds to ±1, the product would be a unit off, and further out 0 or NaN.
 template <class Arch>
 KILN_DEVICE float softsign_of(float x) {
   const float size = __builtin_fabsf(x);
-  return size > 0x1p100F ? __builtin_copysignf(1.F, x) : x * Arch::reciprocal(1.F + size);
+  return size > 0x1p25F ? __builtin_copysignf(1.F, x) : x * Arch::reciprocal(1.F + size);
 }
 
 }  // namespace kiln
