@@ -15,7 +15,7 @@ class Family:
     wave_tile: tuple[int, int, int]  # M, N and K of one wave's matrix instruction.
     shared_limit_bytes: int
     crosses_features: bool  # Whether each value of each feature gets its own instance.
-    has_v3: bool = False
+    v3: str | None = None  # The chip's own schedule: "specialized" or "ping_pong".
 
     @property
     def type_name(self) -> str:
@@ -24,7 +24,12 @@ class Family:
 
 GFX9 = Family("gfx9", "kiln/arch/cdna/gfx9.hpp", (32, 32, 16), 64 * KB, crosses_features=True)
 GFX950 = Family(
-    "gfx950", "kiln/arch/cdna/gfx950.hpp", (32, 32, 16), 160 * KB, crosses_features=True
+    "gfx950",
+    "kiln/arch/cdna/gfx950.hpp",
+    (32, 32, 16),
+    160 * KB,
+    crosses_features=True,
+    v3="ping_pong",
 )
 GFX12 = Family("gfx12", "kiln/arch/rdna/gfx12.hpp", (16, 16, 16), 64 * KB, crosses_features=True)
 GFX1250 = Family(
@@ -32,7 +37,12 @@ GFX1250 = Family(
 )
 SM80 = Family("sm80", "kiln/arch/sm80/sm80.hpp", (16, 16, 16), 99 * KB, crosses_features=False)
 SM90 = Family(
-    "sm90", "kiln/arch/sm90/sm90.hpp", (16, 16, 16), 227 * KB, crosses_features=False, has_v3=True
+    "sm90",
+    "kiln/arch/sm90/sm90.hpp",
+    (16, 16, 16),
+    227 * KB,
+    crosses_features=False,
+    v3="specialized",
 )
 FAMILIES = {family.name: family for family in (GFX9, GFX950, GFX12, GFX1250, SM80, SM90)}
 

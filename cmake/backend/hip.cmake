@@ -26,7 +26,8 @@ endif()
 target_include_directories(kiln_runtime SYSTEM INTERFACE "${KILN_HIP_INCLUDE_DIR}")
 target_compile_definitions(kiln_runtime INTERFACE __HIP_PLATFORM_AMD__=1)
 target_link_libraries(kiln_runtime INTERFACE "${KILN_HIP_LIBRARY}")
-set_property(GLOBAL PROPERTY KILN_HIP_OPTIONS -x hip ${hip_options})
+# Pairing floats into vectors costs the kernels registers, and gains nothing beside the matrix unit.
+set_property(GLOBAL PROPERTY KILN_HIP_OPTIONS -x hip -fno-slp-vectorize ${hip_options})
 
 function(kiln_compile_for_device target gpu_targets sources)
   get_property(options GLOBAL PROPERTY KILN_HIP_OPTIONS)

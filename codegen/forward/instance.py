@@ -71,17 +71,14 @@ class Instance:
     @property
     def launcher(self) -> str:
         """The function template that starts it, and the header in kiln/host/ of that name."""
-        if self.tile.is_chunked:
-            return "launch_forward_chunked"
-        kind = "specialized" if self.tile.pipeline == "v3" else "portable"
-        return f"launch_forward_{kind}"
+        return f"launch_forward_{self.tile.schedule}"
 
 
 def _tile_name(tile: Tile) -> str:
     qk, v = tile.bucket
     block = f"b{tile.block_m}x{tile.block_n}x{qk}x{v}x{tile.block_n}x{qk}"
     waves = f"r{tile.waves}x1x1"
-    if tile.pipeline == "v3":
+    if tile.schedule == "specialized":
         instructions = f"w64x{tile.block_n}x16_w64x{v}x16"
     else:
         instructions = "w{0}x{1}x{2}_w{0}x{1}x{2}".format(*tile.family.wave_tile)

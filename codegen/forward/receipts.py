@@ -56,13 +56,19 @@ _TESTED = {
     (192, 192): (("fp16",), Features(group_mode=ON, mask=ON)),
     (256, 256): (("bf16",), Features(lse=ON)),
 }
-# The other features are compiled in for a few families, buckets and data types.
+# The other features are compiled in for a few families, pipelines, buckets and data types.
 _ALSO_TESTED = {
-    ("gfx9", (64, 64), "fp16"): (
+    ("gfx9", "v2", (64, 64), "fp16"): (
         Features(group_mode=ON, mask=ON, soft_cap=ON, skip=ON),
         Features(mask=ON, lse=ON, alibi=ON),
     ),
-    ("gfx9", (64, 64), "bf16"): (Features(lse=ON, bias=ON, dropout=ON),),
+    ("gfx9", "v2", (64, 64), "bf16"): (Features(lse=ON, bias=ON, dropout=ON),),
+    # No bucket of this pipeline is otherwise tested in group mode.
+    ("gfx950", "v3", (64, 64), "fp16"): (
+        Features(group_mode=ON, lse=ON),
+        Features(group_mode=ON, mask=ON, lse=ON),
+    ),
+    ("gfx950", "v3", (64, 64), "bf16"): (Features(group_mode=ON, mask=ON, alibi=ON, skip=ON),),
 }
 
 
@@ -73,7 +79,7 @@ def _is_tested(instance: Instance) -> bool:
         dtypes = tile.dtypes
     if tile.mask != "any":
         usual = replace(usual, mask=instance.features.mask)
-    calls = _ALSO_TESTED.get((tile.family.name, tile.bucket, instance.dtype), ())
+    calls = _ALSO_TESTED.get((tile.family.name, tile.pipeline, tile.bucket, instance.dtype), ())
     return any(
         map(instance.features.serves, (usual, *calls) if instance.dtype in dtypes else calls)
     )

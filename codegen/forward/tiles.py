@@ -16,6 +16,7 @@ _TYPE_SETS = {"half": HALF, "all": tuple(DATA_TYPES)} | {name: (name,) for name 
 _MAX_PORTABLE_HEAD_DIM = 256
 _V3_SWIZZLE_BYTES = 128  # v3 keeps rows in such pieces.
 _V3_CONTROL_BYTES = 1024  # Its barriers and scheduler.
+_DIRECT_COPY_ELEMENTS = 4096  # What one instruction of each of eight waves brings on gfx950.
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,13 @@ class Tile:
         return self.head_dim_qk, self.head_dim_v
 
     @property
+    def schedule(self) -> str | None:
+        """The kernel, as in kiln/kernel/attention/forward_<schedule>.hpp."""
+        if self.pipeline == "v3":
+            return self.family.v3
+        return "chunked" if self.is_chunked else "portable"
+
+    @property
     def is_chunked(self) -> bool:
         """Whether it is a v2 row whose whole heads would not fit shared memory and registers."""
         too_wide = "fp32" in self.dtypes or max(self.bucket) > _MAX_PORTABLE_HEAD_DIM
@@ -54,11 +62,13 @@ class Tile:
         if self.is_chunked:
             planes, depth = (3, 32) if "fp32" in self.dtypes else (1, 64)
             return 2 * planes * max((self.block_m + self.block_n) * depth, self.block_n * 64)
-        step = _V3_SWIZZLE_BYTES if self.pipeline == "v3" else 1
+        step = _V3_SWIZZLE_BYTES if self.schedule == "specialized" else 1
         qk, v = (-(-size * self._element_bytes // step) * step for size in self.bucket)
         q_bytes = self.block_m * qk
         kv_bytes = self.block_n * (qk + v)
-        if self.pipeline == "v3":
+        if self.schedule == "ping_pong":
+            return self.stages * kv_bytes
+        if self.schedule == "specialized":
             return q_bytes + self.stages * (kv_bytes + self._widened_bytes) + _V3_CONTROL_BYTES
         return max(q_bytes, kv_bytes) if self.q_in_registers else q_bytes + kv_bytes
 
@@ -88,11 +98,20 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     if tile.pipeline == "v2":
         yield tile.stages == 1, "v2 has one stage"
     else:
-        yield family.has_v3, f"{family.name} has no v3"
+        yield family.v3 is not None, f"{family.name} has no v3"
         yield tile.block_m == rows * tile.waves, f"v3 needs m = {rows} * waves"
+        yield not tile.backs_general, "a general instance needs a v2 tile"
+    if tile.schedule == "specialized":
         yield tile.waves in (8, 12, 16), "v3 needs 8, 12 or 16 waves"
         yield tile.stages >= 2, "v3 needs at least 2 stages"
-        yield not tile.backs_general, "a general instance needs a v2 tile"
+    if tile.schedule == "ping_pong":
+        shape = tile.waves, tile.stages, tile.q_in_registers
+        yield set(tile.dtypes) <= set(HALF), "v3 takes only fp16 and bf16"
+        yield shape == (8, 3, True), "v3 needs 8 waves, 3 stages and q_regs = 1"
+        yield (
+            all(tile.block_n * size % _DIRECT_COPY_ELEMENTS == 0 for size in tile.bucket),
+            f"v3 needs n * qk and n * v to be multiples of {_DIRECT_COPY_ELEMENTS}",
+        )
     yield (
         tile.shared_bytes <= family.shared_limit_bytes,
         f"it needs {tile.shared_bytes} bytes of shared memory, and {family.name} has "

@@ -29,7 +29,7 @@ _GRAMMARS = {
 _SPECIALISED = Features(group_mode=DYNAMIC, mask=DYNAMIC, lse=DYNAMIC, skip=DYNAMIC)
 _GENERAL = replace(_SPECIALISED, dropout=DYNAMIC)
 # The kernels that call every hook.
-_LAUNCHERS = ("launch_forward_portable", "launch_forward_specialized")
+_LAUNCHERS = ("launch_forward_portable", "launch_forward_ping_pong", "launch_forward_specialized")
 
 
 @dataclass(frozen=True)

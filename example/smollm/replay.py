@@ -43,12 +43,14 @@ def main(argv: list[str] | None = None) -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("file", type=Path)
     parser.add_argument(
-        "--expect", choices=("v2", "v3"), help="the pipeline; default: v3 on sm_90a, else v2"
+        "--expect",
+        choices=("v2", "v3"),
+        help="the pipeline; default: v3 on sm_90a and gfx950, else v2",
     )
     options = parser.parse_args(argv)
     try:
         target = kiln_kernels.current_target()
-        pipeline = options.expect or ("v3" if target == "sm_90a" else "v2")
+        pipeline = options.expect or ("v3" if target in ("sm_90a", "gfx950") else "v2")
         layers = read_layers(options.file)
         passed = [replay(layer, q, k, v, pipeline) for layer, (q, k, v) in sorted(layers.items())]
     except (OSError, SafetensorError, TypeError, ValueError) as error:

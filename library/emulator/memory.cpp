@@ -2,6 +2,7 @@
 #include <atomic>
 #include <cstring>
 
+#include "buffer.hpp"
 #include "cluster.hpp"
 #include "kiln/arch/emulator/instructions.hpp"
 
@@ -12,6 +13,8 @@ constexpr Instruction kLoadShared{"load_shared", kEveryTarget};
 constexpr Instruction kStoreShared{"store_shared", kEveryTarget};
 constexpr Instruction kLoadAsync{"global_load_async_to_lds_b128", only(Target::kGfx1250)};
 constexpr Instruction kWaitAsync{"s_wait_asynccnt", only(Target::kGfx1250)};
+constexpr Instruction kLoadToLds{"buffer_load_b128_to_lds", only(Target::kGfx950)};
+constexpr Instruction kWaitCount{"s_waitcnt", kCdna};
 constexpr Instruction kCpAsync{"cp_async", kNvidia};
 
 constexpr std::uint32_t kCopyBytes = 16;
@@ -95,6 +98,23 @@ void s_wait_asynccnt(int pending) {
   Lane& lane = issue(kWaitAsync);
   if (pending < 0 || pending > 63) fault("s_wait_asynccnt counts from 0 to 63, not ", pending);
   deliver_all_but(lane, pending);
+}
+
+void buffer_load_b128_to_lds(std::uint32_t m0, const std::uint32_t* resource,
+                             std::uint32_t voffset) {
+  Lane& lane = issue(kLoadToLds);
+  // The chip would take the first lane's m0 for all.
+  if (gather(lane, kLoadToLds, static_cast<int>(m0))) finish(lane);
+  const BufferSpan span = span_of(Target::kGfx950, resource, voffset);
+  if (span.bytes % kCopyBytes != 0) fault("a load to LDS straddles the range's end");
+  begin_copy(lane, m0 + lane.index * kCopyBytes, span.data);
+  ++lane.copy_groups;
+}
+
+// The chip counts loads to registers too, and so can only deliver sooner than this.
+void s_waitcnt(int counts) {
+  const int vmcnt = (counts & 0xf) | (counts >> 14 & 3) << 4;
+  deliver_all_but(issue(kWaitCount), vmcnt);
 }
 
 void cp_async_16(std::uint32_t address, const void* source, int source_bytes) {

@@ -107,7 +107,9 @@ Kind kind_of(const ForwardInstance& instance) {
   return instance.config.pipeline == Pipeline::kV3 ? Kind::kV3 : Kind::kV2;
 }
 
-Kind fastest_kind(Target target) { return target == Target::kSm90a ? Kind::kV3 : Kind::kV2; }
+Kind fastest_kind(Target target) {
+  return target == Target::kSm90a || target == Target::kGfx950 ? Kind::kV3 : Kind::kV2;
+}
 
 AttentionCase shaped(int seqlen_q, int seqlen_k) {
   return {.queries = {.lengths = {seqlen_q}}, .keys = {.lengths = {seqlen_k}}, .lse = true};

@@ -1,11 +1,15 @@
-// A TileOrder visits every tile once, and its pairs are equally long.
+// The orders visit every tile once. Pairs are equally long, and a chiplet keeps its K and V.
 #include "kiln/kernel/attention/tile_order.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include <cstddef>
+#include <cstdint>
+#include <set>
 #include <vector>
+
+#include "kiln/host/tile_plan.hpp"
 
 namespace kiln::test {
 namespace {
@@ -48,6 +52,59 @@ TEST(TileOrders, PairEqualNumbersOfCausalBlocks) {
                 row_blocks | 1U);
     }
   }
+}
+
+constexpr unsigned kRowBlocks = 3;
+
+ChipletOrder order_on(Target target, int batch, int num_heads_kv, int heads_per_kv,
+                      const std::int32_t* starts = nullptr) {
+  ForwardParams params{};
+  params.queries = {.max_length = kRowBlocks * 128, .starts = starts};
+  params.keys = params.queries;
+  params.batch = batch;
+  params.num_heads_q = num_heads_kv * heads_per_kv;
+  params.heads_per_kv = heads_per_kv;
+  params.head_dim_qk = params.head_dim_v = 64;
+  params.masked = true;
+  ForwardConfig config{};
+  config.block_m = 128;
+  return host::chiplet_order(params, config, {.target = target, .l2_bytes = 1 << 20});
+}
+
+TEST(ChipletOrders, VisitEachTileOnce) {
+  for (const Target target : {Target::kGfx942, Target::kSm80}) {
+    for (int kv_heads = 1; kv_heads < 20; ++kv_heads) {
+      for (int ratio = 1; ratio < 7; ++ratio) {
+        const ChipletOrder order = order_on(target, 3, kv_heads, ratio);
+        std::vector<int> visits(std::size_t{3} * kv_heads * ratio * kRowBlocks);
+        for (unsigned block = 0; block < visits.size(); ++block) {
+          ++visits.at(order.place(block).head * kRowBlocks + order.place(block).row_block);
+        }
+        EXPECT_THAT(visits, testing::Each(1)) << kv_heads << " heads of " << ratio;
+      }
+    }
+  }
+}
+
+// The chiplets that meet each group of so many adjacent heads.
+std::vector<std::set<unsigned>> chiplets_of_groups(const ChipletOrder& order, unsigned groups,
+                                                   unsigned heads) {
+  std::vector<std::set<unsigned>> chiplets(groups);
+  for (unsigned block = 0; block < groups * heads * kRowBlocks; ++block) {
+    chiplets.at(order.place(block).head / heads).insert(block % 8);
+  }
+  return chiplets;
+}
+
+TEST(ChipletOrders, GiveEachKvHeadToOneChiplet) {
+  EXPECT_THAT(chiplets_of_groups(order_on(Target::kGfx950, 6, 4, 4), 24, 4),
+              testing::Each(testing::SizeIs(1)));
+}
+
+TEST(ChipletOrders, SpreadEachSequenceOfUnknownLengthOverAllChiplets) {
+  const std::int32_t starts[9]{};
+  EXPECT_THAT(chiplets_of_groups(order_on(Target::kGfx950, 8, 1, 16, starts), 8, 16),
+              testing::Each(testing::SizeIs(8)));
 }
 
 }  // namespace

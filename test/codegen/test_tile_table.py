@@ -9,6 +9,7 @@ from codegen.forward.selection import select_instances
 from codegen.request import Request
 
 V3 = {"pipeline": "v3", "waves": 8, "stages": 2, "q_regs": 0, "general": 0}
+PING_PONG = V3 | {"family": "gfx950", "m": 256, "stages": 3, "q_regs": 1}
 D256 = {"qk": 256, "v": 256}
 
 
@@ -26,6 +27,9 @@ D256 = {"qk": 256, "v": 256}
         (V3 | {"m": 64, "waves": 4}, "8, 12 or 16 waves"),
         (V3 | {"stages": 1}, "at least 2 stages"),
         (V3 | {"general": 1}, "needs a v2 tile"),
+        (PING_PONG | {"stages": 2}, "8 waves, 3 stages and q_regs = 1"),
+        (PING_PONG | {"qk": 96}, "multiples of 4096"),
+        (PING_PONG | D256, "196608 bytes .* gfx950 has 163840"),
         (D256 | {"family": "gfx9", "n": 96}, "98304 bytes .* gfx9 has 65536"),
         (D256 | {"family": "gfx950", "n": 192}, "196608 bytes .* gfx950 has 163840"),
         (D256 | {"family": "sm80", "q_regs": 0}, "131072 bytes .* sm80 has 101376"),

@@ -12,6 +12,7 @@
 #include "kiln/arch/cdna/gfx950.hpp"
 #include "kiln/arch/rdna/gfx1250.hpp"
 #include "kiln/arch/sm90/sm90.hpp"
+#include "kiln/host/launch_forward_ping_pong.hpp"
 #include "kiln/host/launch_forward_portable.hpp"
 #include "kiln/host/launch_forward_specialized.hpp"
 #include "mutant.hpp"
@@ -27,6 +28,7 @@ template <class RealArch, Family kFamily, Pipeline kPipeline>
 struct MutantInstance {
   using Arch = Mutant<RealArch>;
   static constexpr bool kIsV3 = kPipeline == Pipeline::kV3;
+  static constexpr bool kIsPingPong = kIsV3 && kFamily == Family::kGfx950;
   static constexpr const char* kName = "mutant";
   static constexpr ForwardConfig kConfig{.family = kFamily,
                                          .dtype = DataType::kFp16,
@@ -37,16 +39,18 @@ struct MutantInstance {
                                          .group_mode = Feature::kOff,
                                          .mask = Feature::kDynamic,
                                          .lse = Feature::kOff,
-                                         .block_m = 128,
+                                         .block_m = kIsPingPong ? 256 : 128,
                                          .block_n = 64,
                                          .waves = kIsV3 ? 8 : 4,
-                                         .stages = kIsV3 ? 2 : 1,
+                                         .stages = 1 + kIsV3 + kIsPingPong,
                                          .blocks_per_cu = 1,
-                                         .q_in_registers = !kIsV3,
+                                         .q_in_registers = !kIsV3 || kIsPingPong,
                                          .speed = 100};
 
   static ForwardInstance instance() {
-    if constexpr (kIsV3) {
+    if constexpr (kIsPingPong) {
+      return {kName, kConfig, launch_forward_ping_pong<MutantInstance>};
+    } else if constexpr (kIsV3) {
       return {kName, kConfig, launch_forward_specialized<MutantInstance>};
     } else {
       return {kName, kConfig, launch_forward_portable<MutantInstance>};
@@ -59,6 +63,7 @@ struct Subject {
   ForwardInstance instance;
 
   bool is_v3() const { return instance.config.pipeline == Pipeline::kV3; }
+  bool is_ping_pong() const { return is_v3() && target == Target::kGfx950; }
 };
 
 std::vector<Subject> built_subjects() {
@@ -66,6 +71,7 @@ std::vector<Subject> built_subjects() {
   std::vector<Subject> subjects{
       {Target::kGfx942, MutantInstance<arch::Gfx9, Family::kGfx9, kV2>::instance()},
       {Target::kGfx950, MutantInstance<arch::Gfx950, Family::kGfx950, kV2>::instance()},
+      {Target::kGfx950, MutantInstance<arch::Gfx950, Family::kGfx950, kV3>::instance()},
       {Target::kGfx1250, MutantInstance<arch::Gfx1250, Family::kGfx1250, kV2>::instance()},
       {Target::kSm80, MutantInstance<arch::Sm80, Family::kSm80, kV2>::instance()},
       {Target::kSm90a, MutantInstance<arch::Sm90, Family::kSm90, kV3>::instance()}};
@@ -86,12 +92,13 @@ class EmulatorMutant : public testing::TestWithParam<Subject> {
     return call_.run(&GetParam().instance);
   }
 
-  // Drops each of the kernel's occurrences in turn.
-  void expect_each_to_be_needed(Mistake instruction, const testing::Matcher<std::string>& failure) {
+  // Drops every step-th of the kernel's occurrences in turn.
+  void expect_each_to_be_needed(Mistake instruction, const testing::Matcher<std::string>& failure,
+                                int step = 1) {
     ASSERT_EQ(run(instruction).failure, "");
     const int occurrences = mutation.occurrences();
     ASSERT_GT(occurrences, 0);
-    for (int i = 0; i < occurrences; ++i) {
+    for (int i = 0; i < occurrences; i += step) {
       EXPECT_THAT(run(instruction, i).failure, failure) << "occurrence " << i;
     }
   }
@@ -106,14 +113,17 @@ TEST_P(EmulatorMutant, TheKernelItselfPasses) {
 }
 
 TEST_P(EmulatorMutant, ADroppedBarrierFaults) {
-  // v3's only block barrier follows the initialisation of its mbarriers.
+  // On sm_90a the only block barrier follows the initialisation of the mbarriers. In the ping-pong
+  // every second one guards no data, and only keeps the two halves out of step.
   expect_each_to_be_needed(Mistake::kBarrier,
-                           testing::AnyOf(HasSubstr("race"), HasSubstr("has no mbarrier")));
+                           testing::AnyOf(HasSubstr("race"), HasSubstr("has no mbarrier")),
+                           GetParam().is_ping_pong() ? 2 : 1);
 }
 
 TEST_P(EmulatorMutant, ASwappedLaneMapGivesAWrongResult) {
   for (const Mistake mistake : {Mistake::kRowMap, Mistake::kColumnMap, Mistake::kOperandMap}) {
-    if (mistake == Mistake::kOperandMap && GetParam().is_v3()) continue;  // wgmma reads Q itself.
+    // Neither v3 reads Q through load_a().
+    if (mistake == Mistake::kOperandMap && GetParam().is_v3()) continue;
     EXPECT_GT(run(mistake).o_ratio, 1) << "mistake " << static_cast<int>(mistake);
   }
 }
@@ -124,11 +134,14 @@ std::string name_of_subject(const testing::TestParamInfo<Subject>& info) {
 
 INSTANTIATE_TEST_SUITE_P(, EmulatorMutant, testing::ValuesIn(built_subjects()), name_of_subject);
 
-// On CDNA the compiler places every wait, so the kernels have none to drop.
+// In v2 on CDNA the compiler places every wait, so there is none to drop.
 class EmulatorWaitMutant : public EmulatorMutant {};
 
 TEST_P(EmulatorWaitMutant, ADroppedWaitFaults) {
-  if (!GetParam().is_v3()) {
+  if (GetParam().is_ping_pong()) {
+    expect_each_to_be_needed(Mistake::kLaxCopyWait, HasSubstr("in flight"));
+  }
+  if (GetParam().target != Target::kSm90a) {
     expect_each_to_be_needed(Mistake::kCopyWait, HasSubstr("in flight"));
     return;
   }
@@ -142,14 +155,15 @@ TEST_P(EmulatorWaitMutant, ADroppedWaitFaults) {
 std::vector<Subject> waiting_subjects() {
   std::vector<Subject> subjects = built_subjects();
   std::erase_if(subjects, [](const Subject& subject) {
-    return subject.target == Target::kGfx942 || subject.target == Target::kGfx950;
+    return !subject.is_v3() &&
+           (subject.target == Target::kGfx942 || subject.target == Target::kGfx950);
   });
   return subjects;
 }
 
 INSTANTIATE_TEST_SUITE_P(, EmulatorWaitMutant, testing::ValuesIn(waiting_subjects()),
                          name_of_subject);
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorWaitMutant);  // In a build for CDNA alone.
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorWaitMutant);  // In a build for gfx9 alone.
 
 test::AttentionCase case_for(const ForwardConfig& config) {
   return {.dtype = config.dtype,

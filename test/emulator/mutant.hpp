@@ -20,6 +20,7 @@ enum class Mistake {
   kProducerWaits,  // All of them: the first for each stage has nothing to wait for.
   kProductWait,
   kProductFence,
+  kLaxCopyWait,  // A counted wait leaves one copy too many in flight.
   // Two lanes, or two registers, trade places in a map.
   kRowMap,
   kColumnMap,
@@ -72,6 +73,19 @@ struct Mutant : Arch {
 
   static void sync_block() {
     if (!mutation.drops(Mistake::kBarrier)) Arch::sync_block();
+  }
+
+  static void swap_roles() {
+    if (!mutation.drops(Mistake::kBarrier)) Arch::swap_roles();
+  }
+
+  template <int kPending>
+  static void wait_direct_copies() {
+    if (mutation.drops(Mistake::kLaxCopyWait)) {
+      Arch::template wait_direct_copies<kPending + 1>();
+    } else if (!mutation.drops(Mistake::kCopyWait)) {
+      Arch::template wait_direct_copies<kPending>();
+    }
   }
 
   static void wait_copies() {

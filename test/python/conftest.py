@@ -44,4 +44,4 @@ def randn(device):
 def hopper(monkeypatch):
     """Has the emulator play sm_90a. Gives the pipeline that the device then takes by default."""
     monkeypatch.setenv("KILN_TARGET", "sm_90a")
-    return "v3" if kiln_kernels.current_target() == "sm_90a" else "v2"
+    return "v3" if kiln_kernels.current_target() in ("sm_90a", "gfx950") else "v2"

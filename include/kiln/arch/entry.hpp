@@ -36,6 +36,9 @@ __attribute__((global, amdgpu_flat_work_group_size(Kernel::kThreads, Kernel::kTh
                amdgpu_waves_per_eu(kWavesPerUnit<Kernel>))) void
 entry(const typename Kernel::Params params) {
   if constexpr (Kernel::Arch::kCompiling) {
+    // The only variable in LDS, and so at address 0. Its size is then in the code object.
+    __attribute__((shared)) char memory[Kernel::kSharedBytes];
+    asm volatile("" ::"s"((__attribute__((address_space(3))) char*)memory));
     Kernel::run(params);
   } else {
     __builtin_trap();

@@ -18,4 +18,9 @@ struct Device {
   std::int64_t l2_bytes = 0;
 };
 
+// Each has its own L2. A part or a partition with fewer of them loses only locality.
+constexpr int chiplets_of(Target target) {
+  return target == Target::kGfx942 || target == Target::kGfx950 ? 8 : 1;
+}
+
 }  // namespace kiln

@@ -27,10 +27,9 @@ template <class Kernel>
 Status launch(const typename Kernel::Params& params, int blocks, const Device& /*device*/,
               Stream stream) {
   void* arguments[]{const_cast<typename Kernel::Params*>(&params)};
-  return check(
-      hipLaunchKernel(reinterpret_cast<const void*>(&arch::entry<Kernel>), dim3(blocks),
-                      dim3(Kernel::kThreads), arguments, Kernel::kSharedBytes, native(stream)),
-      Kernel::kName);
+  return check(hipLaunchKernel(reinterpret_cast<const void*>(&arch::entry<Kernel>), dim3(blocks),
+                               dim3(Kernel::kThreads), arguments, 0, native(stream)),
+               Kernel::kName);
 }
 
 #else

@@ -13,7 +13,7 @@ template <class Kernel>
 Status launch_tile_per_block(const ForwardParams& call, const ForwardConfig& config,
                              const Device& device, Stream stream) {
   constexpr std::int64_t kMaxBlocks = Kernel::Arch::kMaxBlocks;
-  const TileOrder order = host::tile_order(call, config, device);
+  const ChipletOrder order = host::chiplet_order(call, config, device);
   const std::int64_t tiles = host::tile_count(call, config);
   for (std::int64_t first = 0; first < tiles; first += kMaxBlocks) {
     KILN_RETURN_IF_ERROR(runtime::launch<Kernel>(

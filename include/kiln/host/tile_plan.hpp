@@ -36,6 +36,24 @@ inline TileOrder tile_order(const ForwardParams& params, const ForwardConfig& co
       .paired_heads = 0};
 }
 
+inline ChipletOrder chiplet_order(const ForwardParams& params, const ForwardConfig& config,
+                                  const Device& device) {
+  const unsigned chiplets = chiplets_of(device.target);
+  const TileOrder whole = tile_order(params, config, device);
+  ChipletOrder order{chiplets, static_cast<unsigned>(params.heads_per_kv), whole, whole};
+  order.dealt.heads = chiplets > 1 ? whole.heads / chiplets : 0;
+  order.left_over.heads -= chiplets * order.dealt.heads;
+  // Sequences of unknown lengths balance only if each of them is spread over all chiplets.
+  const bool ragged = is_ragged(params.queries) || is_ragged(params.keys);
+  const unsigned longest_run = ragged ? params.num_heads_q / chiplets : order.dealt.heads;
+  order.heads_per_run = std::max(std::min(order.heads_per_run, longest_run), 1U);
+  while (params.heads_per_kv % order.heads_per_run != 0 ||
+         order.dealt.heads % order.heads_per_run != 0) {
+    --order.heads_per_run;
+  }
+  return order;
+}
+
 // Whether a head's longest tile is likely to take at least twice as long as its shortest.
 inline bool has_sloping_tiles(const ForwardParams& params) {
   const int queries = params.queries.max_length;

@@ -11,17 +11,27 @@ KILN_DEVICE void accumulate_products(AccumulatorTile<Arch, kRows, kColumns>& d, 
                                      LoadB load_b) {
   constexpr int kStrips = kRows / Arch::Lanes::kRows;
   constexpr int kElements = Arch::kMmaN * Arch::Lanes::kRows / Arch::kWaveSize;
+  constexpr int kAcross = kColumns / Arch::kMmaN;
+  constexpr int kReads = kDepth / Arch::kMmaK * kAcross;
+  typename Arch::Fragment right[kReads];
+  const auto read = [&](int i) {
+    if (i < kReads) right[i] = load_b(i / kAcross * Arch::kMmaK, i % kAcross * Arch::kMmaN);
+  };
+  KILN_UNROLL
+  for (int i = 0; i < Arch::kReadsAhead; ++i) read(i);
   KILN_UNROLL
   for (int step = 0; step < kDepth / Arch::kMmaK; ++step) {
     typename Arch::Fragment left[kStrips];
     KILN_UNROLL
     for (int strip = 0; strip < kStrips; ++strip) left[strip] = a.fragment(strip, step);
     KILN_UNROLL
-    for (int n = 0; n < kColumns / Arch::kMmaN; ++n) {
-      const auto right = load_b(step * Arch::kMmaK, n * Arch::kMmaN);
+    for (int n = 0; n < kAcross; ++n) {
+      const int i = step * kAcross + n;
+      read(i + Arch::kReadsAhead);
+      if (i + Arch::kReadsAhead < kReads) Arch::keep_order();
       KILN_UNROLL
       for (int strip = 0; strip < kStrips; ++strip) {
-        Arch::template mma<T>(&d.data[strip][n * kElements], left[strip], right);
+        Arch::template mma<T>(&d.data[strip][n * kElements], left[strip], right[i]);
       }
     }
   }

@@ -160,7 +160,8 @@ struct OperandTile {
   // Rounds a result, with no exchange between lanes. Its columns are then in the order that
   // mma_ab() expects.
   KILN_DEVICE void convert(const AccumulatorTile<Arch, kRows, kColumns>& source) {
-    convert(source, [](float low, float high) { return Arch::template pack<T>(low, high); });
+    convert(source,
+            [](float low, float high) { return Arch::template pack_operand<T>(low, high); });
   }
 
   template <class Pack>

@@ -74,13 +74,12 @@ struct InterleavedTile {
 
   KILN_DEVICE void store_patch(int row, int column, int first_row, int first_column,
                                const Array<Vector, kPatchRows>& patch) const {
-    const auto lows = [](std::uint32_t a, std::uint32_t b) { return (a & 0xffffU) | b << 16; };
-    const auto highs = [](std::uint32_t a, std::uint32_t b) { return a >> 16 | (b & 0xffff0000U); };
     KILN_UNROLL
     for (int pair = 0; pair < 4; ++pair) {
-      const Vector two_columns{
-          lows(patch[0][pair], patch[1][pair]), lows(patch[2][pair], patch[3][pair]),
-          highs(patch[0][pair], patch[1][pair]), highs(patch[2][pair], patch[3][pair])};
+      const Vector two_columns{Arch::low_halves(patch[0][pair], patch[1][pair]),
+                               Arch::low_halves(patch[2][pair], patch[3][pair]),
+                               Arch::high_halves(patch[0][pair], patch[1][pair]),
+                               Arch::high_halves(patch[2][pair], patch[3][pair])};
       Arch::store_shared(address(row, column + 2 * pair, first_row, first_column), two_columns);
     }
   }

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kiln/arch/amd/buffer.hpp"
+#include "kiln/arch/amd/instructions.hpp"
 #include "kiln/arch/amd/wave.hpp"
 
 #if !defined(CK_TILE_USE_AMD_BUFFER_LOAD)
@@ -19,6 +20,50 @@ namespace kiln::arch {
 template <int kLanes>
 struct Amd : AmdWave<kLanes> {
   static constexpr int kMaxBlocks = 1 << 22;  // A launch has fewer than 2³² threads.
+
+  // Left alone, the compiler moves each load down to its use and then waits for it. So a product
+  // reads its fragments this far ahead, and keep_order() lets only arithmetic pass.
+  static constexpr int kReadsAhead = 3;
+  KILN_DEVICE static void keep_order() { amdgcn::sched_barrier<amdgcn::kArithmetic>(); }
+
+  // The 16-bit halves of two words, a's below b's.
+  KILN_DEVICE static std::uint32_t low_halves(std::uint32_t a, std::uint32_t b) {
+    return amdgcn::v_perm_b32(b, a, 0x05040100);
+  }
+  KILN_DEVICE static std::uint32_t high_halves(std::uint32_t a, std::uint32_t b) {
+    return amdgcn::v_perm_b32(b, a, 0x07060302);
+  }
+
+  // Sets one lane's word to a value that all lanes agree on.
+  KILN_DEVICE static void write_lane(std::uint32_t& word, int lane, std::uint32_t value) {
+#if defined(KILN_BACKEND_EMULATOR)
+    if (Amd::lane() == lane) word = value;
+#else
+    word = amdgcn::llvm_writelane(value, lane, word);
+#endif
+  }
+
+  // What is derived from the result, which all lanes agree on, is worked out afresh at each use and
+  // so takes no scalar registers in between.
+  KILN_DEVICE static std::uint64_t unhoisted(std::uint64_t value) {
+#if !defined(KILN_BACKEND_EMULATOR)
+    value = bit_cast<std::uint64_t>(Array<int, 2>{Amd::uniform(static_cast<int>(value)),
+                                                  Amd::uniform(static_cast<int>(value >> 32))});
+    asm volatile("" : "+s"(value));
+#endif
+    return value;
+  }
+
+  // As pack(), for a product's operand: a tie may round either way. Where no instruction rounds to
+  // bf16, that takes three instructions in place of nine.
+  template <class T>
+  KILN_DEVICE static std::uint32_t pack_operand(float low, float high) {
+    const bool rounds = amdgcn::chip() == Target::kGfx950 || amdgcn::chip() == Target::kGfx1250;
+    if (T::kType != DataType::kBf16 || rounds) return Amd::template pack<T>(low, high);
+    constexpr std::uint32_t kHalfUnit = 0x8000;
+    return high_halves(bit_cast<std::uint32_t>(low) + kHalfUnit,
+                       bit_cast<std::uint32_t>(high) + kHalfUnit);
+  }
 
   // The vector at `offset` in the `bytes` from `base`. Past them a load gives zeros and a store is
   // dropped. All lanes give the same base and bytes, and no vector straddles the end.

@@ -35,7 +35,7 @@ struct AmdWave {
   KILN_DEVICE static int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
   KILN_DEVICE static int lane() { return __builtin_amdgcn_workitem_id_x() % kWaveSize; }
   KILN_DEVICE static int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
-  // Kernels declare no LDS of their own, so what the launch asks for starts at zero.
+  // The entry point declares all of LDS as one variable, which so starts at zero.
   KILN_DEVICE static std::uint32_t shared_base() {
     // Given a known zero, the compiler turns additions to an address into ORs. Those do not fold
     // into an instruction's offset, and each then takes a register.

@@ -21,9 +21,11 @@ struct Cdna : Amd<64> {
   // A product sums over k in any order that both operands share. These two give each half of the
   // wave eight adjacent k, which is one 128-bit read. A result that is fed back as A comes in runs
   // of four instead, and load_b_transposed() follows that.
+  KILN_DEVICE static int a_row() { return lane() % 32; }
+  KILN_DEVICE static int a_column() { return lane() / 32 * 8; }
   template <class Tile>
   KILN_DEVICE static Fragment load_a(const Tile& tile, int m, int k) {
-    return load_shared<4>(tile.address(lane() % 32, lane() / 32 * 8, m, k));
+    return load_shared<4>(tile.address(a_row(), a_column(), m, k));
   }
   template <class Tile>
   KILN_DEVICE static Fragment load_b(const Tile& tile, int n, int k) {

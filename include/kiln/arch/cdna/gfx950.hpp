@@ -1,5 +1,8 @@
-// CDNA 4: 160 KB of LDS in 64 banks, MFMA sixteen deep, and transposing LDS reads.
+// CDNA 4: 160 KB of LDS in 64 banks, MFMA sixteen deep, transposing LDS reads, and
+// 128-bit loads straight to LDS.
 #pragma once
+
+#include <cstdint>
 
 #include "kiln/arch/cdna/cdna.hpp"
 
@@ -34,6 +37,25 @@ struct Gfx950 : Cdna {
     const auto low = amdgcn::ds_read_b64_tr_b16(tile.address(row, column, k, n));
     const auto high = amdgcn::ds_read_b64_tr_b16(tile.address(row + 8, column, k, n));
     return {low[0], low[1], high[0], high[1]};
+  }
+
+  // As load_guarded(), but lane l's vector goes to the wave's `address` + 16 l in shared memory.
+  KILN_DEVICE static void copy_direct(std::uint32_t address, const void* base, std::uint32_t bytes,
+                                      std::uint32_t offset) {
+    amdgcn::buffer_load_b128_to_lds(address, base, bytes, offset);
+  }
+  // Until all but the wave's latest kPending copies are in.
+  template <int kPending>
+  KILN_DEVICE static void wait_direct_copies() {
+    amdgcn::s_waitcnt_vmcnt<kPending>();
+  }
+
+  // A block barrier that leaves direct copies in flight, and that no instruction is moved across.
+  KILN_DEVICE static void swap_roles() { amdgcn::s_barrier(); }
+  // Of the waves on an execution unit, the one with the highest priority issues first.
+  template <int kPriority>
+  KILN_DEVICE static void set_priority() {
+    amdgcn::s_setprio<kPriority>();
   }
 };
 

@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "kiln/arch/amd/buffer.hpp"
+#include "kiln/arch/amd/instructions.hpp"
 #include "kiln/arch/amd/wave.hpp"
 #include "kiln/numeric/basics.hpp"
 #include "kiln/types.hpp"
@@ -72,10 +74,63 @@ KILN_DEVICE Words<2> ds_read_b64_tr_b16([[maybe_unused]] std::uint32_t address) 
 #if defined(KILN_BACKEND_EMULATOR)
   emulator::ds_read_b64_tr_b16(d.data, address);
 #elif defined(__gfx950__)
-  d = bit_cast<Words<2>>(
-      __builtin_amdgcn_ds_read_tr16_b64_v4i16(lds_pointer<Native<short, 4>>(address)));
+  // Unless a read says what it may alias, the compiler first waits for every copy to LDS.
+  const auto read = [](__attribute__((address_space(3))) Native<short, 4>* __restrict pointer) {
+    return __builtin_amdgcn_ds_read_tr16_b64_v4i16(pointer);
+  };
+  d = bit_cast<Words<2>>(read(lds_pointer<Native<short, 4>>(address)));
 #endif
   return d;
+}
+
+// gfx950. As buffer_load_b128(), to `address` + 16 · lane in LDS. All lanes give the same address.
+KILN_DEVICE void buffer_load_b128_to_lds([[maybe_unused]] std::uint32_t address,
+                                         [[maybe_unused]] const void* base,
+                                         [[maybe_unused]] std::uint32_t bytes,
+                                         [[maybe_unused]] std::uint32_t offset) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::buffer_load_b128_to_lds(address, buffer_resource(base, bytes).data, offset);
+#elif defined(__gfx950__)
+  __builtin_amdgcn_raw_ptr_buffer_load_lds(buffer_resource(base, bytes), lds_pointer<void>(address),
+                                           16, offset, 0, 0, 0);
+#endif
+}
+
+// Waits until at most kPending of the wave's global accesses are in flight. They end in order.
+template <int kPending>
+KILN_DEVICE void s_waitcnt_vmcnt() {
+  static_assert(kPending >= 0 && kPending < 64);
+  constexpr int kCounts = 0x0f70 | kPending % 16 | kPending / 16 << 14;
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::s_waitcnt(kCounts);
+#else
+  __builtin_amdgcn_s_waitcnt(kCounts);
+#endif
+}
+
+// A workgroup fence would wait for the copies to LDS. So this waits for LDS reads alone, and
+// forbids the compiler to move anything past it.
+KILN_DEVICE void s_barrier() {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::sync_block();
+#else
+  constexpr int kNoLdsAccessPending = 0xc07f;
+  sched_barrier<kNothing>();
+  asm volatile("" ::: "memory");
+  __builtin_amdgcn_s_waitcnt(kNoLdsAccessPending);
+  __builtin_amdgcn_s_barrier();
+  asm volatile("" ::: "memory");
+  sched_barrier<kNothing>();
+#endif
+}
+
+// The emulator has no notion of time, and so none of priority.
+template <int kPriority>
+KILN_DEVICE void s_setprio() {
+  static_assert(kPriority >= 0 && kPriority <= 3);
+#if !defined(KILN_BACKEND_EMULATOR)
+  __builtin_amdgcn_s_setprio(kPriority);
+#endif
 }
 
 }  // namespace kiln::arch::amdgcn

@@ -33,6 +33,15 @@ struct Sm80 : NvidiaWave {
     ptx::mma_m16n8k16<T::kType>(d + 4, a, &b[2]);
   }
 
+  // ptxas orders the reads and hoists well by itself, and one instruction rounds any pair.
+  static constexpr int kReadsAhead = 0;
+  KILN_DEVICE static void keep_order() {}
+  KILN_DEVICE static std::uint64_t unhoisted(std::uint64_t value) { return value; }
+  template <class T>
+  KILN_DEVICE static std::uint32_t pack_operand(float low, float high) {
+    return pack<T>(low, high);
+  }
+
   // Eight rows that ldmatrix reads together fall in different banks. At a pitch of 128 bytes this
   // is also the swizzle of TMA and wgmma.
   template <int kPitchBytes>

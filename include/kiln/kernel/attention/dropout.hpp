@@ -57,6 +57,7 @@ class WaveDropout {
   using Kept = Words<Rows::kSlots>;  // A bit for each key, from the lane's first.
   static constexpr int kSide = 32;
   static constexpr int kHalvesAtOnce = Arch::kWaveSize / kSide;
+  static constexpr bool kWritesLanes = requires { &Arch::write_lane; };
   static_assert(Traits::kDropout == Feature::kOff || Traits::kBlockN % kSide == 0,
                 "dropout needs a block_n that is a multiple of 32");
 
@@ -73,7 +74,7 @@ class WaveDropout {
             philox<7>({static_cast<std::uint32_t>(index), static_cast<std::uint32_t>(index >> 32),
                        static_cast<std::uint32_t>((first_row_ + top) / kSide),
                        static_cast<std::uint32_t>(square)},
-                      seed_);
+                      Arch::unhoisted(seed_));
         // A wave of sixteen rows has half a square.
         if (Traits::kWaveRows < kSide && first_row_ % kSide != 0) bytes = {bytes[2], bytes[3]};
         KILN_UNROLL
@@ -84,18 +85,32 @@ class WaveDropout {
     }
   }
 
+  // On AMD a comparison for each row would take two scalar registers for the whole loop. There the
+  // word is written to the first of the row's two lanes, and vote() passes it on.
+  KILN_DEVICE static void give_to_row(Kept& kept, int row, std::uint32_t word) {
+    const int slot = row / Arch::Lanes::kRowsPerSlot;
+    if constexpr (kWritesLanes) {
+      static_assert(Arch::Lanes::kLanesPerRow == 2 && Arch::Lanes::kLaneStep > 1);
+      Arch::write_lane(kept[slot], row % Arch::Lanes::kRowsPerSlot, word);
+    } else if (Rows::row(slot) == row) {
+      kept[slot] = word;
+    }
+  }
+
   KILN_DEVICE Kept vote(int square, std::uint32_t threshold) const {
     Kept kept{};
     for_each_byte(square, [&](int row, std::uint32_t byte) {
       const std::uint64_t votes = Arch::ballot(byte <= threshold);
-      const int slot = row / Arch::Lanes::kRowsPerSlot;
-      if (Rows::row(slot) == row) kept[slot] = static_cast<std::uint32_t>(votes);
-      if (kHalvesAtOnce == 2 && Rows::row(slot) == row + 8)
-        kept[slot] = static_cast<std::uint32_t>(votes >> kSide);
+      give_to_row(kept, row, static_cast<std::uint32_t>(votes));
+      if (kHalvesAtOnce == 2)
+        give_to_row(kept, row + 8, static_cast<std::uint32_t>(votes >> kSide));
     });
     KILN_UNROLL
-    for (int slot = 0; slot < Rows::kSlots; ++slot)
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      if constexpr (kWritesLanes)
+        kept[slot] |= Arch::shuffle_xor(kept[slot], Arch::Lanes::kLaneStep);
       kept[slot] >>= Arch::Lanes::lane_column(Arch::lane());
+    }
     return kept;
   }
 
@@ -105,8 +120,9 @@ class WaveDropout {
     KILN_NO_UNROLL
     for (int square = 0; square * kSide < work.keys.length; ++square) {
       const int key = square * kSide + Arch::lane() % kSide;
+      const int rows = key < work.keys.length ? work.queries.length - lane_row : 0;
       for_each_byte(square, [&](int row, std::uint32_t byte) {
-        if (key < work.keys.length && lane_row + row < work.queries.length) {
+        if (row < rows) {
           bytes[(lane_row + row) * tensor.row_stride + key] = static_cast<std::uint8_t>(byte);
         }
       });

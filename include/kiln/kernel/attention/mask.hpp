@@ -28,14 +28,14 @@ class WaveMask {
     if (!hides_any(block)) return;
     if (cuts_end(block)) {
       s.for_each([&](float& score, int slot, int column) {
-        if (column >= end_key(Scores::Rows::row(slot)) - lane_key) score = -kInfinity;
+        score = column < end_key(Scores::Rows::row(slot)) - lane_key ? score : -kInfinity;
       });
     }
     if (cuts_start(block)) {
       s.for_each([&](float& score, int slot, int column) {
         const bool is_sink = column < params.sink_tokens - lane_key;
-        if (!is_sink && column < first_key_ + Scores::Rows::row(slot) - lane_key)
-          score = -kInfinity;
+        const bool in_window = column >= first_key_ + Scores::Rows::row(slot) - lane_key;
+        score = is_sink || in_window ? score : -kInfinity;
       });
     }
   }

@@ -45,4 +45,25 @@ struct TileOrder {
   KILN_DEVICE unsigned pairs_per_head() const { return (row_blocks + 1) / 2; }
 };
 
+// Where each chiplet of a GPU has an L2 of its own, block i runs on chiplet i % chiplets. Heads are
+// dealt to the chiplets in runs that share their K and V, so only one L2 has to hold those. The
+// heads that are left over go to all chiplets alike.
+struct ChipletOrder {
+  unsigned chiplets;
+  unsigned heads_per_run;
+  TileOrder dealt;  // Of one chiplet's heads.
+  TileOrder left_over;
+
+  KILN_DEVICE TileOrder::Place place(unsigned block) const {
+    const unsigned dealt_blocks = chiplets * dealt.items();
+    if (block >= dealt_blocks) {
+      const auto [head, row_block] = left_over.single(block - dealt_blocks);
+      return {chiplets * dealt.heads + head, row_block};
+    }
+    const auto [head, row_block] = dealt.single(block / chiplets);
+    const unsigned run = head / heads_per_run * chiplets + block % chiplets;
+    return {run * heads_per_run + head % heads_per_run, row_block};
+  }
+};
+
 }  // namespace kiln

@@ -8,13 +8,13 @@ namespace kiln {
 
 struct TilePerBlock {
   ForwardParams call;
-  TileOrder order;
+  ChipletOrder order;
   unsigned first_tile;
 
   // As locate_work(), for this block.
   template <class Traits>
   KILN_DEVICE bool locate(Work& work) const {
-    return locate_work<Traits>(call, 0, order.single(first_tile + Traits::Arch::block_index()),
+    return locate_work<Traits>(call, 0, order.place(first_tile + Traits::Arch::block_index()),
                                work);
   }
 };

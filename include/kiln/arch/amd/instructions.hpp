@@ -1,0 +1,40 @@
+// Instructions and scheduling hints that every AMD chip has, one to a function.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/config.hpp"
+
+namespace kiln::arch::amdgcn {
+
+// Each byte of the selector, from 0 to 7, picks a byte of high:low.
+KILN_DEVICE std::uint32_t v_perm_b32(std::uint32_t high, std::uint32_t low,
+                                     std::uint32_t selector) {
+#if defined(KILN_BACKEND_EMULATOR)
+  const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
+  std::uint32_t d = 0;
+  for (int bit = 0; bit < 32; bit += 8) d |= (bytes >> (selector >> bit & 7) * 8 & 0xff) << bit;
+  return d;
+#else
+  return __builtin_amdgcn_perm(high, low, selector);
+#endif
+}
+
+#if !defined(KILN_BACKEND_EMULATOR)
+// clang has no builtin for it.
+__attribute__((device)) std::uint32_t llvm_writelane(
+    std::uint32_t value, int lane, std::uint32_t old) asm("llvm.amdgcn.writelane.i32");
+#endif
+
+inline constexpr int kNothing = 0;
+inline constexpr int kArithmetic = 0x406;  // Vector, scalar and transcendental, but not matrix.
+
+// Only instructions of the given kinds may be scheduled across it.
+template <int kKinds>
+KILN_DEVICE void sched_barrier() {
+#if !defined(KILN_BACKEND_EMULATOR)
+  __builtin_amdgcn_sched_barrier(kKinds);
+#endif
+}
+
+}  // namespace kiln::arch::amdgcn

@@ -1,0 +1,156 @@
+// Forward attention on gfx950 (pipeline v3).
+//
+// A block takes one tile of query rows with eight waves, two to an execution unit. One of the two
+// multiplies while the other does its softmax, and at each barrier they swap: the later four waves
+// pass one barrier more at the start, and so stay half a step behind.
+//
+// Step i multiplies block i's K and block i − 1's V, which lie together in one of three stages of
+// shared memory. All waves copy a share of the stage two steps ahead, through no register. A lane
+// holds its share of Q, S, P and O.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/attention/inputs.hpp"
+#include "kiln/kernel/attention/probabilities.hpp"
+#include "kiln/kernel/attention/tile_per_block.hpp"
+#include "kiln/tile/direct_copy.hpp"
+#include "kiln/tile/mma.hpp"
+#include "kiln/tile/shared_tile.hpp"
+
+namespace kiln {
+
+// The K and V tiles of the current step, and of the two that are on their way.
+template <class Traits>
+class PingPongStages {
+ public:
+  using Arch = typename Traits::Arch;
+  using Element = typename Traits::Element;
+  using KTile = SharedTile<Arch, Element, Traits::kBlockN, Traits::kHeadDimQk>;
+  using VTile = SharedTile<Arch, Element, Traits::kBlockN, Traits::kHeadDimV>;
+  static constexpr int kStageBytes = KTile::kBytes + VTile::kBytes;
+  static constexpr int kBytes = Traits::kStages * kStageBytes;
+  static_assert(Traits::kStages == 3);
+
+  KILN_DEVICE PingPongStages(const ForwardParams& params, const Work& work, int wave)
+      : keys_(Inputs<Traits>(params, work).keys(0), wave),
+        values_(Inputs<Traits>(params, work).values(0), wave),
+        block_(work.last_block),
+        next_block_(work.visible_block_after<Traits>(params, block_)) {
+    start(0, block_, kNoBlock);
+    start(1, next_block_, block_);
+    wait_for_older();
+  }
+
+  // The current step's key block: negative in the last, which has only a V.
+  KILN_DEVICE int block() const { return block_; }
+  KILN_DEVICE KTile k() const { return k_in(stage_); }
+  KILN_DEVICE VTile v() const { return v_in(stage_); }
+
+  // Refills the previous step's stage, which no wave may still read, and waits for the wave's own
+  // share of the next one.
+  KILN_DEVICE void advance(const ForwardParams& params, const Work& work) {
+    const int later_block =
+        next_block_ < 0 ? kNoBlock : work.visible_block_after<Traits>(params, next_block_);
+    start(stage_ == 0 ? 2 : stage_ - 1, later_block, next_block_);
+    wait_for_older();
+    stage_ = stage_ == 2 ? 0 : stage_ + 1;
+    block_ = next_block_;
+    next_block_ = later_block;
+  }
+
+  // A block must not give up its shared memory with a copy in flight.
+  KILN_DEVICE static void drain() { Arch::template wait_direct_copies<0>(); }
+
+ private:
+  using KCopy = DirectCopy<Arch, KTile, Traits::kWaves>;
+  using VCopy = DirectCopy<Arch, VTile, Traits::kWaves>;
+  // Its tile is filled with zeros, so that every stage takes the same number of instructions.
+  static constexpr int kNoBlock = -1;
+
+  KILN_DEVICE static KTile k_in(int stage) { return {Arch::shared_base() + stage * kStageBytes}; }
+  KILN_DEVICE static VTile v_in(int stage) { return {k_in(stage).base + KTile::kBytes}; }
+
+  KILN_DEVICE void start(int stage, int k_block, int v_block) const {
+    keys_.start(k_in(stage), k_block);
+    values_.start(v_in(stage), v_block);
+  }
+  KILN_DEVICE static void wait_for_older() {
+    Arch::template wait_direct_copies<KCopy::kInstructions + VCopy::kInstructions>();
+  }
+
+  KCopy keys_;
+  VCopy values_;
+  int stage_ = 0;
+  int block_;
+  int next_block_;
+};
+
+template <class Instance>
+struct PingPongForward {
+  using Traits = ForwardTraits<Instance>;
+  using Arch = typename Traits::Arch;
+  using Element = typename Traits::Element;
+  using Stages = PingPongStages<Traits>;
+  using Params = TilePerBlock;
+
+  static constexpr const char* kName = Instance::kName;
+  static constexpr int kThreads = Traits::kWaves * Arch::kWaveSize;
+  static constexpr int kBlocksPerCu = Traits::kBlocksPerCu;
+  static constexpr int kSharedBytes = Stages::kBytes;
+  static_assert(kSharedBytes <= Arch::kMaxSharedBytes, "the stages do not fit: lower block_n");
+  static_assert(Traits::kWaves == 8);
+
+  KILN_DEVICE static void run(const Params& params) {
+    Work work;
+    if (params.locate<Traits>(work)) attend(params.call, work);
+  }
+
+ private:
+  KILN_DEVICE static void attend(const ForwardParams& params, const Work& work) {
+    const int wave = Arch::uniform(Arch::thread_index() / Arch::kWaveSize);
+    const bool trails = wave >= Traits::kWaves / 2;
+    const int wave_row = wave * Traits::kWaveRows;
+    const auto q = load_queries(params, work, wave_row);
+    WaveProbabilities<Traits> probabilities(params, work, work.first_row + wave_row);
+    Stages stages(params, work, wave);
+    AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN> s;
+    OperandTile<Arch, Element, Traits::kWaveRows, Traits::kBlockN> p{};
+    AccumulatorTile<Arch, Traits::kWaveRows, Traits::kHeadDimV> o;
+    o.clear();
+
+    if (trails) Arch::swap_roles();
+    KILN_NO_UNROLL
+    do {
+      const int block = stages.block();
+      Arch::swap_roles();  // All shares of this stage are in, and no wave still reads the last.
+      Arch::template set_priority<1>();
+      mma_ab(o, p, stages.v());
+      s.clear();
+      mma_abt(s, q, stages.k());
+      stages.advance(params, work);
+      Arch::template set_priority<0>();
+
+      Arch::swap_roles();
+      probabilities.update(params, work, s, block).apply(o);
+      p.convert(s);
+    } while (stages.block() >= 0);
+    if (!trails) Arch::swap_roles();
+
+    mma_ab(o, p, stages.v());
+    stages.drain();
+    probabilities.finish(params, work).store(o);
+  }
+
+  KILN_DEVICE static auto load_queries(const ForwardParams& params, const Work& work,
+                                       int wave_row) {
+    const auto queries = Inputs<Traits>(params, work).queries();
+    OperandTile<Arch, Element, Traits::kWaveRows, Traits::kHeadDimQk> q;
+    q.load(GlobalOperand<Arch, Element, Traits::kWaveRows>{
+        queries.from_row(min_of(wave_row, queries.rows))});
+    transform_queries<Traits>(params, work, q);
+    return q;
+  }
+};
+
+}  // namespace kiln
