@@ -1,0 +1,157 @@
+"""A kernel's instructions, and the path that its main loop usually takes."""
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+from functools import cache
+from itertools import pairwise
+from operator import itemgetter
+
+
+class Kind(Enum):
+    MATRIX = "matrix"
+    VECTOR = "vector"
+    SCALAR = "scalar"
+    LDS = "lds"
+    GLOBAL = "global"
+    WAIT = "wait"
+
+
+# The first match wins.
+_KINDS = (
+    ("v_mfma|v_wmma", Kind.MATRIX),
+    ("v_", Kind.VECTOR),
+    ("ds_", Kind.LDS),
+    ("s_wait|s_nop|s_barrier|s_delay|s_clause", Kind.WAIT),
+    ("s_", Kind.SCALAR),
+    ("", Kind.GLOBAL),
+)
+_LINE = re.compile(r"(?m)^\t(\w+) *(.*?) *// ([0-9A-F]+):[ 0-9A-F]*(?:<.*\+0x(\w+)>)?")
+
+
+@cache
+def _kind_of(opcode: str) -> Kind:
+    return next(kind for prefix, kind in _KINDS if re.match(prefix, opcode))
+
+
+@cache
+def _load_bits(opcode: str) -> int:
+    if not re.match("(buffer|global|flat)_load", opcode):
+        return 0
+    if width := re.search(r"_b(\d+)$", opcode):
+        return int(width[1])
+    if dwords := re.search(r"dwordx(\d)", opcode):
+        return 32 * int(dwords[1])
+    return 32
+
+
+@dataclass(frozen=True)
+class Instruction:
+    opcode: str
+    operands: str
+    branch_to: int | None  # An index among the kernel's instructions.
+
+    @property
+    def kind(self) -> Kind:
+        return _kind_of(self.opcode)
+
+    @property
+    def load_bits(self) -> int:
+        """What a lane loads from global memory, in words at least; 0 if it is no such load."""
+        return _load_bits(self.opcode)
+
+    @property
+    def loads_left_in_flight(self) -> int | None:
+        """None unless it waits for global loads."""
+        if self.opcode in ("s_wait_loadcnt", "s_wait_asynccnt"):
+            return int(self.operands, 0)
+        if self.opcode == "s_wait_loadcnt_dscnt":
+            return int(self.operands, 0) >> 8
+        count = self.opcode == "s_waitcnt" and re.search(r"vmcnt\((\d+)\)", self.operands)
+        return int(count[1]) if count else None
+
+
+def parse(disassembly: str) -> list[Instruction]:
+    """From what llvm-objdump prints of one function."""
+    lines = _LINE.findall(disassembly)
+    index_at = {int(line[2], 16) - int(lines[0][2], 16): i for i, line in enumerate(lines)}
+    return [
+        Instruction(opcode, operands, index_at.get(int(offset, 16)) if offset else None)
+        for opcode, operands, _, offset in lines
+    ]
+
+
+def _basic_blocks(code: list[Instruction]) -> dict[range, list[range]]:
+    """Each run of instructions without a branch, and the runs that can follow it."""
+    starts = {0, len(code)}
+    for i, instruction in enumerate(code):
+        if instruction.branch_to is not None:
+            starts |= {i + 1, instruction.branch_to}
+        elif instruction.opcode == "s_endpgm":
+            starts.add(i + 1)
+    ordered = sorted(starts)
+    block_at = {start: range(start, stop) for start, stop in pairwise(ordered)}
+
+    def successors(block: range) -> list[range]:
+        last = code[block[-1]]
+        falls_to = None if last.opcode in ("s_branch", "s_endpgm") else block.stop
+        return [block_at[i] for i in (falls_to, last.branch_to) if i is not None and i in block_at]
+
+    return {block: successors(block) for block in block_at.values()}
+
+
+# Lower is better: most matrix instructions, then most vector copies, then fewest instructions.
+_Cost = tuple[int, int, int]
+
+
+def _cost(run: list[Instruction]) -> _Cost:
+    copies = sum(
+        each.load_bits > 32 or each.opcode.startswith(("ds_write", "ds_store")) for each in run
+    )
+    return -sum(each.kind is Kind.MATRIX for each in run), -copies, len(run)
+
+
+def main_loop(code: list[Instruction]) -> list[Instruction]:
+    """One turn of the loop with the most matrix instructions; empty if no loop has any.
+
+    It is the shortest way round that does all the products and copies. So it leaves out what only
+    some blocks of keys need: masking, and rescaling the output.
+    """
+    successors = _basic_blocks(code)
+    costs = {block: _cost(code[block.start : block.stop]) for block in successors}
+
+    def best_turn(head: range) -> tuple[_Cost, list[range]] | None:
+        known: dict[range, tuple[_Cost, list[range]] | None] = {}
+
+        def back_to_head(block: range) -> tuple[_Cost, list[range]] | None:
+            if block not in known:
+                known[block] = None  # An inner loop is passed once.
+                ways = [
+                    ((0, 0, 0), []) if after == head else back_to_head(after)
+                    for after in successors[block]
+                ]
+                if best := min(filter(None, ways), key=itemgetter(0), default=None):
+                    (a, b, c), own = best[0], costs[block]
+                    known[block] = (a + own[0], b + own[1], c + own[2]), [block, *best[1]]
+            return known[block]
+
+        return back_to_head(head)
+
+    turns = filter(None, (best_turn(block) for block, cost in costs.items() if cost[0] < 0))
+    _, blocks = min(turns, key=itemgetter(0), default=(None, []))
+    return [code[i] for block in blocks for i in block]
+
+
+def products_under_loads(loop: list[Instruction]) -> int:
+    """How many of the loop's matrix instructions issue while a global load may be in flight."""
+    in_flight = 0
+    for _ in range(2):  # The second turn inherits the first one's loads.
+        covered = 0
+        for instruction in loop:
+            if instruction.load_bits:
+                in_flight += 1
+            elif (left := instruction.loads_left_in_flight) is not None:
+                in_flight = min(in_flight, left)
+            elif instruction.kind is Kind.MATRIX and in_flight:
+                covered += 1
+    return covered

@@ -1,0 +1,36 @@
+"""What each AMD chip offers a kernel."""
+
+from dataclasses import dataclass
+
+KB = 1024
+_SIMDS = 4  # Execution units that share one LDS.
+
+
+@dataclass(frozen=True)
+class Chip:
+    registers: int  # Of one lane of an execution unit, for all of its waves together.
+    register_granule: int
+    max_waves: int  # On an execution unit.
+    lds_bytes: int
+    # M, N and K of its widest matrix instruction for each 16-bit operand.
+    widest_f16: str
+    widest_bf16: str
+
+    def occupancy(self, registers: int, lds_bytes: int, block_waves: int) -> float:
+        """Waves on an execution unit. Blocks are resident whole."""
+        allocated = -(-max(registers, 1) // self.register_granule) * self.register_granule
+        waves = min(self.registers // allocated, self.max_waves)
+        blocks = min(waves * _SIMDS // block_waves, self.lds_bytes // max(lds_bytes, 1))
+        return blocks * block_waves / _SIMDS
+
+
+_RDNA4 = Chip(1536, 24, 16, 128 * KB, "16x16x16", "16x16x16")
+CHIPS = {
+    "gfx908": Chip(256, 4, 10, 64 * KB, "32x32x8", "32x32x4"),
+    "gfx90a": Chip(512, 8, 8, 64 * KB, "32x32x8", "32x32x8"),
+    "gfx942": Chip(512, 8, 8, 64 * KB, "32x32x8", "32x32x8"),
+    "gfx950": Chip(512, 8, 8, 160 * KB, "32x32x16", "32x32x16"),
+    "gfx1200": _RDNA4,
+    "gfx1201": _RDNA4,
+    "gfx1250": Chip(1024, 16, 16, 320 * KB, "16x16x32", "16x16x32"),
+}

@@ -1,0 +1,126 @@
+"""script/audit_hip.py and script/compile_instances.py. No test here needs a GPU."""
+
+import sys
+
+import pytest
+from test_gpu_builds import HIP_COMPILER
+
+# A loop that breaks no rule. Each macro plants one fault.
+KERNEL = """
+template <class T, int n> using V = T __attribute__((ext_vector_type(n)));
+#ifdef NARROW_LOADS
+using Loaded = V<int, 2>;
+#else
+using Loaded = V<int, 4>;
+#endif
+extern "C++" __attribute__((global, amdgpu_flat_work_group_size(256, 256)))
+void NAME(const Loaded* in, V<float, 16>* out, int count) {
+  __attribute__((shared)) int lds[10240];
+  asm volatile("" ::"s"((__attribute__((address_space(3))) int*)lds));
+  in += __builtin_amdgcn_workitem_id_x();
+  V<float, 16> c{};
+  V<_Float16, 8> a{};
+#pragma unroll 1
+  for (int i = 0; i < count; ++i) {
+    Loaded next = in[i * 256];
+#ifdef EARLY_WAIT
+    asm volatile("" : "+v"(next));
+#endif
+    __builtin_amdgcn_sched_barrier(0);
+#pragma unroll
+    for (int j = 0; j < 8; ++j) {
+#if defined(NARROW_PRODUCTS)
+      c = __builtin_amdgcn_mfma_f32_32x32x8f16(a.lo, a.hi, c, 0, 0, 0);
+#elif !defined(NO_PRODUCTS)
+      c = __builtin_amdgcn_mfma_f32_32x32x16_f16(a, a, c, 0, 0, 0);
+#endif
+    }
+    __builtin_amdgcn_sched_barrier(0);
+#ifdef BUSY
+    asm volatile(".rept 24\\nv_nop\\n.endr");
+#endif
+    asm volatile("" : "+v"(next));
+    __builtin_memcpy(&a, &next, sizeof(next));
+  }
+#ifdef SCRATCH
+  volatile int spilled[512];
+  spilled[count] = 1;
+#endif
+  *out = c;
+}
+"""
+
+
+@pytest.fixture
+def audit(root, run, tmp_path):
+    """Audits KERNEL, compiled with one macro."""
+
+    def compile_and_audit(macro, name="fmha_fwd_probe_gfx950", succeeds=False):
+        source, code_object = tmp_path / "probe.hip", tmp_path / "probe.co"
+        source.write_text(KERNEL)
+        run(
+            *(*HIP_COMPILER, "-O2", "-nogpuinc", "--offload-arch=gfx950", "--cuda-device-only"),
+            *("--no-gpu-bundle-output", f"-DNAME={name}", f"-D{macro}"),
+            *("-c", source, "-o", code_object),
+        )
+        return run(sys.executable, root / "script/audit_hip.py", code_object, succeeds=succeeds)
+
+    return compile_and_audit
+
+
+def test_a_sound_kernel_passes_and_is_described(audit):
+    words = audit("SOUND", succeeds=True).split()
+    row = dict(zip(words[: len(words) // 2], words[len(words) // 2 :], strict=True))
+    expected = {"LDS": "40960", "waves": "4", "spills": "0+0", "matrix": "8", "overlap": "100%"}
+    assert row == row | expected | {"target": "gfx950", "global": "1"}
+
+
+@pytest.mark.parametrize(
+    ("macro", "fault"),
+    [
+        ("NO_PRODUCTS", "has no loop of matrix instructions"),
+        ("SCRATCH", "spills or uses scratch"),
+        ("NARROW_PRODUCTS", "uses v_mfma_f32_32x32x8_f16, and gfx950 has 32x32x16"),
+        ("NARROW_LOADS", "does not load K and V 128 bits at a time"),
+        ("EARLY_WAIT", "has loads in flight across only 0%"),
+        ("BUSY", "other instructions per matrix instruction, over its ceiling of 3.0"),
+    ],
+)
+def test_the_audit_names_each_fault_alone(audit, macro, fault):
+    _, error = audit(macro).split("error: fmha_fwd_probe_gfx950 on gfx950 ")
+    assert fault in error
+
+
+def test_a_general_instance_may_spill(audit):
+    assert "_general_" in audit("SCRATCH", name="fmha_fwd_probe_general_gfx950", succeeds=True)
+
+
+def test_a_file_without_kernels_is_an_error(root, run):
+    script = root / "script/audit_hip.py"
+    assert "no AMD kernel of Kiln" in run(sys.executable, script, sys.executable, succeeds=False)
+    assert "cannot read" in run(sys.executable, script, root / "README.md", succeeds=False)
+    assert "cannot read" in run(sys.executable, script, root / "missing.so", succeeds=False)
+
+
+@pytest.mark.parametrize("target", ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1201", "gfx1250"])
+def test_a_sample_of_each_chip_compiles_and_passes_the_audit(root, run, target):
+    seed = int(target.removeprefix("gfx"), 16)
+    script = root / "script/compile_instances.py"
+    report = run(sys.executable, script, target, "--sample=8", f"--seed={seed}", "--audit")
+    assert report.count(f" {target} ") == 8
+    assert "compiled 8 of" in report
+
+
+def test_an_instance_that_does_not_compile_is_named(root, run, tmp_path):
+    compiler = tmp_path / "llvm/bin/clang++"
+    compiler.parent.mkdir(parents=True)
+    compiler.write_text(
+        "#!/bin/sh\n"
+        'for word; do case $word in *.hip) grep -q _bf16_ "$word" && exit 1;; esac; done\n'
+        "exit 0\n"
+    )
+    compiler.chmod(0o755)
+    command = (root / "script/compile_instances.py", "gfx942", "--filter=*_d32_*_general")
+    report = run(sys.executable, *command, succeeds=False, env={"ROCM_PATH": str(tmp_path)})
+    assert "compiled 2 of 2 listed instances: 1 failed" in report
+    assert "error: fmha_fwd_d32_bf16_" in report
