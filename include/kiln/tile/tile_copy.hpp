@@ -36,6 +36,14 @@ class TileCopy {
     if constexpr (kAsync) Arch::commit_copies();
   }
 
+  // finish() may follow only if the tile was wanted. Registers are filled with zeros if it was not:
+  // keeping what they held would tie them up for the whole of a loop.
+  KILN_DEVICE void start_if(bool wanted, Source source) {
+    if (!wanted && kAsync) return;
+    if (!wanted) source.rows = 0;
+    start(source);
+  }
+
   KILN_DEVICE void finish() {
     if (!source_.vectors) {
       copy_by_element();

@@ -45,6 +45,7 @@ struct PortableForward {
  private:
   KILN_DEVICE static void attend(const ForwardParams& params, const Work& work) {
     const int wave_row = Arch::uniform(Arch::thread_index() / Arch::kWaveSize) * Traits::kWaveRows;
+    const int last_block = Arch::uniform(work.last_block);
     const Inputs<Traits> inputs(params, work);
     const KTile k{Arch::shared_base() + kKOffset};
     const VTile v{k.base + KTile::kBytes};
@@ -52,7 +53,7 @@ struct PortableForward {
     TileCopy<Arch, VTile, kThreads, Element> v_copy(v);
 
     const auto q =
-        load_queries(params, work, wave_row, [&] { k_copy.start(inputs.keys(work.last_block)); });
+        load_queries(params, work, wave_row, [&] { k_copy.start(inputs.keys(last_block)); });
     WaveProbabilities<Traits> probabilities(params, work, work.first_row + wave_row);
     AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN> s;
     OperandTile<Arch, Operand, Traits::kWaveRows, Traits::kBlockN> p;
@@ -60,7 +61,7 @@ struct PortableForward {
     o.clear();
 
     KILN_NO_UNROLL
-    for (int block = work.last_block; block >= 0;) {
+    for (int block = last_block; block >= 0;) {
       k_copy.finish();
       Arch::sync_block();  // K is in, and no wave still reads the last V.
       v_copy.start(inputs.values(block));
@@ -70,7 +71,7 @@ struct PortableForward {
       v_copy.finish();
       Arch::sync_block();  // V is in, and no wave still reads K.
       const int next = work.visible_block_after<Traits>(params, block);
-      if (next >= 0) k_copy.start(inputs.keys(next));
+      k_copy.start_if(next >= 0, inputs.keys(next));
       probabilities.update(params, work, s, block).apply(o);
       p.convert(s);
       mma_ab(o, p, v);
