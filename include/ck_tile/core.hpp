@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "ck_tile/core/config.hpp"
+
 namespace ck_tile {
 
 using index_t = std::int32_t;

@@ -10,6 +10,7 @@
 #include <tuple>
 #include <variant>
 
+#include "ck_tile/core/config.hpp"
 #include "ck_tile/fmha_data_types.hpp"
 #include "fmha_fwd.hpp"
 #include "kiln/attention.hpp"
@@ -17,11 +18,7 @@
 
 namespace kiln::upstream {
 
-#if defined(CK_TILE_ATTENTION_LOGITS_SOFT_CAP_DEFAULT)
 inline constexpr auto kSoftCapKind = SoftCap::Kind{CK_TILE_ATTENTION_LOGITS_SOFT_CAP_DEFAULT};
-#else
-inline constexpr auto kSoftCapKind = SoftCap::Kind::kTanh;
-#endif
 
 inline Status unsupported(const std::string& field, const std::string& what) {
   return {StatusCode::kUnsupported, field + ": " + what + " is not supported"};

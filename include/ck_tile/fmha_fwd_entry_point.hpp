@@ -40,7 +40,5 @@ inline Status forward(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
 float fmha_fwd(fmha_fwd_traits traits, fmha_fwd_args args, const ck_tile::stream_config& config) {
   float milliseconds = 0;
   const kiln::Status status = kiln::upstream::forward(traits, args, config, milliseconds);
-  if (status.ok()) return milliseconds;
-  kiln::set_last_error(status);
-  return -1;
+  return kiln::upstream::result_of(status, milliseconds);
 }

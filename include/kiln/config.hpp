@@ -29,19 +29,45 @@
 // score. CMake's FMHA_FWD_FAST_EXP2 sets it.
 #if !defined(CK_TILE_FMHA_FWD_FAST_EXP2)
 #define CK_TILE_FMHA_FWD_FAST_EXP2 0
+#elif CK_TILE_FMHA_FWD_FAST_EXP2 != 0 && CK_TILE_FMHA_FWD_FAST_EXP2 != 1
+#error "CK_TILE_FMHA_FWD_FAST_EXP2 must be 0 or 1"
 #endif
 
-// How a bf16 output is rounded: 0 or 3 to nearest even, 1 towards zero, 2 likewise but with no care
-// for NaN.
+// 0 lets a kernel take all the registers that a single block can have.
+#if !defined(CK_TILE_USE_LAUNCH_BOUNDS)
+#define CK_TILE_USE_LAUNCH_BOUNDS 1
+#elif CK_TILE_USE_LAUNCH_BOUNDS != 0 && CK_TILE_USE_LAUNCH_BOUNDS != 1
+#error "CK_TILE_USE_LAUNCH_BOUNDS must be 0 or 1"
+#endif
+
+// With 0, AMD's kernels check ranges themselves and use plain loads, or stores.
+#if !defined(CK_TILE_USE_AMD_BUFFER_LOAD)
+#define CK_TILE_USE_AMD_BUFFER_LOAD 1
+#elif CK_TILE_USE_AMD_BUFFER_LOAD != 0 && CK_TILE_USE_AMD_BUFFER_LOAD != 1
+#error "CK_TILE_USE_AMD_BUFFER_LOAD must be 0 or 1"
+#endif
+#if !defined(CK_TILE_USE_AMD_BUFFER_STORE)
+#define CK_TILE_USE_AMD_BUFFER_STORE 1
+#elif CK_TILE_USE_AMD_BUFFER_STORE != 0 && CK_TILE_USE_AMD_BUFFER_STORE != 1
+#error "CK_TILE_USE_AMD_BUFFER_STORE must be 0 or 1"
+#endif
+
+// How a bf16 output is rounded.
+#define CK_TILE_FLOAT_TO_BFLOAT16_STANDARD 0           // To nearest even.
+#define CK_TILE_FLOAT_TO_BFLOAT16_TRUNCATE_WITH_NAN 1  // Towards zero.
+#define CK_TILE_FLOAT_TO_BFLOAT16_TRUNCATE 2           // Likewise, with no care for NaN.
+#define CK_TILE_FLOAT_TO_BFLOAT16_STANDARD_ASM 3       // As 0.
 #if !defined(CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT)
-#define CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT 0
+#define CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT CK_TILE_FLOAT_TO_BFLOAT16_STANDARD
 #elif CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT < 0 || CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT > 3
 #error "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT must be 0, 1, 2 or 3"
 #endif
 
-// How an 8-bit output is rounded: 0 to nearest even, 1 stochastically.
+// How an 8-bit output is rounded.
+#define CK_TILE_FLOAT_TO_FP8_STANDARD 0  // To nearest even.
+#define CK_TILE_FLOAT_TO_FP8_STOCHASTIC 1
 #if !defined(CK_TILE_FLOAT_TO_FP8_DEFAULT)
-#define CK_TILE_FLOAT_TO_FP8_DEFAULT 0
+#define CK_TILE_FLOAT_TO_FP8_DEFAULT CK_TILE_FLOAT_TO_FP8_STANDARD
 #elif CK_TILE_FLOAT_TO_FP8_DEFAULT < 0 || CK_TILE_FLOAT_TO_FP8_DEFAULT > 1
 #error "CK_TILE_FLOAT_TO_FP8_DEFAULT must be 0 or 1"
 #endif

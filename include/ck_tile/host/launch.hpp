@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <chrono>
 #include <cstddef>
+#include <cstdio>
 #include <memory>
 #include <string>
 #include <string_view>
 
+#include "ck_tile/core/config.hpp"
 #include "ck_tile/host/stream_config.hpp"
 #include "kiln/host/runtime.hpp"
 #include "kiln/status.hpp"
@@ -23,6 +25,14 @@ inline Status validate(const ck_tile::stream_config& config) {
   if (config.cold_niters_ < 0) return invalid_argument("cold_niters_", "must not be negative");
   if (config.nrepeat_ < 1) return invalid_argument("nrepeat_", "must be at least 1");
   return {};
+}
+
+// What an upstream entry point returns. The reason for a failure is kept for last_error().
+inline float result_of(const Status& status, float milliseconds) {
+  if (status.ok()) return milliseconds;
+  if (CK_TILE_DEBUG_LOG != 0) std::fprintf(stderr, "kiln: %s\n", status.message().c_str());
+  set_last_error(status);
+  return -1;
 }
 
 // runtime::Timer's interface on the host's clock.
@@ -104,6 +114,10 @@ Status time_with(const ck_tile::stream_config& config, const Launch& launch, flo
 template <class Launch>
 Status time_launch(const ck_tile::stream_config& config, const void* output, const Launch& launch,
                    float& milliseconds) {
+  if constexpr (CK_TILE_TIME_KERNEL == 0) {
+    milliseconds = 0;
+    return launch(config.stream_id_);
+  }
   int device = kEveryDevice;
   if (output != nullptr) KILN_RETURN_IF_ERROR(runtime::device_of(output, device));
   runtime::DeviceGuard guard;

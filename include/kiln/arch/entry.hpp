@@ -13,6 +13,10 @@
 
 namespace kiln::arch {
 
+// The block's size is always stated: without it, a large block could not be launched at all.
+template <class Kernel>
+inline constexpr int kBoundBlocks = CK_TILE_USE_LAUNCH_BOUNDS != 0 ? Kernel::kBlocksPerCu : 1;
+
 #if defined(KILN_BACKEND_EMULATOR)
 
 template <class Kernel>
@@ -26,7 +30,7 @@ void entry(const void* params) {
 // registers for results alone, so what suits the rest of its family would spill there.
 template <class Kernel>
 inline constexpr int kWavesPerUnit =
-    ((amdgcn::chip() == Target::kGfx908 ? 1 : Kernel::kBlocksPerCu) * Kernel::kThreads /
+    ((amdgcn::chip() == Target::kGfx908 ? 1 : kBoundBlocks<Kernel>)*Kernel::kThreads /
          Kernel::Arch::kWaveSize +
      3) /
     4;
@@ -49,7 +53,7 @@ entry(const typename Kernel::Params params) {
 
 // The copy engine reads its tensor maps straight from the parameters.
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads, Kernel::kBlocksPerCu)
+__global__ void __launch_bounds__(Kernel::kThreads, kBoundBlocks<Kernel>)
     entry(const __grid_constant__ typename Kernel::Params params) {
   if constexpr (Kernel::Arch::kCompiling) {
     Kernel::run(params);

@@ -8,13 +8,6 @@
 #include "kiln/arch/amd/instructions.hpp"
 #include "kiln/arch/amd/wave.hpp"
 
-#if !defined(CK_TILE_USE_AMD_BUFFER_LOAD)
-#define CK_TILE_USE_AMD_BUFFER_LOAD 1
-#endif
-#if !defined(CK_TILE_USE_AMD_BUFFER_STORE)
-#define CK_TILE_USE_AMD_BUFFER_STORE 1
-#endif
-
 namespace kiln::arch {
 
 template <int kLanes>
