@@ -27,6 +27,7 @@ sample_blobs() {
   grep -m1 '_qr_async_' $names
   grep -m1 '_fp32_' $names
   for family in gfx9 gfx950 gfx12 gfx1250 sm80; do grep -m1 "_general_$family\.cpp$" $names; done
+  grep -m1 '_qr_async_' build/emu/test/variants/handmade.variant/handmade/blobs/blobs.txt
 }
 
 say "ruff and mypy"
@@ -39,6 +40,6 @@ sources '*.hpp' '*.cpp' '*.h' '*.c' | xargs -d '\n' clang-format-22 --dry-run --
 
 say "clang-tidy"
 cmake --preset emu -DPython3_EXECUTABLE="$python" >/dev/null
-cmake --build build/emu --target tile_fmha_fwd_instances_blobs >/dev/null
+cmake --build build/emu --target tile_fmha_fwd_instances_blobs test_variants_blobs >/dev/null
 { translation_units && sample_blobs; } |
   xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy-22 -p build/emu --quiet

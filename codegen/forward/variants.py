@@ -20,7 +20,7 @@ _ARGUMENT = rf" *(?:{_TERM}|[0-9]+) *"
 _GRAMMARS = {
     "--variant": (r"[A-Za-z_][A-Za-z0-9_]{0,39}", "a C identifier of at most 40 characters"),
     "--variant_type": (
-        rf"{_TERM}(?:<{_ARGUMENT}(?:[,|]{_ARGUMENT})*>)?",
+        rf"{_TERM}(?:<(?:{_ARGUMENT}(?:[,|]{_ARGUMENT})*)?>)?",
         "a type's name, with at most one list of plain template arguments; give any other an alias",
     ),
     "--variant_header": (r"[\w./+-]+(?: [\w./+-]+)*", "a path of letters, digits and _./+-"),
@@ -28,8 +28,6 @@ _GRAMMARS = {
 
 _SPECIALISED = Features(group_mode=DYNAMIC, mask=DYNAMIC, lse=DYNAMIC, skip=DYNAMIC)
 _GENERAL = replace(_SPECIALISED, dropout=DYNAMIC)
-# The kernels that call every hook.
-_LAUNCHERS = ("launch_forward_portable", "launch_forward_ping_pong", "launch_forward_specialized")
 
 
 @dataclass(frozen=True)
@@ -82,15 +80,17 @@ def parse_variant(
     return Variant(name, type_name, header, wanted)
 
 
-def _is_for_costly_features(tile: Tile, tiles: list[Tile]) -> bool:
-    """Such a row trades speed for a bias and dropout, which variants' fast instances lack."""
+def _is_worth_specialising(tile: Tile, tiles: list[Tile]) -> bool:
+    """Not if the row trades speed for a bias and dropout, which variants' fast instances lack."""
+    if tile.features != "all":
+        return tile.features != "none"
     rivals = (
         each
         for each in tiles
         if (each.family, each.pipeline, each.bucket, each.dtypes)
         == (tile.family, tile.pipeline, tile.bucket, tile.dtypes)
     )
-    return tile.features == "all" and any(each.features != "all" for each in rivals)
+    return all(each.features == "all" for each in rivals)
 
 
 def _instances(variant: Variant, request: Request) -> Iterator[VariantInstance]:
@@ -98,9 +98,7 @@ def _instances(variant: Variant, request: Request) -> Iterator[VariantInstance]:
     for tile in tiles:
         for dtype in set(tile.dtypes) & set(variant.dtypes):
             fast = VariantInstance(tile, dtype, _SPECIALISED, variant=variant)
-            if fast.launcher not in _LAUNCHERS:
-                continue
-            if request.matches_any([fast.symbol]) and not _is_for_costly_features(tile, tiles):
+            if request.matches_any([fast.symbol]) and _is_worth_specialising(tile, tiles):
                 yield fast
             if tile.backs_general and request.general_instances:
                 yield replace(fast, features=_GENERAL, general=True)

@@ -3,6 +3,7 @@
 
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "kiln/attention.hpp"
@@ -45,6 +46,7 @@ struct ForwardInstance {
   const char* name;
   ForwardConfig config;
   Status (*launch)(const ForwardParams&, const Device&, Stream);
+  std::string_view variant{};  // Its library's name; empty for a built-in instance.
 };
 
 // Every instance of this build, for all of its targets.

@@ -103,9 +103,8 @@ inline Status launch_best(const ForwardCall& call, Stream stream) {
 
 inline Status launch_if_fit(const ForwardInstance& instance, const ForwardCall& call,
                             Stream stream) {
-  const bool listed =
-      std::ranges::count(call.table.instances, instance.launch, &ForwardInstance::launch) > 0;
-  const char* reason = listed ? refusal(instance.config, call) : "it is for another variant";
+  const bool same_variant = instance.variant == call.table.instances.front().variant;
+  const char* reason = same_variant ? refusal(instance.config, call) : "it is for another variant";
   if (reason == nullptr) return launch(instance, call, stream);
   return {StatusCode::kUnsupported,
           std::string("instance: ") + instance.name + " cannot serve the call: " + reason};

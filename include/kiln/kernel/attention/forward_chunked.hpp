@@ -63,15 +63,17 @@ struct ChunkedForward {
     o.clear();
 
     KILN_NO_UNROLL
-    for (int block = work.last_block; block >= 0; block = work.block_after(block)) {
-      Scores s = products(inputs.queries(), inputs.keys(block), wave_row);
+    for (int block = work.last_block; block >= 0;
+         block = work.visible_block_after<Traits>(params, block)) {
+      Scores s = products(params, work, inputs.queries(), inputs.keys(block), wave_row);
       probabilities.update(params, work, s, block).apply(o);
       add_values(o, s, inputs.values(block));
     }
     probabilities.finish(params, work).store(o);
   }
 
-  KILN_DEVICE static Scores products(const Source& queries, const Source& keys, int wave_row) {
+  KILN_DEVICE static Scores products(const ForwardParams& params, const Work& work,
+                                     const Source& queries, const Source& keys, int wave_row) {
     const QChunk q{Arch::shared_base()};
     const KChunk k{q.base + kPlanes * QChunk::kBytes};
     Scores s;
@@ -87,8 +89,8 @@ struct ChunkedForward {
       k_copy.finish();
       Arch::sync_block();
       s.add(0, sum_over_planes<kPlanes, Scores>([&](Scores& sum, int left, int right) {
-              mma_abt(sum, SharedOperand<Arch, QChunk>{plane_of(q, left), wave_row},
-                      plane_of(k, right));
+              const SharedOperand<Arch, QChunk> rows{plane_of(q, left), wave_row};
+              mma_abt(sum, transformed_queries<Traits>(params, work, rows), plane_of(k, right));
             }));
     }
     return s;

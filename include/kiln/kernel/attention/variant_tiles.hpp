@@ -6,6 +6,7 @@
 #include "kiln/kernel/attention/variant.hpp"
 #include "kiln/kernel/attention/work.hpp"
 #include "kiln/tile/register_tile.hpp"
+#include "kiln/tile/shared_tile.hpp"
 
 namespace kiln {
 
@@ -26,6 +27,21 @@ KILN_DEVICE void transform_queries(const ForwardParams& params, const Work& work
       word = Arch::template pack<Element>(variant.query(Arch::to_float(pair[0])),
                                           variant.query(Arch::to_float(pair[1])));
     }
+  }
+}
+
+// The same for a SharedOperand, which stays in shared memory unless there is something to do.
+template <class Traits, class Tile>
+KILN_DEVICE auto transformed_queries(const ForwardParams& params, const Work& work,
+                                     const SharedOperand<typename Traits::Arch, Tile>& shared) {
+  if constexpr (Traits::Hooks::kTransformsQueries) {
+    OperandTile<typename Traits::Arch, typename Traits::Element, Traits::kWaveRows, Tile::kColumns>
+        held;
+    held.load(shared);
+    transform_queries<Traits>(params, work, held);
+    return held;
+  } else {
+    return shared;
   }
 }
 

@@ -15,19 +15,21 @@ namespace hook_owner {
 template <class Member, class Class>
 Class* of(Member Class::*);
 
-#define KILN_HOOK_OWNER(Hook)                                                                \
+// Only an overload that is no template can take {} for its parameters.
+#define KILN_HOOK_OWNER(Hook, ...)                                                           \
   template <class Variant>                                                                   \
+    requires(!requires(const Variant& v) { v.Hook({}, __VA_ARGS__); })                       \
   auto find_##Hook(int) -> decltype(hook_owner::of(&Variant::template Hook<VariantParams>)); \
   template <class Variant>                                                                   \
   Variant* find_##Hook(...);                                                                 \
   template <class Variant>                                                                   \
   using Hook = std::remove_pointer_t<decltype(find_##Hook<Variant>(0))>
 
-KILN_HOOK_OWNER(QueryTransform);
-KILN_HOOK_OWNER(LogitsTransform);
-KILN_HOOK_OWNER(LogitsMask);
-KILN_HOOK_OWNER(LogitsSinkMask);
-KILN_HOOK_OWNER(ClassifyBlock);
+KILN_HOOK_OWNER(QueryTransform, 0.F);
+KILN_HOOK_OWNER(LogitsTransform, 0.F, 0U, 0U, 0U);
+KILN_HOOK_OWNER(LogitsMask, 0U, 0U, 0U, 0U, 0U);
+KILN_HOOK_OWNER(LogitsSinkMask, 0U, 0U, 0U, 0U, 0U);
+KILN_HOOK_OWNER(ClassifyBlock, 0U, ScoreBlock{}, 0U, 0U);
 #undef KILN_HOOK_OWNER
 
 }  // namespace hook_owner
