@@ -55,7 +55,6 @@ inline std::string_view upstream_field(std::string_view native, bool group_mode)
       {"k_descale.data", "k_descale_ptr"},
       {"v_descale.data", "v_descale_ptr"},
       {"soft_cap.cap", "logits_soft_cap"},
-      {"soft_cap.kind", "CK_TILE_ATTENTION_LOGITS_SOFT_CAP_DEFAULT"},
       {"bias.data", "bias_ptr"},
       {"alibi.slopes", "bias_ptr"},
       {"sink_logits", "sink_ptr"},

@@ -40,7 +40,8 @@ static kiln_attention_args make_call(void) {
   const float lse[kQueries] = {NAN, NAN, NAN, NAN};
   for (int i = 0; i < kKeys * kDim; ++i) {
     ones[i] = bf16_of(1);
-    v[i] = bf16_of(2 * (i / kDim));
+    const int key = i / kDim;
+    v[i] = bf16_of(2 * key);
   }
   memset(o, 0xFF, sizeof o);
 
