@@ -245,12 +245,13 @@ inline Status check_outputs(const AttentionArgs& args) {
   const int rows = packed ? 1 : args.queries.max_length;
   KILN_RETURN_IF_ERROR(check_output(
       args, args.o, {"o.row_stride", "o.head_stride", "o.batch_stride"}, args.head_dim_v));
-  if (const auto& bytes = args.dropout.random_bytes; bytes.data != nullptr) {
+  // Packed sequences may have no keys at all, and then any strides will do.
+  if (const auto& bytes = args.dropout.random_bytes; bytes.data != nullptr && !packed) {
     KILN_RETURN_IF_ERROR(
         check_output(args, bytes,
                      {"dropout.random_bytes.row_stride", "dropout.random_bytes.head_stride",
                       "dropout.random_bytes.batch_stride"},
-                     packed ? 1 : args.keys.max_length));
+                     args.keys.max_length));
   }
   if (args.lse.data == nullptr) return {};
   return check_no_overlap<2>({{{"lse.head_stride", args.lse.head_stride, args.num_heads_q},

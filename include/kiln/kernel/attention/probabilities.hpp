@@ -37,19 +37,15 @@ class WaveProbabilities {
     return rescale;
   }
 
-  // The same, for a pipeline whose pace the softmax sets. It is quicker on most blocks, and larger.
-  KILN_DEVICE Rescale update_quickly(const ForwardParams& params, const Work& work, Tile& s,
-                                     int block) {
-    constexpr bool kHasScores =
-        Traits::kSoftCap != Feature::kOff || Traits::kAlibi != Feature::kOff;
-    if constexpr (kHasScores && Traits::kDropout == Feature::kOff &&
+  // A quicker way through most blocks of a call with a soft cap, for a pipeline whose pace the
+  // softmax sets. It needs no rescaling. If it gives false, the block is still to be updated.
+  KILN_DEVICE bool try_quick_update(const ForwardParams& params, Tile& s, int block) {
+    if constexpr (Traits::kSoftCap != Feature::kOff && Traits::kDropout == Feature::kOff &&
                   !Traits::Hooks::kChangesScores && !Traits::Hooks::kMasks) {
-      if (!mask_.hides_any(block) &&
-          scores_.try_with_softmax(params, work, first_row_, s, block, softmax_)) {
-        return {false, Softmax::Rows::filled(1.F)};
-      }
+      return scores_.has_only_tanh(params) && !mask_.hides_any(block) &&
+             scores_.try_cap_in_softmax(params, s, softmax_);
     }
-    return update(params, work, s, block);
+    return false;
   }
 
   // After the last block.

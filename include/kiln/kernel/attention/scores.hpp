@@ -28,12 +28,6 @@ class WaveScores {
           params.alibi.slopes[work.sequence * params.alibi.batch_stride + work.head];
       slope_ = slope * Arch::reciprocal(unit(params));
     }
-    if (has_bias(params) || must_scale(params) || has_cap(params) == has_alibi(params)) return;
-    if (has_alibi(params)) {
-      lone_change_ = LoneChange::kAlibi;
-    } else if (params.soft_cap.kind == SoftCap::Kind::kTanh) {
-      lone_change_ = LoneChange::kTanh;
-    }
   }
 
   KILN_DEVICE float scale_log2(const ForwardParams& params) const { return unit(params) * kLog2E; }
@@ -57,20 +51,32 @@ class WaveScores {
     }
   }
 
-  // For a block with nothing hidden: a lone soft cap or ALiBi, as a part of the softmax. If that
-  // does not work out, the tile is as it was.
+  KILN_DEVICE bool has_only_tanh(const ForwardParams& params) const {
+    return has_cap(params) && params.soft_cap.kind == SoftCap::Kind::kTanh && !has_bias(params) &&
+           !has_alibi(params);
+  }
+
+  // The soft cap as a part of the softmax, if the scores are small and move no peak. If not, the
+  // tile is as it was.
   template <class Softmax>
-  KILN_DEVICE bool try_with_softmax(const ForwardParams& params, const Work& work, int first_row,
-                                    Tile& s, int block, Softmax& softmax) const {
-    if (lone_change_ == LoneChange::kTanh) return try_cap(params, s, softmax);
-    return lone_change_ == LoneChange::kAlibi &&
-           try_alibi(params, work.diagonal(params, first_row) - block * Traits::kBlockN, s,
-                     softmax);
+  KILN_DEVICE bool try_cap_in_softmax(const ForwardParams& params, Tile& s,
+                                      Softmax& softmax) const {
+    const TanhSlope<Arch> slope(scale(params) * params.cap_reciprocal,
+                                params.soft_cap.cap * kLog2E);
+    const Rows floor = s.row_floors();
+    Rows bound = s.row_ceilings();
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      const float ceiling = bound[slot];
+      bound[slot] =
+          slope.covers(Arch::max(ceiling, -floor[slot])) ? ceiling * slope(ceiling) : kInfinity;
+    }
+    return softmax.try_update(s, scale_log2(params), bound, [&](float x, float addend) {
+      return Arch::fma(x, slope(x), addend);
+    });
   }
 
  private:
-  enum class LoneChange { kNone, kTanh, kAlibi };
-
   using Rows = typename Tile::Rows;
   using Lanes = typename Arch::Lanes;
   using Element = typename Traits::Element;
@@ -110,44 +116,6 @@ class WaveScores {
     }
   }
 
-  template <class Softmax>
-  KILN_DEVICE bool try_cap(const ForwardParams& params, Tile& s, Softmax& softmax) const {
-    const TanhSlope<Arch> slope(scale(params) * params.cap_reciprocal,
-                                params.soft_cap.cap * kLog2E);
-    const Rows floor = s.row_floors();
-    Rows bound = s.row_ceilings();
-    KILN_UNROLL
-    for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      const float ceiling = bound[slot];
-      bound[slot] =
-          slope.covers(Arch::max(ceiling, -floor[slot])) ? ceiling * slope(ceiling) : kInfinity;
-    }
-    return softmax.try_update(s, scale_log2(params), bound, [&](float x, int, int, float addend) {
-      return Arch::fma(x, slope(x), addend);
-    });
-  }
-
-  // `diagonal` is the first row's, from the block's first key.
-  template <class Softmax>
-  KILN_DEVICE bool try_alibi(const ForwardParams& params, int diagonal, Tile& s,
-                             Softmax& softmax) const {
-    const float scale = scale_log2(params);
-    const float slope = slope_ * scale;
-    Rows bound = s.row_ceilings();
-    Rows distance;
-    KILN_UNROLL
-    for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      const int own = diagonal + Rows::row(slot);
-      const auto nearest = static_cast<float>(max_of(max_of(-own, own - (Traits::kBlockN - 1)), 0));
-      bound[slot] = slope >= 0.F ? Arch::fma(bound[slot], scale, -slope * nearest) : kInfinity;
-      distance[slot] = static_cast<float>(own - Lanes::lane_column(Arch::lane()));
-    }
-    return softmax.try_update(s, scale, bound, [&](float x, int slot, int column, float addend) {
-      const float steps = distance[slot] - static_cast<float>(column);
-      return Arch::fma(x, scale, Arch::fma(-slope, __builtin_fabsf(steps), addend));
-    });
-  }
-
   // Rows and keys past the sequence's end read its last ones, and are dropped or hidden later.
   KILN_DEVICE void add_bias(const ForwardParams& params, const Work& work, int first_row, Tile& s,
                             int block) const {
@@ -178,7 +146,6 @@ class WaveScores {
   KILN_DEVICE static float to_float(float value) { return value; }
   KILN_DEVICE static float to_float(Element value) { return Arch::to_float(value); }
 
-  LoneChange lone_change_ = LoneChange::kNone;
   float descale_ = 1.F;
   float slope_ = 0.F;  // In the tile's unit.
 };

@@ -69,15 +69,15 @@ class OnlineSoftmax {
       shift = shifts(scale_log2);
       subtract_huge_peaks(s, shift);
     }
-    exponentiate(
-        s, [&](float score, int slot, int) { return Arch::fma(score, scale_log2, -shift[slot]); });
+    exponentiate(s,
+                 [&](float score, int slot) { return Arch::fma(score, scale_log2, -shift[slot]); });
     return rescale;
   }
 
   // The same for scores that are still to be worked out, if no peak has to move; else it does
-  // nothing. exponent(x, slot, column, addend) gives score · scale_log2 + addend, and no row's
-  // passes its bound. That arithmetic then runs in the gaps between the exponentials, where it is
-  // all but free.
+  // nothing. exponent(x, addend) gives score · scale_log2 + addend, and that product is within the
+  // row's bound. Its arithmetic then runs in the gaps between the exponentials, where it is all but
+  // free.
   template <class Tile, class Exponent>
   KILN_DEVICE bool try_update(Tile& s, float scale_log2, const Rows& bound, Exponent exponent) {
     const Rows shift = shifts(scale_log2);
@@ -88,8 +88,7 @@ class OnlineSoftmax {
       outgrown |= is_huge(shift[slot]);
     }
     if (Arch::any(outgrown)) return false;
-    exponentiate(
-        s, [&](float x, int slot, int column) { return exponent(x, slot, column, -shift[slot]); });
+    exponentiate(s, [&](float x, int slot) { return exponent(x, -shift[slot]); });
     return true;
   }
 
@@ -136,7 +135,7 @@ class OnlineSoftmax {
 
   template <class Tile, class Exponent>
   KILN_DEVICE void exponentiate(Tile& s, Exponent exponent) {
-    s.for_each([&](float& x, int slot, int column) { x = Arch::exp2(exponent(x, slot, column)); });
+    s.for_each([&](float& x, int slot, int) { x = Arch::exp2(exponent(x, slot)); });
     const Rows sum = s.fold_rows(Add{});
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) sum_[slot] += sum[slot];

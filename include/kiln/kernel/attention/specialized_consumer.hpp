@@ -39,13 +39,10 @@ class Consumer {
     if (!next_tile()) return;
     o_.clear();
     step<Step::kFirstOfAll>(work_.last_block);
-    p_.convert(s_);
     while (true) {
       KILN_NO_UNROLL
       for (int block = block_after(work_.last_block); block >= 0; block = block_after(block)) {
-        const auto rescale = step<Step::kWithinTile>(block);
-        p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
-        rescale.apply(o_);
+        step<Step::kWithinTile>(block);
       }
       const Epilogue<Traits> epilogue = probabilities_.finish(params_, work_);
       if (!next_tile()) {
@@ -55,7 +52,6 @@ class Consumer {
         return;
       }
       step<Step::kFirstOfTile>(work_.last_block);
-      p_.convert(s_);
       epilogue.store(o_);
       o_.clear();
       // The stores branch by lane. Unless the compiler sees the lanes join again, it keeps the
@@ -71,9 +67,9 @@ class Consumer {
 
   enum class Step { kFirstOfAll, kFirstOfTile, kWithinTile };
 
-  // Leaves the block's probabilities in s_, and the block before added to o_.
+  // Leaves the block's probabilities in p_, and the block before added to o_.
   template <Step kStep>
-  KILN_DEVICE typename Probabilities::Rescale step(int block) {
+  KILN_DEVICE void step(int block) {
     constexpr bool kAfterBlock = kStep != Step::kFirstOfAll;
     const auto k = keys_.wait();
     turn_.wait();
@@ -92,12 +88,16 @@ class Consumer {
     if (Traits::kQInRegisters ? kStep != Step::kWithinTile : work_.block_after(block) < 0) {
       queries_.release();
     }
-    // A tile's first block always moves the peaks.
-    const auto rescale = kStep == Step::kWithinTile
-                             ? probabilities_.update_quickly(params_, work_, s_, block)
-                             : probabilities_.update(params_, work_, s_, block);
+
+    if (kStep == Step::kWithinTile && probabilities_.try_quick_update(params_, s_, block)) {
+      finish_values();
+      p_.convert(s_);
+      return;
+    }
+    const auto rescale = probabilities_.update(params_, work_, s_, block);
     if constexpr (kAfterBlock) finish_values();
-    return rescale;
+    p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
+    if constexpr (kStep == Step::kWithinTile) rescale.apply(o_);
   }
 
   KILN_DEVICE int block_after(int block) const {
