@@ -14,6 +14,7 @@ constexpr Instruction kStoreShared{"store_shared", kEveryTarget};
 constexpr Instruction kLoadAsync{"global_load_async_to_lds_b128", only(Target::kGfx1250)};
 constexpr Instruction kWaitAsync{"s_wait_asynccnt", only(Target::kGfx1250)};
 constexpr Instruction kLoadToLds{"buffer_load_b128_to_lds", only(Target::kGfx950)};
+constexpr Instruction kGlobalToLds{"global_load_b128_to_lds", only(Target::kGfx950)};
 constexpr Instruction kWaitCount{"s_waitcnt", kCdna};
 constexpr Instruction kCpAsync{"cp_async", kNvidia};
 
@@ -108,6 +109,14 @@ void buffer_load_b128_to_lds(std::uint32_t m0, const std::uint32_t* resource,
   const BufferSpan span = span_of(Target::kGfx950, resource, voffset);
   if (span.bytes % kCopyBytes != 0) fault("a load to LDS straddles the range's end");
   begin_copy(lane, m0 + lane.index * kCopyBytes, span.data);
+  ++lane.copy_groups;
+}
+
+void global_load_b128_to_lds(std::uint32_t m0, const void* source) {
+  Lane& lane = issue(kGlobalToLds);
+  if (gather(lane, kGlobalToLds, static_cast<int>(m0))) finish(lane);
+  if (!is_vector_address(source)) fault("null or misaligned source of a load to LDS: ", source);
+  begin_copy(lane, m0 + lane.index * kCopyBytes, source);
   ++lane.copy_groups;
 }
 

@@ -1,5 +1,6 @@
 """The HIP and CUDA builds compile and link. No test here needs a GPU."""
 
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -7,6 +8,13 @@ from pathlib import Path
 import pytest
 
 D64 = "fmha_fwd_d64_bf16_batch_*_mask_nlse_*"
+ONE_KERNEL = "fmha_fwd_d64_bf16_batch_*_nlogits_nbias_mask_nlse_ndropout_*"
+AMD_FAMILIES = {
+    **dict.fromkeys(("gfx908", "gfx90a", "gfx942"), "gfx9"),
+    **dict.fromkeys(("gfx1200", "gfx1201"), "gfx12"),
+    "gfx950": "gfx950",
+    "gfx1250": "gfx1250",
+}
 ROCM = Path("/opt/rocm")
 HIP_COMPILER = (
     [ROCM / "llvm/bin/clang++"]
@@ -29,6 +37,42 @@ def test_each_hip_kernel_passes_the_audit(hip, root, run):
     report = run(sys.executable, root / "script/audit_hip.py", hip.path / "lib/libkiln.so")
     _, *kernels = hip.blobs()
     assert sorted(word for word in report.split() if word.startswith("fmha_")) == sorted(kernels)
+
+
+def test_one_library_holds_every_amd_chip(build_folder, root, run):
+    folder = build_folder(root / "build/test-hip-chips", GPU_TARGETS=";".join(AMD_FAMILIES))
+    folder.configure(FMHA_FWD_FILTER=ONE_KERNEL, FMHA_FWD_OPTDIM=64, KILN_GENERAL_INSTANCES="OFF")
+    folder.build("kiln")
+    report = run(sys.executable, root / "script/audit_hip.py", folder.path / "lib/libkiln.so")
+    assert set(re.findall(r" (gfx\w+) .*? (fmha_\w+)", report)) == {
+        (chip, blob)
+        for chip, family in AMD_FAMILIES.items()
+        for blob in folder.blobs()
+        if blob.endswith(f"_{family}")
+    }
+    assert all(f" {chip} " in report for chip in AMD_FAMILIES)
+
+
+@pytest.mark.parametrize(
+    ("macros", "present", "absent"),
+    [
+        (["CK_TILE_USE_AMD_BUFFER_LOAD=0"], ["global_load_lds", "buffer_store"], ["buffer_load"]),
+        (
+            ["CK_TILE_USE_AMD_BUFFER_STORE=0", "CK_TILE_BUFFER_RESOURCE_3RD_DWORD=0x27000"],
+            ["buffer_load", "global_store_dwordx4", "0x27000"],
+            ["buffer_store"],
+        ),
+    ],
+)
+def test_macros_choose_the_buffer_instructions(root, run, tmp_path, macros, present, absent):
+    flags = ["--targets=gfx950", "--optdim=64", "--general_instances=off", "-f", ONE_KERNEL]
+    run(sys.executable, root / "generate.py", "-o", tmp_path, *flags)
+    assembly = run(
+        *(*HIP_COMPILER, "-std=c++20", "-O3", "--offload-arch=gfx950", "-x", "hip"),
+        *("-I", root / "include", *(f"-D{macro}" for macro in macros)),
+        *("--cuda-device-only", "-S", "-o", "-", *tmp_path.glob("fmha_fwd_d*_qr_async_*.cpp")),
+    )
+    assert [word for word in present + absent if word in assembly] == present
 
 
 def test_the_hip_example_says_that_there_is_no_card(hip, run):

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "kiln/arch/amd/amd.hpp"
+#include "kiln/arch/cdna/gfx950.hpp"
 #include "kiln/numeric/float16.hpp"
 #include "run.hpp"
 
@@ -129,7 +130,21 @@ void expect_guarded_accesses() {
   EXPECT_EQ(memory.words, expected.words);
 }
 
+template <bool kBuffer>
+void expect_guarded_direct_copy() {
+  const Source source;
+  const auto kernel = [&] {
+    const std::uint32_t lane = thread_index();
+    arch::Gfx950::copy_direct<kBuffer>(shared_base(), &source, 48, 16 * lane);
+    arch::Gfx950::wait_direct_copies<0>();
+    EXPECT_EQ(load<Words>(16 * lane)[3], lane < 3 ? 103 + 4 * lane : 0);
+  };
+  EXPECT_THAT(run({.target = Target::kGfx950}, kernel), Succeeds());
+}
+
 TEST(EmulatorBuffer, GuardedAccessesAreTheSameWithoutBuffers) {
+  expect_guarded_direct_copy<true>();
+  expect_guarded_direct_copy<false>();
   expect_guarded_accesses<true>();
   expect_guarded_accesses<false>();
 }

@@ -58,6 +58,12 @@ struct Amd : AmdWave<kLanes> {
                        bit_cast<std::uint32_t>(high) + kHalfUnit);
   }
 
+  // For a load with no range check. Loading zeros in place of what is not valid spares a branch.
+  KILN_DEVICE static const void* source_or_zeros(const void* source, bool valid) {
+    alignas(sizeof(Vector)) static constexpr Vector kZeros{};
+    return valid ? source : &kZeros;
+  }
+
   // The vector at `offset` in the `bytes` from `base`. Past them a load gives zeros and a store is
   // dropped. All lanes give the same base and bytes, and no vector straddles the end.
   template <bool kBuffer = CK_TILE_USE_AMD_BUFFER_LOAD != 0>

@@ -28,6 +28,12 @@ KILN_DEVICE auto* lds_pointer(std::uint32_t address) {
   return reinterpret_cast<__attribute__((address_space(3))) T*>(std::uintptr_t{address});
 }
 
+template <class T>
+KILN_DEVICE auto* global_pointer(const void* pointer) {
+  return reinterpret_cast<__attribute__((address_space(1))) T*>(
+      reinterpret_cast<std::uintptr_t>(pointer));
+}
+
 template <int kLanes>
 struct AmdWave {
   static constexpr int kWaveSize = kLanes;

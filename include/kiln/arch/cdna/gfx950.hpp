@@ -40,9 +40,15 @@ struct Gfx950 : Cdna {
   }
 
   // As load_guarded(), but lane l's vector goes to the wave's `address` + 16 l in shared memory.
+  template <bool kBuffer = CK_TILE_USE_AMD_BUFFER_LOAD != 0>
   KILN_DEVICE static void copy_direct(std::uint32_t address, const void* base, std::uint32_t bytes,
                                       std::uint32_t offset) {
-    amdgcn::buffer_load_b128_to_lds(address, base, bytes, offset);
+    if constexpr (kBuffer) {
+      amdgcn::buffer_load_b128_to_lds(address, base, bytes, offset);
+    } else {
+      amdgcn::global_load_b128_to_lds(
+          address, source_or_zeros(static_cast<const char*>(base) + offset, offset < bytes));
+    }
   }
   // Until all but the wave's latest kPending copies are in.
   template <int kPending>

@@ -96,6 +96,17 @@ KILN_DEVICE void buffer_load_b128_to_lds([[maybe_unused]] std::uint32_t address,
 #endif
 }
 
+// gfx950. The same from the lane's own pointer, with no range check.
+KILN_DEVICE void global_load_b128_to_lds([[maybe_unused]] std::uint32_t address,
+                                         [[maybe_unused]] const void* source) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::global_load_b128_to_lds(address, source);
+#elif defined(__gfx950__)
+  __builtin_amdgcn_global_load_lds(global_pointer<void>(source), lds_pointer<void>(address), 16, 0,
+                                   0);
+#endif
+}
+
 // Waits until at most kPending of the wave's global accesses are in flight. They end in order.
 template <int kPending>
 KILN_DEVICE void s_waitcnt_vmcnt() {

@@ -43,6 +43,7 @@ void ds_read_b64_tr_b16(std::uint32_t* d, std::uint32_t address);
 // gfx950. Lane l's 16 bytes go to m0 + 16 l, at the s_waitcnt that covers them.
 void buffer_load_b128_to_lds(std::uint32_t m0, const std::uint32_t* resource,
                              std::uint32_t voffset);
+void global_load_b128_to_lds(std::uint32_t m0, const void* source);
 void s_waitcnt(int counts);  // In gfx9's encoding.
 
 // gfx12.

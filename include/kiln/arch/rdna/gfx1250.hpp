@@ -43,10 +43,9 @@ struct Gfx1250 : Rdna {
     return join(low, amdgcn::ds_load_tr16_b128(tile.address(row, column, k + 16, n)));
   }
 
-  // One vector to shared memory; zeros if it is not valid. Loading those too spares a branch.
+  // One vector to shared memory; zeros if it is not valid.
   KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {
-    alignas(sizeof(Vector)) static constexpr Vector kZeros{};
-    amdgcn::global_load_async_to_lds_b128(address, valid ? source : &kZeros);
+    amdgcn::global_load_async_to_lds_b128(address, source_or_zeros(source, valid));
   }
   KILN_DEVICE static void commit_copies() {}  // The chip counts instructions, not groups.
   KILN_DEVICE static void wait_copies() { amdgcn::s_wait_asynccnt<0>(); }

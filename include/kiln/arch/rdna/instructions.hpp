@@ -72,8 +72,7 @@ KILN_DEVICE void global_load_async_to_lds_b128([[maybe_unused]] std::uint32_t ad
 #if defined(KILN_BACKEND_EMULATOR)
   emulator::global_load_async_to_lds_b128(address, source);
 #elif defined(__gfx1250__)
-  using Global = __attribute__((address_space(1))) Native<int, 4>;
-  __builtin_amdgcn_global_load_async_to_lds_b128((Global*)source,
+  __builtin_amdgcn_global_load_async_to_lds_b128(global_pointer<Native<int, 4>>(source),
                                                  lds_pointer<Native<int, 4>>(address), 0, 0);
 #endif
 }
