@@ -10,54 +10,10 @@
 namespace kiln::test {
 namespace {
 
-bool takes(Feature feature, bool wanted) {
-  return feature == Feature::kDynamic || (feature == Feature::kOn) == wanted;
-}
-
-// An option that an instance can have compiled in or out.
-struct Switch {
-  Feature ForwardConfig::* feature;
-  bool (*is_on)(const AttentionCase&);
-  void (*set)(AttentionCase&, bool);
-};
-
-void set_mode(AttentionCase& c, bool group) {
-  c.mode = group ? Mode::kGroup : Mode::kBatch;
-  for (Side* side : {&c.queries, &c.keys}) {
-    if (!group) side->first_row = side->slack = 0;
-    if (side->lengths.size() > 1 && side->form == LengthForm::kImplied) {
-      side->form = LengthForm::kLengths;
-    }
-  }
-}
-
-void set_lse(AttentionCase& c, bool on) {
-  c.lse = on;
-  c.lse_layout = {};
-}
-
-using Case = AttentionCase;
-constexpr Switch kSwitches[] = {
-    {&ForwardConfig::group_mode, [](const Case& c) { return c.mode == Mode::kGroup; }, set_mode},
-    {&ForwardConfig::mask, [](const Case& c) { return c.mask.bounded(); },
-     [](Case& c, bool on) { c.mask = {.right = on ? 0 : -1, .alignment = c.mask.alignment}; }},
-    {&ForwardConfig::lse, [](const Case& c) { return c.lse; }, set_lse},
-    {&ForwardConfig::soft_cap, [](const Case& c) { return c.soft_cap.cap != 0; },
-     [](Case& c, bool on) { c.soft_cap.cap = on ? 2 : 0; }},
-    {&ForwardConfig::bias, [](const Case& c) { return c.bias.on; },
-     [](Case& c, bool on) { c.bias = {.on = on}; }},
-    {&ForwardConfig::alibi, [](const Case& c) { return c.alibi.per != Per::kNone; },
-     [](Case& c, bool on) { c.alibi = {on ? Per::kHead : Per::kNone, 0.02F}; }},
-    {&ForwardConfig::dropout, [](const Case& c) { return c.dropout.probability != 0; },
-     [](Case& c, bool on) { c.dropout = {.probability = on ? 0.2F : 0}; }},
-    {&ForwardConfig::skip, [](const Case& c) { return c.skip_up_to != 0; },
-     [](Case& c, bool on) { c.skip_up_to = on ? 1 : 0; }},
-};
-
 // Only its LSE may have to change.
 bool takes_as_it_is(const ForwardConfig& config, const AttentionCase& c) {
-  return bytes_of(config.dtype) == 2 && std::ranges::all_of(kSwitches, [&](const Switch& each) {
-           return each.feature == &ForwardConfig::lse || takes(config.*each.feature, each.is_on(c));
+  return bytes_of(config.dtype) == 2 && std::ranges::all_of(switches(), [&](const Switch& each) {
+           return each.feature == &ForwardConfig::lse || each.agrees(config, c);
          });
 }
 
@@ -67,8 +23,8 @@ auto distance(const ForwardConfig& config, const AttentionCase& c) {
   int changes = 0;
   int dynamic = 0;
   unsigned changed = 0;
-  for (const Switch& each : kSwitches) {
-    const bool changes_it = !takes(config.*each.feature, each.is_on(c));
+  for (const Switch& each : switches()) {
+    const bool changes_it = !each.agrees(config, c);
     changed = 2 * changed + changes_it;
     changes += changes_it && each.feature != &ForwardConfig::lse;
     dynamic += config.*each.feature == Feature::kDynamic;
@@ -113,16 +69,6 @@ Kind fastest_kind(Target target) {
 
 AttentionCase shaped(int seqlen_q, int seqlen_k) {
   return {.queries = {.lengths = {seqlen_q}}, .keys = {.lengths = {seqlen_k}}, .lse = true};
-}
-
-AttentionCase suited(AttentionCase c, const ForwardConfig& config) {
-  c.dtype = config.dtype;
-  c.head_dim_qk = std::min(c.head_dim_qk, config.head_dim_qk);
-  c.head_dim_v = std::min(c.head_dim_v, config.head_dim_v);
-  for (const Switch& each : kSwitches) {
-    if (!takes(config.*each.feature, each.is_on(c))) each.set(c, !each.is_on(c));
-  }
-  return c;
 }
 
 void set_row(const TensorView<void>& view, DataType type, int row, float value) {

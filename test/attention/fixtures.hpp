@@ -12,6 +12,7 @@
 #include "kiln/attention_instances.hpp"
 #include "support/attention_call.hpp"
 #include "support/attention_case.hpp"
+#include "support/switches.hpp"
 #include "support/targets.hpp"
 
 namespace kiln::test {
@@ -29,10 +30,6 @@ Kind fastest_kind(Target target);
 
 // One sequence, with its LSE.
 AttentionCase shaped(int seqlen_q, int seqlen_k);
-
-// The case with every option that the instance has compiled in or out switched to match, and with
-// its data type and no larger head sizes.
-AttentionCase suited(AttentionCase c, const ForwardConfig& config);
 
 // Sets the 64 channels of a row in the first head.
 void set_row(const TensorView<void>& view, DataType type, int row, float value);

@@ -4,8 +4,10 @@
 #include <algorithm>
 #include <iterator>
 #include <tuple>
+#include <vector>
 
 #include "kiln/reference/format.hpp"
+#include "support/switches.hpp"
 
 namespace kiln::test {
 namespace {
@@ -23,23 +25,24 @@ int widest_head(DataType type) {
 
 class Drawer {
  public:
-  Drawer(Random& random, int max_length) : random_(random), max_length_(max_length) {}
+  Drawer(Random& random, int max_length, const ForwardInstance* aim)
+      : random_(random), max_length_(max_length), aim_(aim) {}
 
   AttentionCase draw() {
     draw_types();
     c_.mode = random_.pick({Mode::kBatch, Mode::kGroup});
     c_.lse = !random_.one_in(3);
     c_.workspace = random_.one_in(2);
-    c_.pipeline = random_.one_in(16) ? Pipeline::kV2 : Pipeline::kAuto;
+    c_.pipeline = aim_ == nullptr && random_.one_in(8) ? Pipeline::kV2 : Pipeline::kAuto;
     c_.seed = random_.between(0, 9999);
     draw_sizes();
     draw_mask();
     draw_layouts();
-    // Specialised instances have few options, and would seldom be reached if each call had some.
     if (random_.one_in(3)) draw_sinks();
-    if (random_.one_in(2)) draw_options(random_.pick({2, 4}));
+    if (!random_.one_in(4)) draw_options(random_.pick({2, 4}));
+    if (aim_ != nullptr) c_ = suited(c_, aim_->config);
     draw_values();
-    if (random_.one_in(3)) add_awkwardness();
+    if ((aim_ == nullptr || aim_->config.general) && random_.one_in(2)) add_awkwardness();
     return c_;
   }
 
@@ -49,6 +52,7 @@ class Drawer {
     c_.dtype = random_.pick({kFp16, kBf16});
     if (random_.one_in(3))
       c_.dtype = random_.pick({kFp32, kFp32, kE4m3, kE4m3, kE5m2, kE4m3Fnuz, kE5m2Fnuz});
+    if (aim_ != nullptr) c_.dtype = aim_->config.dtype;
     widest_head_ = widest_head(c_.dtype);
     if (widest_head_ == 0) return draw_types();
     if (bytes_of(c_.dtype) > 1) return;
@@ -237,14 +241,27 @@ class Drawer {
 
   Random& random_;
   int max_length_;
+  const ForwardInstance* aim_;
   int widest_head_ = 0;
   AttentionCase c_;
 };
 
 }  // namespace
 
-AttentionCase AttentionOperation::draw(Random& random, int max_length) {
-  return Drawer(random, max_length).draw();
+const ForwardInstance* AttentionOperation::aim(Random& random, Target target,
+                                               const std::string& name) {
+  std::vector<const ForwardInstance*> choices;
+  for (const ForwardInstance& instance : attention_forward_instances()) {
+    if (instance.config.family != family_of(target)) continue;
+    if (name.empty() ? !instance.config.general : name == instance.name)
+      choices.push_back(&instance);
+  }
+  if (choices.empty() || (name.empty() && random.one_in(2))) return nullptr;
+  return choices[random.bits() % choices.size()];
+}
+
+AttentionCase AttentionOperation::draw(Random& random, int max_length, const ForwardInstance* aim) {
+  return Drawer(random, max_length, aim).draw();
 }
 
 }  // namespace kiln::test

@@ -1,6 +1,8 @@
 // Forward attention as an operation of the sweep.
 #pragma once
 
+#include <string>
+
 #include "support/attention_call.hpp"
 #include "support/attention_case.hpp"
 #include "support/random.hpp"
@@ -11,7 +13,11 @@ struct AttentionOperation {
   using Case = AttentionCase;
   using Call = AttentionCall;
 
-  static Case draw(Random& random, int max_length);
+  // The instance of that name. With none, for every other call, one of the target's specialised
+  // instances: free draws would seldom meet all their options.
+  static const ForwardInstance* aim(Random& random, Target target, const std::string& name);
+
+  static Case draw(Random& random, int max_length, const ForwardInstance* aim = nullptr);
 };
 
 }  // namespace kiln::test

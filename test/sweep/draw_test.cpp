@@ -31,6 +31,23 @@ TEST(Draw, CasesAreValidAndWithinTheLimit) {
   }
 }
 
+TEST(Draw, NearlyEveryCallAimedAtAnInstanceReachesIt) {
+  int calls = 0;
+  int reached = 0;
+  for (const Target target : targets()) {
+    const ScopedOptions scope({.target = target});
+    for (int index = 0; index < 150; ++index) {
+      Random random(5, index);
+      const ForwardInstance* aim = AttentionOperation::aim(random, target, "");
+      if (aim == nullptr) continue;
+      const AttentionCall call(AttentionOperation::draw(random, 40, aim));
+      ++calls;
+      reached += std::ranges::count(call.servers(), aim) != 0;
+    }
+  }
+  EXPECT_GT(reached, calls * 3 / 4);
+}
+
 TEST(Draw, TheSeedDecidesTheCases) {
   const std::vector<std::string> words = words_of(draw_cases(1, 300).back());
   EXPECT_EQ(words_of(draw_cases(1, 300).back()), words);

@@ -67,7 +67,7 @@ std::string sweep_usage() {
   kiln_sweep [flags] OPERATION [field=value ...]  run one call
 
   --target=NAME     only this target (default: each one that the build can run)
-  --instance=NAME   only this instance
+  --instance=NAME   only this instance, on calls drawn to suit it
 
 When drawing:
   --seed=N          (default 0)

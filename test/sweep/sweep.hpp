@@ -1,8 +1,9 @@
 // The differential sweep, for any operation. An Operation names:
 //
-//   Case                       a record (support/fields.hpp), with an overload of flaw_of()
-//   Call                       made from a Case; has servers() and run(instance)
-//   draw(Random&, max_length)  a valid Case
+//   Case                            a record (support/fields.hpp), with an overload of flaw_of()
+//   Call                            made from a Case; has servers() and run(instance)
+//   aim(Random&, target, name)      the instance to draw a call for, or null
+//   draw(Random&, max_length, aim)  a valid Case
 #pragma once
 
 #include <chrono>
@@ -22,11 +23,12 @@ class Sweep {
  public:
   Sweep(const SweepOptions& options, std::ostream& out) : options_(options), out_(out) {}
 
-  // Call number `index` depends only on the seed, the length limit and what the build can serve.
+  // Call number `index` depends only on the options, the target and the build's instances.
   template <class Operation>
   void draw_and_run(int index, Target target) {
     Random random(options_.seed, index);
-    const auto c = Operation::draw(random, options_.max_length);
+    const auto* aim = Operation::aim(random, target, options_.instance);
+    const auto c = Operation::draw(random, options_.max_length, aim);
     const std::string culprit = run<Operation>(c, target);
     if (!culprit.empty()) print_shrunk<Operation>(c, target, culprit);
   }
