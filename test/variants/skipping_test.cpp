@@ -69,24 +69,27 @@ TEST(EmptyBlocks, CostNoMatrixInstruction) {
     c.queries.lengths = {64};
     const AttentionCall call(c);
     const AttentionArgs args = without_bias(call);
-    EXPECT_EQ(matrix_instructions(args, Handmade{.hidden_stripes = 0b10101U}, kStripes),
-              matrix_instructions(args, Handmade{}, 2));
+    AttentionArgs two_stripes = args;
+    two_stripes.keys.max_length = 2 * Handmade::kStripeKeys;
+    EXPECT_EQ(matrix_instructions(args, Handmade{.hidden_stripes = 0b10101U}),
+              matrix_instructions(two_stripes, Handmade{}));
   });
 }
 
-TEST(EmptyBlocks, HalveTheWorkOfTwoDocuments) {
+TEST(EmptyBlocks, LeaveTwoDocumentsTheWorkOfTwoSequences) {
   on_each_target<DocumentMask>([] {
     constexpr int kLength = 768;  // Whole tiles of every instance.
     AttentionCase c = variant_case();
     c.batch = c.head_ratio = 1;
     c.queries.lengths = c.keys.lengths = {2 * kLength};
     const AttentionCall call(c);
-    std::vector<std::int32_t> documents(2 * kLength);
-    const reference::DeviceBuffer one(documents);
+    std::vector<std::int32_t> documents(std::size_t{2} * kLength);
     std::fill_n(documents.begin() + kLength, kLength, 1);
-    const reference::DeviceBuffer two(documents);
-    EXPECT_EQ(matrix_instructions(call.args(), DocumentMask{{}, two.data()}, 2),
-              matrix_instructions(call.args(), DocumentMask{{}, one.data()}));
+    const reference::DeviceBuffer device_documents(documents);
+    const DocumentMask mask{{}, device_documents.data()};
+    AttentionArgs first = call.args();
+    first.queries.max_length = first.keys.max_length = kLength;
+    EXPECT_EQ(matrix_instructions(call.args(), mask), matrix_instructions(first, mask, 2));
   });
 }
 
