@@ -20,7 +20,6 @@ _DTYPES = {
     "e5m2": torch.float8_e5m2,
 }
 _CHECKED_ROWS = 64
-_SOFT_CAP = 3.0  # Low enough that a kernel without it would fail the check.
 _DROPOUT = 0.1
 
 
@@ -30,8 +29,8 @@ def options_of(shape: Shape) -> dict[str, Any]:
     if shape.window_size[0] >= 0:
         options["window_size"] = shape.window_size
         options["sink_tokens"] = shape.number("sink-tokens:", 0)
-    if "softcap" in shape.features:
-        options["softcap"] = _SOFT_CAP
+    if cap := shape.number("softcap:", 0):
+        options["softcap"] = float(cap)
     if "dropout" in shape.features:
         options["dropout_p"] = _DROPOUT
     return options

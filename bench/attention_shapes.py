@@ -11,7 +11,7 @@ FEATURES = (
     "window:",
     "sink-tokens:",
     "sinks",
-    "softcap",
+    "softcap:",
     "alibi",
     "bias",
     "head-bias",
@@ -168,7 +168,8 @@ _FEATURES = [
             "window:4096",
             "window:4096 sink-tokens:4",
             "sinks",
-            "softcap",
+            "softcap:30",
+            "softcap:3",
             "alibi",
             "bias",
             "dropout",
@@ -176,7 +177,7 @@ _FEATURES = [
     ),
     *(
         f"b4 s4096 h16 d128 full {features}"
-        for features in ("window:1024", "softcap", "alibi", "bias", "head-bias", "dropout")
+        for features in ("window:1024", "softcap:30", "alibi", "bias", "head-bias", "dropout")
     ),
     "b8 s4096 h16 d128 causal group",
     "b8 s4096 h16 d128 full group",
@@ -186,7 +187,7 @@ _FEATURES = [
         for name in (
             f"b2 s8192 {heads} causal window:4096",
             f"b2 s8192 {heads} causal sinks",
-            f"b2 s8192 {heads} causal softcap",
+            f"b2 s8192 {heads} causal softcap:30",
             f"b2 s8192 {heads} causal alibi",
             f"b8 s4096 {heads} causal group",
         )

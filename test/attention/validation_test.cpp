@@ -186,6 +186,10 @@ TEST_P(Validation, ASoftCapOutOfRange) {
   for (const float cap : {-1.F, 1e-30F, 1e30F, FloatLimits::infinity(), FloatLimits::quiet_NaN()}) {
     expect_invalid("soft_cap.cap", [&](Args& a) { a.soft_cap.cap = cap; });
   }
+  expect_invalid("soft_cap.cap", [](Args& a) {
+    a.soft_cap.cap = 1e-15F;
+    a.scale = 1e30F;
+  });
 }
 
 TEST_P(Validation, ADropoutProbabilityOutOfRange) {

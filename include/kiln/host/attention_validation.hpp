@@ -107,6 +107,9 @@ inline Status check_scores(const AttentionArgs& args) {
   if (cap != 0 && !is_ordinary_scale(cap)) {
     return invalid_argument("soft_cap.cap", "must be 0 for none, or from 1e-18 to 1e18");
   }
+  if (cap != 0 && args.scale && !std::isfinite(*args.scale * (1 / cap))) {
+    return invalid_argument("soft_cap.cap", "is so small that the scale over it is not finite");
+  }
   if (kind != SoftCap::Kind::kTanh && kind != SoftCap::Kind::kSoftsign) {
     return invalid_argument("soft_cap.kind", "must be tanh or softsign");
   }
