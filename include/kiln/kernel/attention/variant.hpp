@@ -19,7 +19,7 @@ class BoundVariant {
 
   template <class Work>
   KILN_DEVICE BoundVariant(const ForwardParams& call, const Work& work)
-      : variant_(*static_cast<const Variant*>(static_cast<const void*>(&call.variant))),
+      : variant_(*reinterpret_cast<const Variant*>(call.variant.data)),
         params_{.impl_mask = {work.diagonal(call, 0), call.window_left, call.window_right,
                               call.sink_tokens, work.keys.length},
                 .sm_scale = call.scale * kUnit,
