@@ -162,7 +162,7 @@ def test_without_launch_bounds_kilns_kernels_ask_for_one_block(build, bounds, wa
         struct Kernel {
           struct Arch { static constexpr int kWaveSize = 64, kCompiling = 1; };
           using Params = int;
-          static constexpr int kThreads = 256, kBlocksPerCu = 2;
+          static constexpr int kThreads = 256, kBlocksPerCu = 2, kSharedBytes = 16;
           CK_TILE_DEVICE static void run(int) {}
         };
         template __attribute__((global)) void kiln::arch::entry<Kernel>(int);"""
