@@ -1,6 +1,7 @@
 """A kernel's instructions, and the path that its main loop usually takes."""
 
 import re
+from collections import Counter
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
@@ -22,7 +23,7 @@ _KINDS = (
     ("v_mfma|v_wmma", Kind.MATRIX),
     ("v_", Kind.VECTOR),
     ("ds_", Kind.LDS),
-    ("s_wait|s_nop|s_barrier|s_delay|s_clause", Kind.WAIT),
+    ("s_wait|s_nop|s_barrier|s_delay|s_clause|s_set_vgpr_msb", Kind.WAIT),
     ("s_", Kind.SCALAR),
     ("", Kind.GLOBAL),
 )
@@ -59,6 +60,11 @@ class Instruction:
     def load_bits(self) -> int:
         """What a lane loads from global memory, in words at least; 0 if it is no such load."""
         return _load_bits(self.opcode)
+
+    @property
+    def counter(self) -> str:
+        """Which count of loads it raises or waits for. gfx1250 counts those to LDS apart."""
+        return "async" if "async" in self.opcode else "load"
 
     @property
     def loads_left_in_flight(self) -> int | None:
@@ -144,14 +150,14 @@ def main_loop(code: list[Instruction]) -> list[Instruction]:
 
 def products_under_loads(loop: list[Instruction]) -> int:
     """How many of the loop's matrix instructions issue while a global load may be in flight."""
-    in_flight = 0
+    in_flight: Counter[str] = Counter()
     for _ in range(2):  # The second turn inherits the first one's loads.
         covered = 0
         for instruction in loop:
             if instruction.load_bits:
-                in_flight += 1
+                in_flight[instruction.counter] += 1
             elif (left := instruction.loads_left_in_flight) is not None:
-                in_flight = min(in_flight, left)
-            elif instruction.kind is Kind.MATRIX and in_flight:
+                in_flight[instruction.counter] = min(in_flight[instruction.counter], left)
+            elif instruction.kind is Kind.MATRIX and in_flight.total():
                 covered += 1
     return covered

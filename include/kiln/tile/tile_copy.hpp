@@ -50,6 +50,7 @@ class TileCopy {
     } else if constexpr (kAsync) {
       Arch::wait_copies();
     } else {
+      Arch::keep_strict_order();  // Or the wait for the loads would move up into the product.
       KILN_UNROLL
       for (int pass = 0; pass < kPasses; ++pass) store(pass, staged_[pass]);
     }

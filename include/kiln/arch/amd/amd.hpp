@@ -18,6 +18,8 @@ struct Amd : AmdWave<kLanes> {
   // reads its fragments this far ahead, and keep_order() lets only arithmetic pass.
   static constexpr int kReadsAhead = 3;
   KILN_DEVICE static void keep_order() { amdgcn::sched_barrier<amdgcn::kArithmetic>(); }
+  // Lets nothing pass.
+  KILN_DEVICE static void keep_strict_order() { amdgcn::sched_barrier<amdgcn::kNothing>(); }
 
   // The 16-bit halves of two words, a's below b's.
   KILN_DEVICE static std::uint32_t low_halves(std::uint32_t a, std::uint32_t b) {

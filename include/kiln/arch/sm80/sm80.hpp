@@ -36,6 +36,7 @@ struct Sm80 : NvidiaWave {
   // ptxas orders the reads and hoists well by itself, and one instruction rounds any pair.
   static constexpr int kReadsAhead = 0;
   KILN_DEVICE static void keep_order() {}
+  KILN_DEVICE static void keep_strict_order() {}
   KILN_DEVICE static std::uint64_t unhoisted(std::uint64_t value) { return value; }
   template <class T>
   KILN_DEVICE static std::uint32_t pack_operand(float low, float high) {

@@ -121,10 +121,10 @@ class WaveDropout {
     for (int square = 0; square * kSide < work.keys.length; ++square) {
       const int key = square * kSide + Arch::lane() % kSide;
       const int rows = key < work.keys.length ? work.queries.length - lane_row : 0;
+      const auto stride = static_cast<std::int64_t>(Arch::unhoisted(tensor.row_stride));
+      const std::int64_t first = lane_row * stride + key;
       for_each_byte(square, [&](int row, std::uint32_t byte) {
-        if (row < rows) {
-          bytes[(lane_row + row) * tensor.row_stride + key] = static_cast<std::uint8_t>(byte);
-        }
+        if (row < rows) bytes[first + row * stride] = static_cast<std::uint8_t>(byte);
       });
     }
   }
