@@ -118,6 +118,9 @@ def features_of(tile: Tile, generic_masks: bool) -> Iterator[Features]:
     either = (OFF, ON) if tile.family.crosses_features else (DYNAMIC,)
     mask = {"off": (OFF,), "on": (ON,), "any": either}[tile.mask]
     cheap = (OFF,) if tile.features == "plain" else either
-    costly = either if tile.features == "all" else (OFF,)
+    costly = either if tile.features in ("all", "costly") else (OFF,)
     choices = (either, mask, either, cheap, costly, cheap, costly, cheap)
-    return filter(_is_worth_a_kernel, _combinations(choices, generic_masks))
+    worthwhile = filter(_is_worth_a_kernel, _combinations(choices, generic_masks))
+    if tile.features == "costly":
+        return (each for each in worthwhile if (each.bias, each.dropout) != (OFF, OFF))
+    return worthwhile

@@ -79,6 +79,9 @@ def _is_tested(instance: Instance) -> bool:
         dtypes = tile.dtypes
     if tile.mask != "any":
         usual = replace(usual, mask=instance.features.mask)
+    if tile.features == "costly":
+        usual = replace(usual, bias=ON, dropout=ON)
+        dtypes = dtypes[:1]
     calls = _ALSO_TESTED.get((tile.family.name, tile.pipeline, tile.bucket, instance.dtype), ())
     return any(
         map(instance.features.serves, (usual, *calls) if instance.dtype in dtypes else calls)

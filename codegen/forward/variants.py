@@ -83,7 +83,7 @@ def parse_variant(
 def _is_worth_specialising(tile: Tile, tiles: list[Tile]) -> bool:
     """Not if the row trades speed for a bias and dropout, which variants' fast instances lack."""
     if tile.features != "all":
-        return tile.features != "none"
+        return tile.features not in ("none", "costly")
     rivals = (
         each
         for each in tiles

@@ -106,22 +106,26 @@ def _basic_blocks(code: list[Instruction]) -> dict[range, list[range]]:
     return {block: successors(block) for block in block_at.values()}
 
 
-# Lower is better: most matrix instructions, then most vector copies, then fewest instructions.
+# Lower is better: most matrix instructions, then most work on whole tiles, then shortest.
 _Cost = tuple[int, int, int]
+_FEWEST_SCORES = 8  # Of a lane in one step.
 
 
 def _cost(run: list[Instruction]) -> _Cost:
     copies = sum(
         each.load_bits > 32 or each.opcode.startswith(("ds_write", "ds_store")) for each in run
     )
-    return -sum(each.kind is Kind.MATRIX for each in run), -copies, len(run)
+    # A soft cap's tanh takes one for each score, and rescaling only one or two for each row.
+    exponentials = sum(each.opcode.startswith(("v_exp", "v_tanh")) for each in run)
+    tile_work = copies + (exponentials >= _FEWEST_SCORES)
+    return -sum(each.kind is Kind.MATRIX for each in run), -tile_work, len(run)
 
 
 def main_loop(code: list[Instruction]) -> list[Instruction]:
     """One turn of the loop with the most matrix instructions; empty if no loop has any.
 
-    It is the shortest way round that does all the products and copies. So it leaves out what only
-    some blocks of keys need: masking, and rescaling the output.
+    It is the shortest way round that does all the products, copies and exponentials. So it leaves
+    out what only some blocks of keys need: masking, and rescaling the output.
     """
     successors = _basic_blocks(code)
     costs = {block: _cost(code[block.start : block.stop]) for block in successors}

@@ -11,9 +11,10 @@ from hip_audit.code_objects import Kernel
 # score its softmax and features.
 _PER_PRODUCT = 3.0
 _PER_SCORE = 7.0
-_MORE_PER_SCORE = {"logits": 8.0, "bias": 3.0, "alibi": 3.0, "dropout": 11.0}
-_ROUNDING_BY_HAND = 3.0  # Of a probability to bf16, on a chip with no instruction for that.
+_MORE_PER_SCORE = {"logits": 14.0, "bias": 3.0, "alibi": 3.0, "dropout": 11.0}
+_ROUNDING_BY_HAND = 1.0  # Of a probability to bf16, on a chip with no instruction for that.
 _ROUNDS_TO_BF16 = ("gfx950", "gfx1250")
+_MOVES_ON_GFX908 = 6.0  # Its results lie in registers that no other instruction can use.
 
 # The wait for a bias also ends the loads before it, so only one of the two products can hide any.
 _LEAST_OVERLAP = 0.75
@@ -27,6 +28,8 @@ def ceiling(kernel: Kernel) -> float:
     per_score = _PER_SCORE + sum(more for word, more in _MORE_PER_SCORE.items() if kernel.has(word))
     if not kernel.has("fp16") and kernel.target not in _ROUNDS_TO_BF16:
         per_score += _ROUNDING_BY_HAND
+    if kernel.target == "gfx908":
+        per_score += _MOVES_ON_GFX908
     return _PER_PRODUCT + per_score * scores / max(kernel.mix[Kind.MATRIX], 1)
 
 

@@ -30,9 +30,7 @@ def test_the_list_names_the_files_that_are_written(generate, tmp_path):
 def test_the_table_holds_each_blob_with_its_config(generate, tmp_path):
     assert generate("--targets=gfx942,sm_90a", "-r", "test", "-o", tmp_path) == 0
     blobs = contents(tmp_path)
-    rows = re.findall(
-        r'\{"(\w+)",(.*?)&instances::launch_\1\}', blobs.pop("fmha_fwd_api.cpp"), re.S
-    )
+    rows = re.findall(r'\{"(\w+)",(.*?)&instances::launch_\1,', blobs.pop("fmha_fwd_api.cpp"), re.S)
     field = re.compile(r"\.(\w+) = (.*),")
     assert {f"{name}.cpp": field.findall(row) for name, row in rows} == {
         name: field.findall(text) for name, text in blobs.items()

@@ -114,6 +114,16 @@ def test_a_row_says_which_features_it_serves(table, family, served, features, ex
         assert values == ({served} if name in expected else set())
 
 
+def test_a_costly_row_gives_what_a_scores_row_leaves_out(table):
+    def features(*kinds):
+        rows = [
+            {"family": "gfx9", "features": kind, "general": int(kind != "costly")} for kind in kinds
+        ]
+        return sorted(each.name for each in select_instances(table(*rows), Request((GFX9,))))
+
+    assert features("scores", "costly") == features("all")
+
+
 def test_names_follow_upstreams_grammar(table):
     tiles = table({"family": "gfx9", "qk": 96, "v": 128}, {}, V3 | {"n": 96, "features": "scores"})
     symbols = {each.symbol for each in select_instances(tiles, Request((GFX9, SM90)))}

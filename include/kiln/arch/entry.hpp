@@ -43,8 +43,8 @@ entry(const typename Kernel::Params /*params*/) {
     // The only variable in LDS, and so at address 0. Its size is then in the code object.
     __attribute__((shared)) char memory[Kernel::kSharedBytes];
     asm volatile("" ::"s"((__attribute__((address_space(3))) char*)memory));
-    // Read in place, a parameter is loaded when it is needed. From the argument, all would be loaded
-    // at the start and hold their registers.
+    // Read in place, a parameter is loaded when it is needed. From the argument, all would be
+    // loaded at the start and hold their registers.
     Kernel::run(*(const typename Kernel::Params*)__builtin_amdgcn_kernarg_segment_ptr());
   } else {
     __builtin_trap();

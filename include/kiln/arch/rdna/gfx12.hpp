@@ -14,6 +14,7 @@ struct Gfx12 : Rdna {
 #endif
   static constexpr int kMaxSharedBytes = 64 * 1024;
   static constexpr bool kAsyncCopies = false;
+  static constexpr int kReadsAhead = 2;  // Heads of 256 leave no registers for a third.
   static constexpr bool kTransposingLoads = false;
 
   // The instruction counts k in runs of four, but any order that both operands share will do.

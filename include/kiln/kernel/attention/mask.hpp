@@ -27,15 +27,12 @@ class WaveMask {
     const int lane_key = block_key + Arch::Lanes::lane_column(Arch::lane());
     if (!hides_any(block)) return;
     if (cuts_end(block)) {
-      s.for_each([&](float& score, int slot, int column) {
-        score = column < end_key(Scores::Rows::row(slot)) - lane_key ? score : -kInfinity;
-      });
+      hide_unless(s, [&](int row, int column) { return column < end_key(row) - lane_key; });
     }
     if (cuts_start(block)) {
-      s.for_each([&](float& score, int slot, int column) {
+      hide_unless(s, [&](int row, int column) {
         const bool is_sink = column < params.sink_tokens - lane_key;
-        const bool in_window = column >= first_key_ + Scores::Rows::row(slot) - lane_key;
-        score = is_sink || in_window ? score : -kInfinity;
+        return is_sink || column >= first_key_ + row - lane_key;
       });
     }
   }
@@ -46,6 +43,15 @@ class WaveMask {
   KILN_DEVICE bool cuts_end(int block) const { return (block + 1) * Traits::kBlockN > end_key(0); }
   KILN_DEVICE bool cuts_start(int block) const {
     return kWindowed && block * Traits::kBlockN < first_key_ + Traits::kWaveRows - 1;
+  }
+
+  template <class Visible>
+  KILN_DEVICE static void hide_unless(Scores& s, Visible visible) {
+    s.for_each([&](float& score, int slot, int column) {
+      // On AMD each comparison that runs ahead holds scalar registers.
+      if (column % 16 == 0) Arch::keep_strict_order();
+      score = visible(Scores::Rows::row(slot), column) ? score : -kInfinity;
+    });
   }
 
   KILN_DEVICE int end_key(int row) const {
