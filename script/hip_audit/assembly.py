@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from functools import cache
@@ -87,7 +88,10 @@ def parse(disassembly: str) -> list[Instruction]:
     ]
 
 
-def _basic_blocks(code: list[Instruction]) -> dict[range, list[range]]:
+_Graph = dict[range, list[range]]
+
+
+def _basic_blocks(code: list[Instruction]) -> _Graph:
     """Each run of instructions without a branch, and the runs that can follow it."""
     starts = {0, len(code)}
     for i, instruction in enumerate(code):
@@ -108,6 +112,7 @@ def _basic_blocks(code: list[Instruction]) -> dict[range, list[range]]:
 
 # Lower is better: most matrix instructions, then most work on whole tiles, then shortest.
 _Cost = tuple[int, int, int]
+_Way = tuple[_Cost, list[range]]
 _FEWEST_SCORES = 8  # Of a lane in one step.
 
 
@@ -121,6 +126,28 @@ def _cost(run: list[Instruction]) -> _Cost:
     return -sum(each.kind is Kind.MATRIX for each in run), -tile_work, len(run)
 
 
+def _postorder(head: range, successors: _Graph) -> Iterator[range]:
+    seen, stack = {head}, [head]
+    while stack:
+        unseen = next((each for each in successors[stack[-1]] if each not in seen), None)
+        if unseen is None:
+            yield stack.pop()
+        else:
+            seen.add(unseen)
+            stack.append(unseen)
+
+
+def _best_turn(head: range, successors: _Graph, costs: dict[range, _Cost]) -> _Way | None:
+    """From the head back to it. An inner loop is passed once."""
+    ways: dict[range, _Way] = {}
+    for block in _postorder(head, successors):
+        onward = [((0, 0, 0), []) if each == head else ways.get(each) for each in successors[block]]
+        if best := min(filter(None, onward), key=itemgetter(0), default=None):
+            (a, b, c), own = best[0], costs[block]
+            ways[block] = (a + own[0], b + own[1], c + own[2]), [block, *best[1]]
+    return ways.get(head)
+
+
 def main_loop(code: list[Instruction]) -> list[Instruction]:
     """One turn of the loop with the most matrix instructions; empty if no loop has any.
 
@@ -129,26 +156,8 @@ def main_loop(code: list[Instruction]) -> list[Instruction]:
     """
     successors = _basic_blocks(code)
     costs = {block: _cost(code[block.start : block.stop]) for block in successors}
-
-    def best_turn(head: range) -> tuple[_Cost, list[range]] | None:
-        known: dict[range, tuple[_Cost, list[range]] | None] = {}
-
-        def back_to_head(block: range) -> tuple[_Cost, list[range]] | None:
-            if block not in known:
-                known[block] = None  # An inner loop is passed once.
-                ways = [
-                    ((0, 0, 0), []) if after == head else back_to_head(after)
-                    for after in successors[block]
-                ]
-                if best := min(filter(None, ways), key=itemgetter(0), default=None):
-                    (a, b, c), own = best[0], costs[block]
-                    known[block] = (a + own[0], b + own[1], c + own[2]), [block, *best[1]]
-            return known[block]
-
-        return back_to_head(head)
-
-    turns = filter(None, (best_turn(block) for block, cost in costs.items() if cost[0] < 0))
-    _, blocks = min(turns, key=itemgetter(0), default=(None, []))
+    turns = (_best_turn(block, successors, costs) for block, cost in costs.items() if cost[0] < 0)
+    _, blocks = min(filter(None, turns), key=itemgetter(0), default=(None, []))
     return [code[i] for block in blocks for i in block]
 
 

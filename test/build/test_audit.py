@@ -36,6 +36,9 @@ void NAME(const Loaded* in, V<float, 16>* out, int count) {
 #endif
     }
     __builtin_amdgcn_sched_barrier(0);
+#ifdef BRANCHY
+    asm volatile(".rept 2000\\ns_cbranch_execz 0\\n.endr");
+#endif
 #ifdef BUSY
     asm volatile(".rept 24\\nv_nop\\n.endr");
 #endif
@@ -91,8 +94,9 @@ def test_the_audit_names_each_fault_alone(audit, macro, fault):
     assert fault in error
 
 
-def test_a_general_instance_may_spill(audit):
-    assert "_general_" in audit("SCRATCH", name="fmha_fwd_probe_general_gfx950", succeeds=True)
+@pytest.mark.parametrize("macro", ["SCRATCH", "BRANCHY"])
+def test_a_general_instance_may_spill_and_branch(audit, macro):
+    assert "_general_" in audit(macro, name="fmha_fwd_probe_general_gfx950", succeeds=True)
 
 
 def test_a_file_without_kernels_is_an_error(root, run):
