@@ -17,6 +17,7 @@
 #include "kiln/host/launch_forward_specialized.hpp"
 #include "mutant.hpp"
 #include "support/attention_call.hpp"
+#include "support/switches.hpp"
 #include "support/targets.hpp"
 
 namespace kiln::emulator {
@@ -133,6 +134,7 @@ std::string name_of_subject(const testing::TestParamInfo<Subject>& info) {
 }
 
 INSTANTIATE_TEST_SUITE_P(, EmulatorMutant, testing::ValuesIn(built_subjects()), name_of_subject);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorMutant);  // In a build for other chips.
 
 // In v2 on CDNA the compiler places every wait, so there is none to drop.
 class EmulatorWaitMutant : public EmulatorMutant {};
@@ -166,14 +168,11 @@ INSTANTIATE_TEST_SUITE_P(, EmulatorWaitMutant, testing::ValuesIn(waiting_subject
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorWaitMutant);  // In a build for gfx9 alone.
 
 test::AttentionCase case_for(const ForwardConfig& config) {
-  return {.dtype = config.dtype,
-          .mode = config.group_mode == Feature::kOn ? test::Mode::kGroup : test::Mode::kBatch,
-          .head_dim_qk = config.head_dim_qk,
-          .head_dim_v = config.head_dim_v,
-          .queries = {.lengths = {16}},
-          .keys = {.lengths = {config.block_n + 1}},
-          .lse = config.lse == Feature::kOn,
-          .mask = config.mask == Feature::kOn ? Mask::causal() : Mask{}};
+  return test::suited({.head_dim_qk = config.head_dim_qk,
+                       .head_dim_v = config.head_dim_v,
+                       .queries = {.lengths = {16}},
+                       .keys = {.lengths = {config.block_n + 1}}},
+                      config);
 }
 
 // Features and data types leave a tile's accesses as they are, so one instance stands for each.

@@ -71,7 +71,7 @@ struct PortableForward {
       v_copy.finish();
       Arch::sync_block();  // V is in, and no wave still reads K.
       const int next = work.visible_block_after<Traits>(params, block);
-      k_copy.start_if(next >= 0, inputs.keys(next));
+      k_copy.start_if(next >= 0, inputs.keys(max_of(next, 0)));
       probabilities.update(params, work, s, block).apply(o);
       p.convert(s);
       mma_ab(o, p, v);
