@@ -71,7 +71,7 @@ AttentionTensors::AttentionTensors(const AttentionCase& c, const Edit& edit)
   add(Role::kOutput, "O", queries_.shape(heads, c.head_dim_v, out), c.o);
   if (c.lse) add(Role::kOutput, "LSE", queries_.shape(heads, 1, {4}), c.lse_layout);
   if (c.dropout.store) {
-    add(Role::kOutput, "a random byte", queries_.shape(heads, keys_.widest(), {1}),
+    add(Role::kOutput, "a random byte", queries_.shape(heads, std::max(keys_.widest(), 1), {1}),
         c.dropout.layout);
   }
 }

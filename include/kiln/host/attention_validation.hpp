@@ -248,13 +248,14 @@ inline Status check_outputs(const AttentionArgs& args) {
   const int rows = packed ? 1 : args.queries.max_length;
   KILN_RETURN_IF_ERROR(check_output(
       args, args.o, {"o.row_stride", "o.head_stride", "o.batch_stride"}, args.head_dim_v));
-  // Packed sequences may have no keys at all, and then any strides will do.
-  if (const auto& bytes = args.dropout.random_bytes; bytes.data != nullptr && !packed) {
+  // Of an unknown number, there may be no keys at all, and then any strides will do.
+  const int keys = args.keys.max_length == kUnknownLength ? 0 : args.keys.max_length;
+  if (const auto& bytes = args.dropout.random_bytes; bytes.data != nullptr) {
     KILN_RETURN_IF_ERROR(
         check_output(args, bytes,
                      {"dropout.random_bytes.row_stride", "dropout.random_bytes.head_stride",
                       "dropout.random_bytes.batch_stride"},
-                     args.keys.max_length));
+                     packed ? std::min(keys, 1) : keys));
   }
   if (args.lse.data == nullptr) return {};
   return check_no_overlap<2>({{{"lse.head_stride", args.lse.head_stride, args.num_heads_q},
