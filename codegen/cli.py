@@ -145,8 +145,8 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
     variant = parse_variant(
         options.variant, options.variant_type, options.variant_header, options.variant_dtypes
     )
-    if variant and (list(apis) != ["fwd"] or receipt != "0"):
-        raise GeneratorError("--variant takes no --receipt, and no --api but fwd")
+    if variant and (list(apis) != ["fwd"] or receipt != "0" or options.mask != "simplified"):
+        raise GeneratorError("--variant takes no --receipt, no --mask, and no --api but fwd")
     if pending := [api for api in apis if api not in _BLOBS]:
         report("note", f"no kernels yet, and so no files, for {', '.join(pending)}")
     blobs = []

@@ -6,7 +6,7 @@ set(FMHA_FWD_FILTER "" CACHE STRING "The generator's --filter: a pattern for eac
 set(FMHA_FWD_RECEIPT 0 CACHE STRING "The generator's --receipt: a number, lean or test")
 set(FMHA_FWD_OPTDIM -1 CACHE STRING "The generator's --optdim: the head-size buckets, or -1 for all")
 option(KILN_GENERAL_INSTANCES "Put an instance that takes every call behind each bucket" ON)
-option(FMHA_FWD_FAST_EXP2 "Compute the softmax in base 2" ON)
+option(FMHA_FWD_FAST_EXP2 "Let the softmax flush tiny probabilities to zero" ON)
 option(CK_USE_OCP_FP8 "fp8 and bf8 mean the OCP formats, not FNUZ" OFF)
 set(CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT 0 CACHE STRING
     "How bf16 outputs round: 0 or 3 to nearest even, 1 or 2 towards zero")

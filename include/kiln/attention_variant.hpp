@@ -58,7 +58,8 @@ struct ScoreBlock {
   std::uint32_t last_key;
 };
 
-// How much of a ScoreBlock the variant's mask shows. kPartial is never wrong.
+// How much of a ScoreBlock the variant's mask shows. kPartial is never wrong. kEmpty hides sink
+// tokens too.
 enum class Visibility { kEmpty, kPartial, kFull };
 
 // Plain attention. A variant inherits the hooks that it does not change, and those cost nothing.

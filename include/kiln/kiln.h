@@ -92,7 +92,7 @@ typedef struct kiln_lse {
 /* Where the queries, or the keys, of each sequence lie. The arrays are in device memory. */
 typedef struct kiln_sequences {
   /* Batch mode: the rows of each batch entry. Group mode: no sequence is longer. For the keys it
-   * may be KILN_UNKNOWN_LENGTH there. */
+   * is only an estimate there, or KILN_UNKNOWN_LENGTH, except with a bias or random bytes. */
   int32_t max_length;
   /* [batch + 1] first rows of the packed sequences. Set for both sides, it selects group mode. */
   const int32_t* starts;

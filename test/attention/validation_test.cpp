@@ -229,18 +229,24 @@ TEST_P(Validation, RandomBytesThatOverlapThemselves) {
 TEST_P(Validation, AnOutputThatIsAlsoAnInput) {
   expect_invalid("o.data", [](Args& a) { a.k.data = a.o.data; });
   expect_invalid("o.data", [](Args& a) { a.v.data = a.o.data; });
+  expect_invalid("o.data", [](Args& a) {
+    a.q.data = a.o.data;
+    a.head_dim_v = 136;
+  });
 }
 
 TEST_P(Validation, PackedKeysMayOutgrowTheirBound) {
   AttentionCase c = valid_call(Mode::kGroup);
   c.bias = {};  // For these two the bound is the width of a row.
   c.dropout.store = false;
-  AttentionCall call(c);
-  Args args = call.args();
-  args.keys.max_length = 2;
-  ASSERT_EQ(attention_forward(args).message(), "");
-  ASSERT_EQ(runtime::synchronize(nullptr).message(), "");
-  EXPECT_EQ(call.check().failure, "");
+  for (const int bound : {0, 2}) {
+    AttentionCall call(c);
+    Args args = call.args();
+    args.keys.max_length = bound;
+    ASSERT_EQ(attention_forward(args).message(), "");
+    ASSERT_EQ(runtime::synchronize(nullptr).message(), "");
+    EXPECT_EQ(call.check().failure, "") << bound;
+  }
 }
 
 TEST_P(Validation, StartsOnOneSideOnly) {

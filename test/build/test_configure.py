@@ -19,7 +19,7 @@ DEFAULTS = {
     "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": "0",
     "CK_TILE_FLOAT_TO_FP8_DEFAULT": "0",
 }
-ONE_KERNEL = "fmha_fwd_d32_fp16_batch_*_nmask_nlse_*"
+ONE_KERNEL = "fmha_fwd_d32_fp16_batch_*_nlogits_nbias_nmask_nlse_ndropout_*"
 EVERY_TARGET = "gfx942;gfx950;gfx908;gfx90a;gfx1200;gfx1201;gfx1250;sm_80;sm_90a"
 
 
@@ -165,7 +165,7 @@ def test_a_change_to_the_generator_reconfigures(build_folder, root, tmp_path):
     speed_column = r"\d+(?=, +[01], +[01]\n)"
     for file, old, new in [
         ("codegen/forward/instance.py", "psskddv", "renamed"),
-        ("codegen/templates/forward_api.cpp.jinja", "Do not edit", "Reworded"),
+        ("codegen/templates/forward_api.cpp.jinja", "The table of", "Reworded"),
         ("instances/attention_forward.csv", speed_column, "12345"),
     ]:
         (source / file).write_text(re.sub(old, new, (source / file).read_text()))

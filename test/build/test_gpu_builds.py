@@ -7,7 +7,6 @@ from pathlib import Path
 
 import pytest
 
-D64 = "fmha_fwd_d64_bf16_batch_*_mask_nlse_*"
 ONE_KERNEL = "fmha_fwd_d64_bf16_batch_*_nlogits_nbias_mask_nlse_ndropout_*"
 AMD_FAMILIES = {
     **dict.fromkeys(("gfx908", "gfx90a", "gfx942"), "gfx9"),
@@ -82,7 +81,7 @@ def test_the_hip_example_says_that_there_is_no_card(hip, run):
 
 def test_a_client_needs_only_the_generator_and_two_include_paths(root, run, tmp_path):
     example = root / "example/ck_tile/01_fmha"
-    run(sys.executable, example / "generate.py", "-o", tmp_path, "--optdim", "64", "-f", D64)
+    run(sys.executable, example / "generate.py", "-o", tmp_path, "--optdim", "64", "-f", ONE_KERNEL)
     # Like flash-attention, it compiles every family's files for its one chip.
     run(
         *(*HIP_COMPILER, "-std=c++20", "-O3", "--offload-arch=gfx942", "-x", "hip"),
@@ -102,7 +101,9 @@ def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
 @needs_nvcc
 def test_a_cuda_build_inside_another_project(build_folder, root, run):
     folder = build_folder(root / "build/test-cuda", root / "test/build/consumer")
-    folder.configure(GPU_TARGETS="sm_80;sm_90a", FMHA_FWD_FILTER=D64, CMAKE_BUILD_TYPE="Release")
+    folder.configure(
+        GPU_TARGETS="sm_80;sm_90a", FMHA_FWD_FILTER=ONE_KERNEL, CMAKE_BUILD_TYPE="Release"
+    )
     folder.build("consumer", "tile_example_fmha_fwd", "kiln")
 
     for family, codes in [("sm80", {"sm_80", "compute_80"}), ("sm90", {"sm_90a"})]:

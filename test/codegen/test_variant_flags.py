@@ -49,6 +49,7 @@ def test_a_type_may_have_plain_template_arguments(generate, tmp_path, type_name)
         ("variant_header", None, "needs all of"),
         ("variant_dtypes", "fp16,fp32", "not 'fp32'"),
         ("receipt", "lean", "no --receipt"),
+        ("mask", "generic", "no --mask"),
         ("api", "bwd", "no --api but fwd"),
     ],
 )

@@ -42,7 +42,8 @@ inline bool has_vector_bias(const AttentionArgs& args) {
 inline Sequences without_needless_bound(const AttentionArgs& args) {
   Sequences keys = args.keys;
   const bool guards = args.bias.data != nullptr || args.dropout.random_bytes.data != nullptr;
-  if (is_group_mode(args) && keys.max_length > 0 && !guards) keys.max_length = kUnknownLength;
+  const bool exist = args.k.data != nullptr && args.v.data != nullptr;
+  if (is_group_mode(args) && exist && !guards) keys.max_length = kUnknownLength;
   return keys;
 }
 

@@ -239,6 +239,10 @@ Status check_output(const AttentionArgs& args, const TensorView<T>& tensor,
 }
 
 inline Status check_outputs(const AttentionArgs& args) {
+  // Wider outputs may take several launches, which each read Q.
+  if (args.o.data == args.q.data && args.head_dim_v > 128) {
+    return invalid_argument("o.data", "is also Q, which needs a head_dim_v of at most 128");
+  }
   if (args.keys.max_length > 0 && (args.o.data == args.k.data || args.o.data == args.v.data)) {
     return invalid_argument("o.data",
                             "is also K or V, which would be overwritten while it is read");

@@ -44,6 +44,8 @@ Status check_variant_options(const AttentionArgs& args) {
     if (args.soft_cap.kind != Variant::soft_cap_kind) {
       return invalid_argument("soft_cap.kind", "differs from the variant's soft_cap_kind");
     }
+  } else if (args.soft_cap.kind != SoftCap::Kind::kTanh) {
+    return invalid_argument("soft_cap.kind", "is set, but the variant has no soft_cap_kind");
   }
   return check_hooked_option("alibi.slopes", args.alibi.slopes != nullptr, Hooks::kAlibi,
                              "use_alibi");
