@@ -49,7 +49,7 @@ class BuildFolder:
         return [each["command"].split() for each in entries if file_name_part in each["file"]]
 
     def blobs(self):
-        (listing,) = self.path.rglob("blobs.txt")
+        (listing,) = self.path.rglob("tile_fmha_fwd_instances/blobs/blobs.txt")
         return [Path(line).stem for line in listing.read_text().splitlines()]
 
 

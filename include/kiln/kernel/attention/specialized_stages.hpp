@@ -6,9 +6,9 @@
 
 #include "kiln/kernel/attention/scheduler.hpp"
 #include "kiln/kernel/attention/work.hpp"
+#include "kiln/tile/paired_tile.hpp"
 #include "kiln/tile/shared_tile.hpp"
 #include "kiln/tile/tile_ring.hpp"
-#include "kiln/tile/paired_tile.hpp"
 
 namespace kiln {
 
