@@ -39,7 +39,7 @@ class SpecializedStages {
   using Loaded = std::conditional_t<Traits::kQuantized, Pair<typename Traits::Element>,
                                     typename Traits::Element>;
   using Wide = std::conditional_t<Traits::kQuantized, Fp16, typename Traits::Element>;
-  static constexpr int kPacking = sizeof(Loaded) / sizeof(typename Traits::Element);
+  static constexpr int kPacking = Traits::kQuantized ? 2 : 1;
   static constexpr int kDepth = Traits::kHeadDimQk / kPacking;
 
   template <class T, int kRows, int kColumns>
