@@ -50,6 +50,8 @@ struct Sequences {
 inline constexpr std::int32_t kMaxLength = 1 << 29;
 inline constexpr std::int32_t kUnknownLength = kMaxLength;
 inline constexpr std::int32_t kMaxHeadDim = 512;
+// Multi-head latent attention may have Q and K so wide, if V is the start of K's own rows.
+inline constexpr std::int32_t kMaxLatentHeadDim = 576;
 
 // Query i sees key j if i + offset − left ≤ j ≤ i + offset + right. The offset is 0 at the top
 // left, and the sequence's keys less its queries at the bottom right. A negative bound is no bound.
@@ -104,6 +106,40 @@ struct Descale {
   std::int64_t head_stride = 0;
 };
 
+// Where each sequence's keys and values lie in a cache. The arrays are in device memory.
+//
+// Key j of a sequence is the cache's row first_keys[batch] + j. With a block table, row r is row
+// r mod page_size of page block_table[batch · table_stride + r / page_size], and the batch_stride
+// of K and V steps from page to page. A paged call's keys need no `starts` in group mode: if they
+// have them, those only give lengths. Without a table, the rows are those of batch entry
+// slots[batch].
+//
+// A length or an index that is out of range gives a wrong result, but never leads outside the sizes
+// that are given here. With KILN_CHECK=1 the call reads the arrays back first, and names it.
+struct KvCache {
+  const std::int32_t* block_table = nullptr;
+  std::int64_t table_stride = 0;
+  std::int32_t table_width = kUnknownLength;  // The entries of each sequence.
+  std::int32_t page_size = 0;                 // 1 or more, with a table.
+  const std::int32_t* slots = nullptr;        // [batch]. For batch mode, and with no table.
+  std::int32_t entries = kUnknownLength;      // The pages of the pool, or its slots.
+  const std::int32_t* first_keys = nullptr;   // [batch]. Null means 0.
+  // The keys' lengths count the rows before first_keys too, as those of a left-padded cache do.
+  bool lengths_from_row_zero = false;
+  std::int32_t appended = 0;  // Is added to each of the keys' `lengths`: see append_kv().
+};
+
+// The normalised O and the LSE that each part of the keys gives alone, in float. A part with no
+// visible key has an LSE of −∞, and its O does not count. Rows are addressed as those of O and LSE.
+struct PartialStates {
+  TensorView<float> o{};
+  LseView lse{};
+  std::int64_t o_split_stride = 0;
+  std::int64_t lse_split_stride = 0;
+};
+
+inline constexpr std::int32_t kMaxSplits = 128;
+
 // Column-major V is [batch, head, channel, key]: its keys are contiguous, and its row_stride steps
 // from one channel to the next.
 enum class Layout { kRowMajor = 0, kColumnMajor = 1 };
@@ -147,6 +183,18 @@ struct AttentionArgs {
   const float* sink_logits = nullptr;
   Dropout dropout{};
   std::int32_t skip_up_to = 0;  // Sequences of at most so many queries are left untouched.
+
+  KvCache cache{};
+  // dtype if not given. K and V may be of 8 bits under 16-bit queries, and then take descales.
+  std::optional<DataType> kv_dtype{};
+  // The parts that each sequence's keys are cut into, up to kMaxSplits, so that few queries keep
+  // the whole device busy. 0 leaves it to Kiln, which cuts by the real lengths, on the device, if
+  // there is a workspace. More than 1 needs a workspace or `partials`, and rules out dropout.
+  std::int32_t num_splits = 0;
+  PartialStates partials{};  // Optional: gets the num_splits parts, in place of a workspace.
+  // A sequence's results have the same bits whatever else is in the batch, and however large that
+  // is.
+  bool batch_invariant = false;
 };
 
 // The workspace that lets this call use its fastest schedule.
