@@ -52,16 +52,18 @@ struct ForwardInstance {
 // Every instance of this build, for all of its targets.
 std::span<const ForwardInstance> attention_forward_instances();
 
-struct ForwardCandidate {
-  const ForwardInstance* instance;
+template <class Instance>
+struct Candidate {
+  const Instance* instance;
   const char* refusal;  // Null if the instance can serve the call.
 };
 
-struct ForwardChoice {
-  Status status;  // What attention_forward() would say before it launched.
-  const ForwardInstance* chosen = nullptr;
+template <class Instance>
+struct Choice {
+  Status status;  // What the call would say before it launched.
+  const Instance* chosen = nullptr;
   // The instances of the device's family that take the call's data type and head sizes, best first.
-  std::vector<ForwardCandidate> candidates{};
+  std::vector<Candidate<Instance>> candidates{};
 
   // The chosen instance, and why each better one lost: a line each.
   std::string describe() const {
@@ -74,6 +76,9 @@ struct ForwardChoice {
     return text;
   }
 };
+
+using ForwardCandidate = Candidate<ForwardInstance>;
+using ForwardChoice = Choice<ForwardInstance>;
 
 ForwardChoice explain_attention_forward(const AttentionArgs& args);
 
