@@ -37,6 +37,9 @@ struct ForwardConfig {
   int blocks_per_cu;
   bool q_in_registers;
   int speed;
+  Feature paged = Feature::kOff;  // Every instance takes the rest of a KvCache.
+  Feature split = Feature::kOff;
+  DataType kv_dtype = dtype;
 };
 
 struct ForwardParams;

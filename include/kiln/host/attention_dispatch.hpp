@@ -10,29 +10,10 @@
 #include "kiln/host/attention_selection.hpp"
 #include "kiln/host/attention_validation.hpp"
 #include "kiln/host/environment.hpp"
+#include "kiln/host/find_device.hpp"
 #include "kiln/host/runtime.hpp"
 
 namespace kiln::host {
-
-// The device that holds the call's memory, or the current one if any could reach it all.
-inline Status find_device(const AttentionArgs& args, Device& device) {
-  int current = 0;
-  KILN_RETURN_IF_ERROR(runtime::current_device(current));
-  int owner = kEveryDevice;
-  for (const NamedPointer& argument : pointers_of(args)) {
-    if (argument.pointer == nullptr || has_no_rows(args)) continue;
-    int index = kEveryDevice;
-    KILN_RETURN_IF_ERROR(runtime::device_of(argument.pointer, index));
-    if (index == kHostOnly) return invalid_argument(argument.name, "is not in device memory");
-    if (owner == kEveryDevice) owner = index;
-    if (index != kEveryDevice && index != owner) {
-      return invalid_argument(argument.name, "is on device " + std::to_string(index) +
-                                                 ", but other arguments are on device " +
-                                                 std::to_string(owner));
-    }
-  }
-  return runtime::describe_device(owner == kEveryDevice ? current : owner, device);
-}
 
 inline bool is_family_built(const ForwardCall& call) {
   return std::ranges::any_of(call.table.instances, [&](const ForwardInstance& instance) {
@@ -44,7 +25,9 @@ inline Status prepare(const AttentionArgs& args, const ForwardTable& table, Forw
   call.table = table;
   KILN_RETURN_IF_ERROR(environment().status);
   KILN_RETURN_IF_ERROR(validate(args));
-  KILN_RETURN_IF_ERROR(find_device(args, call.device));
+  const auto pointers = pointers_of(args);
+  KILN_RETURN_IF_ERROR(
+      find_device({pointers.data(), has_no_rows(args) ? 0 : pointers.size()}, call.device));
   call.params = make_params(args);
   call.dtype = args.dtype;
   call.pipeline = args.pipeline == Pipeline::kAuto ? environment().pipeline : args.pipeline;
@@ -52,6 +35,16 @@ inline Status prepare(const AttentionArgs& args, const ForwardTable& table, Forw
   // Hopper runs sm_80 code too.
   if (call.family == Family::kSm90 && !is_family_built(call)) call.family = Family::kSm80;
   return {};
+}
+
+// The argument of a cache or a split without which the call would have an instance, or null.
+inline const char* unserved_argument(ForwardCall call) {
+  call.params.kv_dtype = call.dtype;
+  if (select(call) != nullptr) return "kv_dtype";
+  call.params.partials = {};
+  if (select(call) != nullptr) return "num_splits";
+  call.params.cache.block_table = nullptr;
+  return select(call) != nullptr ? "cache.block_table" : nullptr;
 }
 
 // Names the argument that left the call without an instance.
@@ -67,6 +60,10 @@ inline Status no_instance(ForwardCall call) {
   if (forced != Pipeline::kAuto && select(call) != nullptr) {
     return unsupported(std::string("pipeline: no ") + (forced == Pipeline::kV3 ? "v3" : "v2") +
                        " instance serves this call on " + target);
+  }
+  if (const char* argument = unserved_argument(call)) {
+    return unsupported(std::string(argument) + ": no instance in this build serves it with these " +
+                       "types and head sizes on " + target + "; " + call.table.remedy);
   }
   return unsupported("no instance in this build serves " + std::string(name_of(call.dtype)) +
                      " with head sizes " + std::to_string(call.params.head_dim_qk) + "/" +

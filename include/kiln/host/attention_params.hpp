@@ -22,6 +22,19 @@ TensorView<T> normalized(TensorView<T> tensor, const AttentionArgs& args, const 
   return tensor;
 }
 
+// The same for K or V, whose entries and rows a cache may count in its own way.
+inline TensorView<const void> normalized_keys(const TensorView<const void>& tensor,
+                                              const AttentionArgs& args, int columns) {
+  auto result = normalized(tensor, args, args.keys, args.num_heads_kv, columns);
+  const bool paged = args.cache.block_table != nullptr;
+  if (paged || args.cache.slots != nullptr) result.batch_stride = tensor.batch_stride;
+  if (paged) {
+    result.row_stride =
+        args.cache.page_size > 1 ? tensor.row_stride : round_up(columns, kVectorElements);
+  }
+  return result;
+}
+
 // As GlobalTile::vectors, for every sequence and head.
 template <class T>
 bool has_vector_rows(const TensorView<T>& tensor, int columns) {
@@ -43,20 +56,36 @@ inline Sequences without_needless_bound(const AttentionArgs& args) {
   Sequences keys = args.keys;
   const bool guards = args.bias.data != nullptr || args.dropout.random_bytes.data != nullptr;
   const bool exist = args.k.data != nullptr && args.v.data != nullptr;
-  if (is_group_mode(args) && exist && !guards) keys.max_length = kUnknownLength;
+  if (is_group_mode(args) && is_ragged(keys) && exist && !guards) keys.max_length = kUnknownLength;
   return keys;
+}
+
+inline int likely_keys(const AttentionArgs& args, const CacheMap& cache) {
+  const int most = std::min(args.keys.max_length, cache.table_rows);
+  return most == kUnknownLength ? args.queries.max_length : most;
+}
+
+inline PartialStates partials_of(const AttentionArgs& args) {
+  if (splits_into_workspace(args)) return WorkspacePartials(args).in(args.workspace);
+  PartialStates partials = args.partials;
+  partials.o = normalized(partials.o, args, args.queries, args.num_heads_q, args.head_dim_v);
+  if (is_group_mode(args)) partials.lse.batch_stride = 0;
+  if (args.num_splits == 1) partials.o_split_stride = 0;
+  return partials;
 }
 
 inline ForwardParams make_params(const AttentionArgs& args) {
   const auto bound = [](int keys) { return keys < 0 ? kMaxLength : std::min(keys, kMaxLength); };
   const auto q = normalized(args.q, args, args.queries, args.num_heads_q, args.head_dim_qk);
-  const auto k = normalized(args.k, args, args.keys, args.num_heads_kv, args.head_dim_qk);
+  const auto k = normalized_keys(args.k, args, args.head_dim_qk);
   const bool v_in_rows = args.v_layout == Layout::kRowMajor;
-  auto v = normalized(args.v, args, args.keys, args.num_heads_kv, args.head_dim_v);
+  auto v = normalized_keys(args.v, args, args.head_dim_v);
   if (!v_in_rows) v.row_stride = 1;
   const bool vector_qk =
       has_vector_rows(q, args.head_dim_qk) && has_vector_rows(k, args.head_dim_qk);
   const auto o = normalized(args.o, args, args.queries, args.num_heads_q, args.head_dim_v);
+  const CacheMap cache = make_cache_map(args.cache);
+  const PartialStates partials = partials_of(args);
   return {
       .q = q,
       .k = k,
@@ -65,8 +94,7 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .lse = args.lse,
       .queries = args.queries,
       .keys = without_needless_bound(args),
-      .likely_keys =
-          args.keys.max_length == kUnknownLength ? args.queries.max_length : args.keys.max_length,
+      .likely_keys = likely_keys(args, cache),
       .batch = args.batch,
       .num_heads_q = args.num_heads_q,
       .heads_per_kv = args.num_heads_q / args.num_heads_kv,
@@ -96,6 +124,16 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .sink_logits = args.sink_logits,
       .dropout = args.dropout,
       .skip_up_to = args.skip_up_to,
+      .cache = cache,
+      .kv_dtype = kv_dtype(args),
+      .latent = is_latent(args),
+      .num_splits = args.num_splits,
+      .partials = partials,
+      .packed_partials = is_group_mode(args) && !splits_into_workspace(args),
+      .vector_partials = has_vector_rows(partials.o, args.head_dim_v) &&
+                         partials.o_split_stride % kVectorElements == 0,
+      .batch_invariant = args.batch_invariant,
+      .workspace = args.workspace,
   };
 }
 

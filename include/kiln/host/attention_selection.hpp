@@ -34,8 +34,11 @@ inline bool serves(Feature feature, bool wanted) {
   return feature == Feature::kDynamic || (feature == Feature::kOn) == wanted;
 }
 
+// The widest general instances walk along the head, and so take a latent one too.
 inline bool holds_heads(const ForwardConfig& config, const ForwardParams& params) {
-  return params.head_dim_qk <= config.head_dim_qk && params.head_dim_v <= config.head_dim_v;
+  const bool walks = config.general && config.head_dim_qk == kMaxHeadDim;
+  return (walks || params.head_dim_qk <= config.head_dim_qk) &&
+         params.head_dim_v <= config.head_dim_v;
 }
 
 // A vector of 8-bit elements has only eight bytes, and a copy engine takes sixteen at a time.
@@ -52,6 +55,7 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   const ForwardParams& params = call.params;
   if (config.family != call.family) return "it is for another target";
   if (config.dtype != call.dtype) return "it is for another data type";
+  if (config.kv_dtype != params.kv_dtype) return "it is for another type of K and V";
   if (!holds_heads(config, params)) return "its head size is too small";
   if (call.pipeline != Pipeline::kAuto && config.pipeline != call.pipeline) {
     return "another pipeline was asked for";
@@ -65,6 +69,8 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   if (!serves(config.dropout, params.dropout.probability != 0))
     return "its dropout setting differs";
   if (!serves(config.skip, params.skip_up_to != 0)) return "its skip setting differs";
+  if (!serves(config.paged, params.cache.paged())) return "its paging setting differs";
+  if (!serves(config.split, is_split(params))) return "its split setting differs";
   if (config.general) return nullptr;
   if (params.v_layout != Layout::kRowMajor) return "it needs row-major V";
   if (!params.vector_inputs || !params.vector_output) {
@@ -83,6 +89,8 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
 // its size brings.
 inline double estimated_time(const ForwardConfig& config, const ForwardCall& call) {
   const ForwardParams& params = call.params;
+  // Tiles of another shape would add in another order.
+  if (params.batch_invariant) return 1.0 / config.speed;
   const double rows = config.block_m;
   const double queries = params.queries.max_length;
   const double keys = params.likely_keys;

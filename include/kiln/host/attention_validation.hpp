@@ -5,19 +5,18 @@
 #include <array>
 #include <cmath>
 #include <cstdint>
-#include <cstdlib>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include "kiln/attention.hpp"
+#include "kiln/host/cache_params.hpp"
+#include "kiln/host/checks.hpp"
+#include "kiln/host/partials.hpp"
 #include "kiln/kernel/attention/params.hpp"
 #include "kiln/numeric/basics.hpp"
 
 namespace kiln::host {
-
-inline bool is_aligned(const void* pointer, std::uintptr_t bytes) {
-  return reinterpret_cast<std::uintptr_t>(pointer) % bytes == 0;
-}
 
 inline bool is_group_mode(const AttentionArgs& args) { return args.queries.starts != nullptr; }
 
@@ -31,24 +30,24 @@ inline bool is_uneven(const AttentionArgs& args) {
 }
 
 inline std::size_t workspace_bytes(const AttentionArgs& args) {
+  if (splits_into_workspace(args)) return WorkspacePartials(args).bytes();
   return is_uneven(args) ? sizeof(std::uint32_t) : 0;
 }
 
 inline DataType out_dtype(const AttentionArgs& args) { return args.out_dtype.value_or(args.dtype); }
 
+inline DataType kv_dtype(const AttentionArgs& args) { return args.kv_dtype.value_or(args.dtype); }
+
+// Whether V is the start of K's own rows.
+inline bool is_latent(const AttentionArgs& args) {
+  const auto parts = [](const TensorView<const void>& tensor) {
+    return std::tuple(tensor.data, tensor.batch_stride, tensor.head_stride, tensor.row_stride);
+  };
+  return args.k.data != nullptr && parts(args.v) == parts(args.k) &&
+         args.v_layout == Layout::kRowMajor && args.head_dim_v <= args.head_dim_qk;
+}
+
 inline int bias_bytes(const AttentionArgs& args) { return bytes_of(args.dtype) == 2 ? 2 : 4; }
-
-inline Status check_at_least(const char* name, std::int64_t value, std::int64_t least) {
-  if (value >= least) return {};
-  return invalid_argument(
-      name, "must be at least " + std::to_string(least) + ", but is " + std::to_string(value));
-}
-
-inline Status check_limit(const char* name, std::int64_t value, std::int64_t limit) {
-  if (value <= limit) return {};
-  return {StatusCode::kUnsupported, std::string(name) + ": " + std::to_string(value) +
-                                        " is over the limit of " + std::to_string(limit)};
-}
 
 inline Status check_sizes(const AttentionArgs& args) {
   KILN_RETURN_IF_ERROR(check_at_least("batch", args.batch, 0));
@@ -63,38 +62,34 @@ inline Status check_sizes(const AttentionArgs& args) {
                                                 " does not divide the " +
                                                 std::to_string(args.num_heads_q) + " query heads");
   }
-  KILN_RETURN_IF_ERROR(check_limit("head_dim_qk", args.head_dim_qk, kMaxHeadDim));
+  KILN_RETURN_IF_ERROR(check_limit("head_dim_qk", args.head_dim_qk,
+                                   is_latent(args) ? kMaxLatentHeadDim : kMaxHeadDim));
   KILN_RETURN_IF_ERROR(check_limit("head_dim_v", args.head_dim_v, kMaxHeadDim));
   KILN_RETURN_IF_ERROR(check_limit("queries.max_length", args.queries.max_length, kMaxLength));
   KILN_RETURN_IF_ERROR(check_limit("keys.max_length", args.keys.max_length, kMaxLength));
+  KILN_RETURN_IF_ERROR(check_at_least("num_splits", args.num_splits, 0));
+  KILN_RETURN_IF_ERROR(check_limit("num_splits", args.num_splits, kMaxSplits));
 
   // Tiles are numbered in 31 bits. None has fewer than 64 rows, and a pair may hold a spare one.
   const std::int64_t tiles_per_sequence =
-      std::int64_t{args.num_heads_q} * (ceil_div(args.queries.max_length, 64) + 1);
+      std::int64_t{args.num_heads_q} *
+      (ceil_div(args.queries.max_length, 64) * std::max(args.num_splits, 1) + 1);
   return check_limit("batch", args.batch, INT32_MAX / tiles_per_sequence);
 }
 
 inline Status check_types(const AttentionArgs& args) {
-  for (const auto& [name, type] :
-       {std::pair("dtype", args.dtype), {"out_dtype", out_dtype(args)}}) {
-    if (std::ranges::count(kDataTypes, type) == 0) {
-      return invalid_argument(name, std::to_string(static_cast<int>(type)) + " is not a data type");
-    }
-  }
+  KILN_RETURN_IF_ERROR(check_data_type("dtype", args.dtype));
+  KILN_RETURN_IF_ERROR(check_data_type("out_dtype", out_dtype(args)));
+  KILN_RETURN_IF_ERROR(check_kv_dtype(args.dtype, kv_dtype(args)));
   const bool quantized = bytes_of(args.dtype) == 1;
   const DataType out = out_dtype(args);
   if (out != args.dtype && !(quantized && (out == DataType::kBf16 || out == DataType::kFp32))) {
     return invalid_argument("out_dtype", std::string(name_of(args.dtype)) + " inputs cannot give " +
                                              std::string(name_of(out)));
   }
-  for (const auto& [name, descale] : {std::pair("q_descale", args.q_descale),
-                                      {"k_descale", args.k_descale},
-                                      {"v_descale", args.v_descale}}) {
-    if (descale.data != nullptr && !quantized) {
-      return invalid_argument(
-          name, "needs 8-bit inputs, but they are " + std::string(name_of(args.dtype)));
-    }
-  }
+  KILN_RETURN_IF_ERROR(check_descale("q_descale", args.q_descale, args.dtype));
+  KILN_RETURN_IF_ERROR(check_descale("k_descale", args.k_descale, kv_dtype(args)));
+  KILN_RETURN_IF_ERROR(check_descale("v_descale", args.v_descale, kv_dtype(args)));
   if (args.v_layout != Layout::kRowMajor && args.v_layout != Layout::kColumnMajor) {
     return invalid_argument("v_layout", "must be row-major or column-major");
   }
@@ -136,9 +131,8 @@ inline Status check_options(const AttentionArgs& args) {
   return check_at_least("skip_up_to", args.skip_up_to, 0);
 }
 
-inline Status check_sequences(const std::string& side, const Sequences& sequences,
-                              const Sequences& other) {
-  if (sequences.starts == nullptr && other.starts != nullptr) {
+inline Status check_sequences(const std::string& side, const Sequences& sequences, bool packed) {
+  if (packed && sequences.starts == nullptr) {
     return invalid_argument(side + ".starts", "is null, but group mode needs it on both sides");
   }
   if (sequences.lengths != nullptr && sequences.cumulative_lengths != nullptr) {
@@ -147,8 +141,40 @@ inline Status check_sequences(const std::string& side, const Sequences& sequence
   return {};
 }
 
+inline Status check_keys(const AttentionArgs& args) {
+  const bool paged = args.cache.block_table != nullptr;
+  KILN_RETURN_IF_ERROR(check_sequences("keys", args.keys, is_group_mode(args) && !paged));
+  KILN_RETURN_IF_ERROR(check_cache(args.cache, args.batch));
+  if (is_group_mode(args) && args.cache.slots != nullptr) {
+    return invalid_argument("cache.slots", "needs batch mode");
+  }
+  if (args.cache.appended > 0 && args.keys.lengths == nullptr) {
+    return invalid_argument("cache.appended", "needs keys.lengths");
+  }
+  if (paged && !is_ragged(args.keys) && args.keys.max_length == kUnknownLength) {
+    return invalid_argument("keys.lengths", "is null, and nothing else gives the lengths");
+  }
+  return {};
+}
+
+inline Status check_splits(const AttentionArgs& args) {
+  if ((args.partials.o.data == nullptr) != (args.partials.lse.data == nullptr)) {
+    return invalid_argument("partials", "needs both O and the LSE");
+  }
+  if (args.partials.o.data != nullptr && args.num_splits == 0) {
+    return invalid_argument("num_splits", "must say how many parts `partials` has room for");
+  }
+  if (is_split(args) && args.dropout.probability != 0) {
+    return invalid_argument("num_splits", "rules out dropout");
+  }
+  return {};
+}
+
 inline Status check_workspace(const AttentionArgs& args) {
   if (args.workspace.data == nullptr) {
+    if (splits_into_workspace(args)) {
+      return invalid_argument("workspace.data", "is null, but num_splits needs it or `partials`");
+    }
     if (args.workspace.bytes == 0) return {};
     return invalid_argument("workspace.data", "is null, but the size is not zero");
   }
@@ -158,69 +184,33 @@ inline Status check_workspace(const AttentionArgs& args) {
       static_cast<std::int64_t>(workspace_bytes(args)));
 }
 
-struct NamedPointer {
-  const char* name;
-  const void* pointer;
-  int alignment;
-  bool required;
-};
-
-inline std::array<NamedPointer, 21> pointers_of(const AttentionArgs& args) {
+inline auto pointers_of(const AttentionArgs& args) {
   const bool has_keys = args.keys.max_length > 0;
-  const int bytes = bytes_of(args.dtype);
-  return {{{"q.data", args.q.data, bytes, true},
-           {"k.data", args.k.data, bytes, has_keys},
-           {"v.data", args.v.data, bytes, has_keys},
-           {"o.data", args.o.data, bytes_of(out_dtype(args)), true},
-           {"lse.data", args.lse.data, 4, false},
-           {"queries.starts", args.queries.starts, 4, false},
-           {"queries.lengths", args.queries.lengths, 4, false},
-           {"queries.cumulative_lengths", args.queries.cumulative_lengths, 4, false},
-           {"keys.starts", args.keys.starts, 4, false},
-           {"keys.lengths", args.keys.lengths, 4, false},
-           {"keys.cumulative_lengths", args.keys.cumulative_lengths, 4, false},
-           {"q_descale.data", args.q_descale.data, 4, false},
-           {"k_descale.data", args.k_descale.data, 4, false},
-           {"v_descale.data", args.v_descale.data, 4, false},
-           {"bias.data", args.bias.data, bias_bytes(args), false},
-           {"alibi.slopes", args.alibi.slopes, 4, false},
-           {"sink_logits", args.sink_logits, 4, false},
-           {"dropout.device_seed", args.dropout.device_seed, 8, false},
-           {"dropout.device_offset", args.dropout.device_offset, 8, false},
-           {"dropout.random_bytes.data", args.dropout.random_bytes.data, 1, false},
-           {"workspace.data", args.workspace.data, 4, false}}};
-}
-
-inline Status check_pointers(const AttentionArgs& args) {
-  for (const auto& [name, pointer, alignment, required] : pointers_of(args)) {
-    if (required && pointer == nullptr) return invalid_argument(name, "is null");
-    if (!is_aligned(pointer, alignment)) {
-      return invalid_argument(name, "is not aligned to " + std::to_string(alignment) + " bytes");
-    }
-  }
-  return {};
-}
-
-struct Axis {
-  const char* name;
-  std::int64_t stride;
-  std::int64_t size;
-};
-
-// An output's axes must nest: each steps over all that the finer ones span.
-template <std::size_t kCount>
-Status check_no_overlap(std::array<Axis, kCount> axes, double span) {
-  const auto step = [](const Axis& axis) { return std::abs(static_cast<double>(axis.stride)); };
-  std::ranges::stable_sort(axes, {}, step);
-  for (const Axis& axis : axes) {
-    if (axis.size <= 1) continue;
-    if (step(axis) < span) {
-      return invalid_argument(
-          axis.name, std::to_string(axis.stride) + " makes elements of the output overlap");
-    }
-    span += step(axis) * static_cast<double>(axis.size - 1);
-  }
-  return {};
+  const std::array<NamedPointer, 23> own{
+      {{"q.data", args.q.data, bytes_of(args.dtype), true},
+       {"k.data", args.k.data, bytes_of(kv_dtype(args)), has_keys},
+       {"v.data", args.v.data, bytes_of(kv_dtype(args)), has_keys},
+       {"o.data", args.o.data, bytes_of(out_dtype(args)), true},
+       {"lse.data", args.lse.data, 4, false},
+       {"queries.starts", args.queries.starts, 4, false},
+       {"queries.lengths", args.queries.lengths, 4, false},
+       {"queries.cumulative_lengths", args.queries.cumulative_lengths, 4, false},
+       {"keys.starts", args.keys.starts, 4, false},
+       {"keys.lengths", args.keys.lengths, 4, false},
+       {"keys.cumulative_lengths", args.keys.cumulative_lengths, 4, false},
+       {"q_descale.data", args.q_descale.data, 4, false},
+       {"k_descale.data", args.k_descale.data, 4, false},
+       {"v_descale.data", args.v_descale.data, 4, false},
+       {"bias.data", args.bias.data, bias_bytes(args), false},
+       {"alibi.slopes", args.alibi.slopes, 4, false},
+       {"sink_logits", args.sink_logits, 4, false},
+       {"dropout.device_seed", args.dropout.device_seed, 8, false},
+       {"dropout.device_offset", args.dropout.device_offset, 8, false},
+       {"dropout.random_bytes.data", args.dropout.random_bytes.data, 1, false},
+       {"partials.o.data", args.partials.o.data, 4, false},
+       {"partials.lse.data", args.partials.lse.data, 4, false},
+       {"workspace.data", args.workspace.data, 4, false}}};
+  return joined(own, pointers_of(args.cache));
 }
 
 // `names` are those of the row, head and batch strides.
@@ -236,6 +226,27 @@ Status check_output(const AttentionArgs& args, const TensorView<T>& tensor,
                                {names[1], tensor.head_stride, args.num_heads_q},
                                {names[2], tensor.batch_stride, packed ? 1 : args.batch}}},
                              columns);
+}
+
+inline Status check_partials(const AttentionArgs& args) {
+  const auto& [o, lse, o_split_stride, lse_split_stride] = args.partials;
+  if (o.data == nullptr) return {};
+  const bool packed = is_group_mode(args);
+  const int batch = packed ? 1 : args.batch;
+  const int rows = packed ? 1 : args.queries.max_length;
+  KILN_RETURN_IF_ERROR(check_output(
+      args, o, {"partials.o.row_stride", "partials.o.head_stride", "partials.o.batch_stride"},
+      args.head_dim_v));
+  KILN_RETURN_IF_ERROR(
+      check_no_overlap<4>({{{"partials.o.row_stride", o.row_stride, rows},
+                            {"partials.o.head_stride", o.head_stride, args.num_heads_q},
+                            {"partials.o.batch_stride", o.batch_stride, batch},
+                            {"partials.o_split_stride", o_split_stride, args.num_splits}}},
+                          args.head_dim_v));
+  return check_no_overlap<3>({{{"partials.lse.head_stride", lse.head_stride, args.num_heads_q},
+                               {"partials.lse.batch_stride", lse.batch_stride, batch},
+                               {"partials.lse_split_stride", lse_split_stride, args.num_splits}}},
+                             rows);
 }
 
 inline Status check_outputs(const AttentionArgs& args) {
@@ -272,11 +283,13 @@ inline Status validate(const AttentionArgs& args) {
   KILN_RETURN_IF_ERROR(check_types(args));
   KILN_RETURN_IF_ERROR(check_scores(args));
   KILN_RETURN_IF_ERROR(check_options(args));
-  KILN_RETURN_IF_ERROR(check_sequences("queries", args.queries, args.keys));
-  KILN_RETURN_IF_ERROR(check_sequences("keys", args.keys, args.queries));
+  KILN_RETURN_IF_ERROR(check_sequences("queries", args.queries, args.keys.starts != nullptr));
+  KILN_RETURN_IF_ERROR(check_keys(args));
+  KILN_RETURN_IF_ERROR(check_splits(args));
   if (has_no_rows(args)) return {};
-  KILN_RETURN_IF_ERROR(check_pointers(args));
+  KILN_RETURN_IF_ERROR(check_pointers(pointers_of(args)));
   KILN_RETURN_IF_ERROR(check_workspace(args));
+  KILN_RETURN_IF_ERROR(check_partials(args));
   return check_outputs(args);
 }
 

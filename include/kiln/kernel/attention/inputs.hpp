@@ -12,13 +12,15 @@ class Inputs {
   using Matrix = GlobalTile<Element>;
 
   KILN_DEVICE Inputs(const ForwardParams& params, const Work& work) {
-    const int kv_head = work.head / params.heads_per_kv;
     const bool vector_qk = !Traits::kGeneral || params.vector_qk;
     queries_ = work.slice<Element>(params.q, work.head, work.queries, params.head_dim_qk, vector_qk)
                    .from_row(work.first_row);
-    keys_ = work.slice<Element>(params.k, kv_head, work.keys, params.head_dim_qk, vector_qk);
-    values_ = work.slice<Element>(params.v, kv_head, work.keys, params.head_dim_v,
-                                  !Traits::kGeneral || params.vector_inputs);
+    const auto matrix = [&](const TensorView<const void>& tensor, int columns, bool vectors) {
+      return Matrix{static_cast<Element*>(tensor.data) + work.key_offset(params, tensor),
+                    tensor.row_stride, work.keys.length, columns, vectors};
+    };
+    keys_ = matrix(params.k, params.head_dim_qk, vector_qk);
+    values_ = matrix(params.v, params.head_dim_v, !Traits::kGeneral || params.vector_inputs);
     if constexpr (Traits::kGeneral) values_.column_stride = params.v_column_stride;
   }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kiln/attention_instances.hpp"
+#include "kiln/kernel/attention/cache.hpp"
 #include "kiln/kernel/attention/variant_traits.hpp"
 #include "kiln/numeric/elements.hpp"
 
@@ -49,6 +50,17 @@ struct ForwardParams {
   const float* sink_logits;
   Dropout dropout;
   int skip_up_to;
+  CacheMap cache;
+  DataType kv_dtype;
+  bool latent;     // V is the start of K's rows.
+  int num_splits;  // As given.
+  // The caller's or in the workspace, if the call is split: see is_split(). Part 0 counts the sink
+  // logits. Their batch strides step from sequence to sequence, and are zero if they are packed.
+  PartialStates partials;
+  bool packed_partials;  // A sequence's rows begin at its start, as those of O in group mode.
+  bool vector_partials;
+  bool batch_invariant;
+  Workspace workspace;
   VariantBytes variant{};
 };
 
@@ -72,6 +84,8 @@ struct ForwardTraits {
   static constexpr Feature kAlibi = Instance::kConfig.alibi;
   static constexpr Feature kDropout = Instance::kConfig.dropout;
   static constexpr Feature kSkip = Instance::kConfig.skip;
+  static constexpr Feature kPaged = Instance::kConfig.paged;
+  static constexpr Feature kSplit = Instance::kConfig.split;
   static constexpr int kBlockM = Instance::kConfig.block_m;
   static constexpr int kBlockN = Instance::kConfig.block_n;
   static constexpr int kWaves = Instance::kConfig.waves;
@@ -92,6 +106,11 @@ KILN_HOST_DEVICE bool is_ordinary_scale(float scale) {
 KILN_HOST_DEVICE bool is_ragged(const Sequences& sequences) {
   return sequences.starts != nullptr || sequences.lengths != nullptr ||
          sequences.cumulative_lengths != nullptr;
+}
+
+// Whether the kernel writes num_splits partial states, which a second kernel merges.
+KILN_HOST_DEVICE bool is_split(const ForwardParams& params) {
+  return params.partials.o.data != nullptr;
 }
 
 // Whether a feature is in use: a constant, unless the instance leaves it to the call.

@@ -62,7 +62,8 @@ class Producer {
 
   KILN_DEVICE static void load_queries(const SpecializedParams& params, const Work& work,
                                        std::uint32_t tile) {
-    const MappedMatrix q = matrix(work, params.call.q, work.head, work.queries);
+    const MappedMatrix q = matrix(
+        params.call.q, work.offset(params.call.q, work.head, work.queries), work.queries.length);
     // A single stage comes free only a moment before it is needed again.
     if constexpr (Stages::kQStages == 1) {
       KILN_NO_UNROLL
@@ -80,7 +81,8 @@ class Producer {
   KILN_DEVICE static void load_blocks(const ForwardParams& call, Streams... streams) {
     auto inbox = Stages::work();
     for (Work work = inbox.peek(); work.last_block >= 0; work = inbox.peek()) {
-      ((streams.source = matrix(work, streams.tensor, work.head / call.heads_per_kv, work.keys)),
+      ((streams.source =
+            matrix(streams.tensor, work.key_offset(call, streams.tensor), work.keys.length)),
        ...);
       bool released = false;
       KILN_NO_UNROLL
@@ -118,11 +120,10 @@ class Producer {
     }
   }
 
-  KILN_DEVICE static MappedMatrix matrix(const Work& work, const TensorView<const void>& tensor,
-                                         int head, RowRange rows) {
+  KILN_DEVICE static MappedMatrix matrix(const TensorView<const void>& tensor, std::int64_t offset,
+                                         int rows) {
     constexpr int kBytes = sizeof(typename Traits::Element);
-    return MappedMatrix::at(work.offset(tensor, head, rows) * kBytes, tensor.row_stride * kBytes,
-                            rows.length);
+    return MappedMatrix::at(offset * kBytes, tensor.row_stride * kBytes, rows);
   }
 };
 

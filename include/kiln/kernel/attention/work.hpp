@@ -32,6 +32,31 @@ struct RowRange {
     range.length = max_of(range.length, 0);
     return range;
   }
+
+  // The same for keys, which may lie in a cache. The start is a row as CacheMap::place() takes it.
+  template <Feature kGroupMode, Feature kPaged>
+  KILN_DEVICE static RowRange of_keys(const ForwardParams& params, int sequence) {
+    const Sequences& keys = params.keys;
+    const CacheMap& cache = params.cache;
+    const bool paged = enabled<kPaged>(cache.paged());
+    const bool packed =
+        paged ? keys.starts != nullptr : enabled<kGroupMode>(keys.starts != nullptr);
+    const int start = packed ? keys.starts[sequence] : 0;
+    const int span = packed ? max_of(keys.starts[sequence + 1] - start, 0) : keys.max_length;
+    int length = span;
+    if (keys.lengths != nullptr) {
+      length = clamp_to(keys.lengths[sequence], 0, kMaxLength) + cache.appended;
+    } else if (const std::int32_t* totals = keys.cumulative_lengths; totals != nullptr) {
+      length = max_of(totals[sequence + 1] - totals[sequence], 0);
+    }
+    if (packed) length = min_of(length, span);
+
+    const int room = paged ? cache.table_rows : span;
+    const int first = cache.first_key(sequence, room);
+    if (cache.lengths_from_row_zero) length -= first;
+    return {paged ? first : start + first,
+            clamp_to(length, 0, min_of(room - first, keys.max_length))};
+  }
 };
 
 struct Work {
@@ -99,6 +124,13 @@ struct Work {
            rows.start * tensor.row_stride;
   }
 
+  // The same for the first key in K or V, unless they are paged.
+  KILN_DEVICE std::int64_t key_offset(const ForwardParams& params,
+                                      const TensorView<const void>& tensor) const {
+    return CachePlace{params.cache.slot(batch), keys.start}.offset(tensor,
+                                                                   head / params.heads_per_kv);
+  }
+
   template <class T, class Data>
   KILN_DEVICE GlobalTile<T> slice(const TensorView<Data>& tensor, int tensor_head, RowRange rows,
                                   int columns, bool vectors) const {
@@ -120,7 +152,7 @@ KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
   if (work.first_row >= work.queries.length) return false;
   if (Traits::kSkip != Feature::kOff && work.queries.length <= params.skip_up_to) return false;
   work.sequence = sequence;
-  work.keys = RowRange::of<Traits::kGroupMode>(params.keys, sequence);
+  work.keys = RowRange::of_keys<Traits::kGroupMode, Traits::kPaged>(params, sequence);
   work.batch = enabled<Traits::kGroupMode>(params.queries.starts != nullptr) ? 0 : sequence;
   work.head = static_cast<int>(place.head % params.num_heads_q);
 
