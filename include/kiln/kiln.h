@@ -150,6 +150,32 @@ typedef struct kiln_dropout {
   kiln_output random_bytes; /* Optional, and laid out as the bias: gets every score's byte. */
 } kiln_dropout;
 
+/* Where each sequence's keys and values lie in a cache. The arrays are in device memory.
+ *
+ * Key j of a sequence is the cache's row first_keys[batch] + j. With a block table, row r is row
+ * r % page_size of page block_table[batch * table_stride + r / page_size], and the batch_stride of
+ * K and V steps from page to page. Without one, the rows are those of batch entry slots[batch].
+ * No length or index leads outside the sizes that are given here. */
+typedef struct kiln_kv_cache {
+  const int32_t* block_table;
+  int64_t table_stride;
+  int32_t table_width;  /* With a table: the entries of each sequence, or KILN_UNKNOWN_LENGTH. */
+  int32_t page_size;    /* With a table: 1 or more. */
+  const int32_t* slots; /* [batch]. For batch mode, and with no table. */
+  int32_t entries;      /* With either: the pool's pages or slots, or KILN_UNKNOWN_LENGTH. */
+  const int32_t* first_keys;     /* [batch]. NULL means 0. */
+  int32_t lengths_from_row_zero; /* If 1, the lengths count the rows before first_keys too. */
+  int32_t appended;              /* Is added to each of the keys' lengths: see kiln_append_kv(). */
+} kiln_kv_cache;
+
+/* The normalised O and the LSE that each part of the keys gives alone, in float. */
+typedef struct kiln_partial_states {
+  kiln_output o;
+  kiln_lse lse;
+  int64_t o_split_stride;
+  int64_t lse_split_stride;
+} kiln_partial_states;
+
 typedef struct kiln_attention_args {
   size_t struct_size;
   int32_t dtype; /* KILN_DTYPE_* */
@@ -187,6 +213,13 @@ typedef struct kiln_attention_args {
   kiln_alibi alibi;
   const float* sink_logits; /* [num_heads_q] scores that join each row's softmax, with no value. */
   kiln_dropout dropout;
+  kiln_kv_cache cache;
+  int32_t kv_dtype; /* dtype if 0. K and V may be of 8 bits under 16-bit queries. */
+  /* The parts that each sequence's keys are cut into, up to 128. 0 leaves it to Kiln. More than 1
+   * needs a workspace or partials. */
+  int32_t num_splits;
+  kiln_partial_states partials; /* Gets the num_splits parts, in place of a workspace. */
+  int32_t batch_invariant;      /* If 1, no other sequence changes the bits of a sequence. */
 } kiln_attention_args;
 
 /* Sets every field to its default. Pass sizeof(*args). */

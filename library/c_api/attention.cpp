@@ -7,6 +7,7 @@
 #include <string>
 
 #include "boundary.hpp"
+#include "fields.hpp"
 #include "kiln/attention_instances.hpp"
 #include "kiln/kiln.h"
 
@@ -39,28 +40,13 @@ struct Call {
   bool general_only = false;
 };
 
-template <class Tensor>
-auto to_view(const Tensor& tensor) {
-  return TensorView{tensor.data, tensor.batch_stride, tensor.head_stride, tensor.row_stride};
-}
-
-Sequences to_sequences(const kiln_sequences& sequences) {
-  return {sequences.max_length, sequences.starts, sequences.lengths, sequences.cumulative_lengths};
-}
-
-Descale to_descale(const kiln_descale& descale) {
-  return {descale.data, descale.batch_stride, descale.head_stride};
-}
-
 Dropout to_dropout(const kiln_dropout& dropout) {
-  const kiln_output& bytes = dropout.random_bytes;
   return {.probability = dropout.probability,
           .seed = dropout.seed,
           .offset = dropout.offset,
           .device_seed = dropout.device_seed,
           .device_offset = dropout.device_offset,
-          .random_bytes = {static_cast<std::uint8_t*>(bytes.data), bytes.batch_stride,
-                           bytes.head_stride, bytes.row_stride}};
+          .random_bytes = to_typed_view<std::uint8_t>(dropout.random_bytes)};
 }
 
 Status convert_mask(const kiln_mask& given, Mask& mask) {
@@ -93,9 +79,10 @@ Status convert(const kiln_attention_args* given, Call& call) {
           .k = to_view(c.k),
           .v = to_view(c.v),
           .o = to_view(c.o),
-          .lse = {c.lse.data, c.lse.batch_stride, c.lse.head_stride},
+          .lse = to_lse(c.lse),
           .workspace = {c.workspace.data, c.workspace.bytes},
           .pipeline = call.general_only ? Pipeline::kV2 : static_cast<Pipeline>(c.pipeline),
+          .out_dtype = to_optional_dtype(c.out_dtype),
           .q_descale = to_descale(c.q_descale),
           .k_descale = to_descale(c.k_descale),
           .v_descale = to_descale(c.v_descale),
@@ -105,8 +92,13 @@ Status convert(const kiln_attention_args* given, Call& call) {
           .alibi = {c.alibi.slopes, c.alibi.batch_stride},
           .sink_logits = c.sink_logits,
           .dropout = to_dropout(c.dropout),
-          .skip_up_to = c.skip_up_to};
-  if (c.out_dtype != 0) args.out_dtype = static_cast<DataType>(c.out_dtype);
+          .skip_up_to = c.skip_up_to,
+          .cache = to_cache(c.cache),
+          .kv_dtype = to_optional_dtype(c.kv_dtype),
+          .num_splits = c.num_splits,
+          .partials = {to_typed_view<float>(c.partials.o), to_lse(c.partials.lse),
+                       c.partials.o_split_stride, c.partials.lse_split_stride},
+          .batch_invariant = c.batch_invariant != 0};
   if (c.has_scale != 0) {
     args.scale = c.scale;
   } else if (c.scale != 0) {

@@ -5,6 +5,7 @@ from typing import Any
 from torch import Tensor
 
 from kiln_kernels import _checks, _library
+from kiln_kernels._cache import NO_CACHE, check_cache_inputs, paged_cache
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._forward import Sequences, forward
 from kiln_kernels._options import Options
@@ -36,6 +37,7 @@ def flash_attn_func(
     seqused_q: Tensor | None = None,
     seqused_k: Tensor | None = None,
     min_seqlen_q: int = 0,
+    batch_invariant: bool = False,
 ) -> Any:
     """Computes softmax(softmax_scale · q·kᵀ)·v over a batch of sequences of one length.
 
@@ -67,6 +69,7 @@ def flash_attn_func(
         seqused_q, seqused_k: [batch] of int32. Each sequence uses only so many first rows.
         min_seqlen_q: Sequences of at most so many queries are skipped. Their rows, like unused
             ones, count as seeing no key and no sink.
+        batch_invariant: A sequence's results have the same bits whatever else is in the batch.
 
     Returns:
         [batch, seqlen_q, heads, head_dim_v] of q's type, or of bfloat16 with float8 inputs. A row
@@ -74,6 +77,7 @@ def flash_attn_func(
     """
     library = _library.load()
     _checks.check_inputs(q, k, v, _checks.BATCH_AXES, library.info)
+    batch, queries, keys = q.shape[0], Sequences(q.shape[1]), Sequences(k.shape[1])
     options = Options(
         dropout_p,
         softmax_scale,
@@ -94,10 +98,9 @@ def flash_attn_func(
         seqused_q,
         seqused_k,
         min_seqlen_q,
-    )
-    return forward(
-        library, q, k, v, q.shape[0], Sequences(q.shape[1]), Sequences(k.shape[1]), options
-    )
+        batch_invariant,
+    ).checked(q, k, batch, keys.max_length)
+    return forward(library, q, k, v, batch, queries, keys, options)
 
 
 @runs_eagerly
@@ -106,7 +109,7 @@ def flash_attn_varlen_func(
     k: Tensor,
     v: Tensor,
     cu_seqlens_q: Tensor,
-    cu_seqlens_k: Tensor,
+    cu_seqlens_k: Tensor | None,
     max_seqlen_q: int,
     max_seqlen_k: int,
     dropout_p: float = 0.0,
@@ -131,6 +134,7 @@ def flash_attn_varlen_func(
     seqused_q: Tensor | None = None,
     seqused_k: Tensor | None = None,
     min_seqlen_q: int = 0,
+    batch_invariant: bool = False,
 ) -> Any:
     """As flash_attn_func, over sequences of any lengths that are packed end to end.
 
@@ -142,26 +146,38 @@ def flash_attn_varlen_func(
             entry b up to entry b + 1.
         max_seqlen_q, max_seqlen_k: No sequence may be longer.
         return_attn_probs: lse is [heads, total_q], and random_bytes is laid out as the bias.
-        block_table: Refused unless None.
+        block_table: [batch, pages of each sequence] of int32. With it, k and v are pools of pages,
+            as for flash_attn_with_kvcache, and may be of float8 under a 16-bit q. cu_seqlens_k
+            then gives only lengths, and may be None if seqused_k gives them.
         bias: Broadcasts to [heads, total_q, max_seqlen_k]. Keys count from each sequence's first.
 
     Returns:
         [total_q, heads, head_dim_v]. Rows outside every sequence are left uninitialised.
     """
     library = _library.load()
-    if block_table is not None:
-        raise NotImplementedError("block_table: paged keys and values are not supported")
-    _checks.check_inputs(q, k, v, _checks.PACKED_AXES, library.info)
-    max_length_q = _checks.check_starts("q", cu_seqlens_q, max_seqlen_q, q)
-    max_length_k = _checks.check_starts("k", cu_seqlens_k, max_seqlen_k, k)
-    if cu_seqlens_k.numel() != cu_seqlens_q.numel():
-        raise ValueError(
-            f"cu_seqlens_k: has {cu_seqlens_k.numel()} entries, "
-            f"but cu_seqlens_q has {cu_seqlens_q.numel()}"
-        )
-    starts_q, starts_k = cu_seqlens_q.contiguous(), cu_seqlens_k.contiguous()
-    queries = Sequences(max_length_q, starts_q.data_ptr())
-    keys = Sequences(max_length_k, starts_k.data_ptr())
+    if block_table is None:
+        _checks.check_inputs(q, k, v, _checks.PACKED_AXES, library.info)
+    else:
+        check_cache_inputs(q, k, v, _checks.PACKED_AXES, library.info, ("k", "v"))
+    max_length_q = _checks.check_starts("q", cu_seqlens_q, max_seqlen_q, q, q.shape[0])
+    starts_q = cu_seqlens_q.contiguous()
+    batch, queries = starts_q.numel() - 1, Sequences(max_length_q, starts_q.data_ptr())
+
+    if cu_seqlens_k is not None:
+        rows_k = k.shape[0] if block_table is None else None
+        max_length_k = _checks.check_starts("k", cu_seqlens_k, max_seqlen_k, q, rows_k)
+        starts_k = cu_seqlens_k.contiguous()
+        if starts_k.numel() != batch + 1:
+            raise ValueError(
+                f"cu_seqlens_k: has {starts_k.numel()} entries, but cu_seqlens_q has {batch + 1}"
+            )
+        keys = Sequences(max_length_k, starts_k.data_ptr())
+    elif block_table is not None and seqused_k is not None:
+        keys = Sequences(_checks.check_count("max_seqlen_k", max_seqlen_k))
+    else:
+        raise TypeError("cu_seqlens_k: may be None only with block_table and seqused_k")
+
+    cache = NO_CACHE if block_table is None else paged_cache(block_table, k, batch)
     options = Options(
         dropout_p,
         softmax_scale,
@@ -182,5 +198,6 @@ def flash_attn_varlen_func(
         seqused_q,
         seqused_k,
         min_seqlen_q,
-    )
-    return forward(library, q, k, v, starts_q.numel() - 1, queries, keys, options)
+        batch_invariant,
+    ).checked(q, k, batch, keys.max_length)
+    return forward(library, q, k, v, batch, queries, keys, options, cache)

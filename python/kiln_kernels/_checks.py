@@ -28,36 +28,57 @@ PACKED_AXES = ("total_rows", "heads", "head_dim")
 
 def check_inputs(q: Tensor, k: Tensor, v: Tensor, axes: tuple[str, ...], info: LibraryInfo) -> None:
     """Checks types and devices, and that the shapes fit `axes` and each other."""
-    _check_input("q", q, q, axes)
-    _check_input("k", k, q, axes)
-    _check_input("v", v, q, axes)
-    if not (q.is_cpu if info.device_type == "cpu" else q.is_cuda):
-        raise ValueError(
-            f"q: is on {q.device}, but {info.path} was built for the {info.backend} back end, "
-            f"which takes {info.device_type} tensors. KILN_LIBRARY=FILE loads another build"
-        )
-    *q_outer, _, heads_q, head_dim = q.shape
-    *k_outer, rows_k, heads_kv, head_dim_k = k.shape
-    *v_outer, rows_v, heads_v, _ = v.shape
-    if k_outer != q_outer or head_dim_k != head_dim:
-        shared = " and ".join((*axes[:-3], "head_dim"))
-        raise ValueError(f"k: {list(k.shape)} must match q's {list(q.shape)} in {shared}")
-    if v_outer != k_outer or rows_v != rows_k or heads_v != heads_kv:
-        raise ValueError(f"v: {list(v.shape)} must match k's {list(k.shape)}, head_dim aside")
-    if heads_kv == 0 or heads_q % heads_kv != 0:
-        raise ValueError(f"k: its {heads_kv} heads do not divide q's {heads_q}")
+    for name, tensor in (("q", q), ("k", k), ("v", v)):
+        check_input(name, tensor, q, axes)
+        check_same_type(name, tensor, "q", q)
+    check_served("q", q, info)
+    if k.shape[:-3] != q.shape[:-3]:
+        raise ValueError(f"k: {list(k.shape)} must match q's {list(q.shape)} in batch")
+    check_shapes(q, k, v, "k", "v")
 
 
-def _check_input(name: str, tensor: Tensor, q: Tensor, axes: tuple[str, ...]) -> None:
+def check_input(name: str, tensor: Tensor, q: Tensor, axes: tuple[str, ...]) -> None:
     check_tensor(name, tensor, q)
     if tensor.dtype not in DTYPES:
         raise TypeError(f"{name}: must be float16, bfloat16, float32 or float8, not {tensor.dtype}")
-    if tensor.dtype != q.dtype:
-        raise TypeError(f"{name}: is {tensor.dtype}, but q is {q.dtype}")
     if tensor.ndim != len(axes):
         raise ValueError(f"{name}: must be [{', '.join(axes)}], not {list(tensor.shape)}")
     if max(tensor.shape) > MAX_LENGTH:
         raise ValueError(f"{name}: {list(tensor.shape)} has an axis longer than {MAX_LENGTH}")
+
+
+def check_same_type(name: str, tensor: Tensor, other_name: str, other: Tensor) -> None:
+    if tensor.dtype != other.dtype:
+        raise TypeError(f"{name}: is {tensor.dtype}, but {other_name} is {other.dtype}")
+
+
+def check_served(name: str, tensor: Tensor, info: LibraryInfo) -> None:
+    if not (tensor.is_cpu if info.device_type == "cpu" else tensor.is_cuda):
+        raise ValueError(
+            f"{name}: is on {tensor.device}, but {info.path} was built for the {info.backend} back "
+            f"end, which takes {info.device_type} tensors. KILN_LIBRARY=FILE loads another build"
+        )
+
+
+def check_shapes(q: Tensor, k: Tensor, v: Tensor, k_name: str, v_name: str) -> None:
+    """Checks that K's heads fit Q's, and that V is as K."""
+    *_, heads_q, head_dim = q.shape
+    *k_outer, heads_kv, head_dim_k = k.shape
+    *v_outer, heads_v, _ = v.shape
+    if head_dim_k != head_dim:
+        raise ValueError(f"{k_name}: {list(k.shape)} must match q's {list(q.shape)} in head_dim")
+    if v_outer != k_outer or heads_v != heads_kv:
+        raise ValueError(
+            f"{v_name}: {list(v.shape)} must match {k_name}'s {list(k.shape)}, head_dim aside"
+        )
+    if heads_kv == 0 or heads_q % heads_kv != 0:
+        raise ValueError(f"{k_name}: its {heads_kv} heads do not divide q's {heads_q}")
+
+
+def check_type(name: str, tensor: Tensor, q: Tensor, *dtypes: torch.dtype) -> None:
+    check_tensor(name, tensor, q)
+    if tensor.dtype not in dtypes:
+        raise TypeError(f"{name}: must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
 
 
 def check_tensor(name: str, tensor: object, q: Tensor) -> None:
@@ -74,31 +95,27 @@ def check_tensor(name: str, tensor: object, q: Tensor) -> None:
         )
 
 
-def check_starts(side: str, starts: Tensor, max_seqlen: int, packed: Tensor) -> int:
+def check_starts(side: str, starts: Tensor, max_seqlen: int, q: Tensor, rows: int | None) -> int:
     """Checks cu_seqlens_<side> and max_seqlen_<side>, and returns a bound on the lengths.
 
-    The values of a GPU tensor are taken on trust: reading them would wait for the device.
+    `rows` are those of the packed tensor; paged keys have none. The values of a GPU tensor are
+    taken on trust: reading them would wait for the device.
     """
     name = f"cu_seqlens_{side}"
-    check_tensor(name, starts, packed)
-    if starts.dtype != torch.int32:
-        raise TypeError(f"{name}: must be int32, not {starts.dtype}")
+    check_type(name, starts, q, torch.int32)
     if starts.ndim != 1 or starts.numel() == 0:
         raise ValueError(f"{name}: must be [batch + 1], not {list(starts.shape)}")
-    max_length = check_integer(f"max_seqlen_{side}", max_seqlen)
-    if max_length < 0:
-        raise ValueError(f"max_seqlen_{side}: must not be negative, but is {max_length}")
-    rows = packed.shape[0]
+    max_length = check_count(f"max_seqlen_{side}", max_seqlen)
     if starts.is_cpu:
         _check_start_values(side, starts.tolist(), max_length, rows)
-    return min(max_length, rows)
+    return max_length if rows is None else min(max_length, rows)
 
 
-def _check_start_values(side: str, starts: list[int], max_length: int, rows: int) -> None:
+def _check_start_values(side: str, starts: list[int], max_length: int, rows: int | None) -> None:
     lengths = [end - start for start, end in pairwise(starts)]
     if starts[0] < 0 or min(lengths, default=0) < 0:
         raise ValueError(f"cu_seqlens_{side}: must be neither negative nor falling")
-    if starts[-1] > rows:
+    if rows is not None and starts[-1] > rows:
         raise ValueError(f"cu_seqlens_{side}: ends at {starts[-1]}, but {side} has {rows} rows")
     if max(lengths, default=0) > max_length:
         raise ValueError(
@@ -131,6 +148,13 @@ def check_flag(name: str, value: bool) -> bool:
     if value not in (False, True):
         raise TypeError(f"{name}: must be True or False, not {value!r}")
     return bool(value)
+
+
+def check_count(name: str, value: int) -> int:
+    count = check_integer(name, value)
+    if count < 0:
+        raise ValueError(f"{name}: must not be negative, but is {count}")
+    return min(count, MAX_LENGTH)
 
 
 def check_integer(name: str, value: int) -> int:

@@ -3,14 +3,15 @@
 import ctypes
 import math
 import struct
-from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from kiln_kernels import _dispatch
+from kiln_kernels._cache import CACHE_FORMAT, NO_CACHE, Cache
 from kiln_kernels._checks import DTYPES
+from kiln_kernels._fields import contiguous_channels, current_stream, strided, view
 from kiln_kernels._library import CChoice, Library
 from kiln_kernels._options import SOFT_CAP_KINDS, Options
 
@@ -32,17 +33,15 @@ _ARGS = struct.Struct(
     "Pq"  # alibi
     "P"  # sink_logits
     "f2Q2P P3q"  # dropout
+    f"{CACHE_FORMAT}"  # cache
+    "2i"  # kv_dtype, num_splits
+    "P3q P2q 2q"  # partials
+    "i0P"  # batch_invariant
 )
 _MASK_BOTTOM_RIGHT = 1
 _MASK_TOP_LEFT = 2
 _LAYOUT_ROW_MAJOR = 0
-
-# The public way builds a Stream object, which takes microseconds.
-_current_stream: Callable[[int], int] = getattr(
-    torch._C,
-    "_cuda_getCurrentRawStream",
-    lambda index: torch.cuda.current_stream(index).cuda_stream,
-)
+_NO_PARTIALS = (0,) * 9
 
 Fields = tuple[float, ...]
 
@@ -63,13 +62,16 @@ def forward(
     queries: Sequences,
     keys: Sequences,
     options: Options,
+    cache: Cache = NO_CACHE,
 ) -> Tensor | tuple[Tensor, Tensor, Tensor | None]:
-    """Attends over [batch, row, head, channel] tensors, or packed ones without the first axis."""
-    q, k, v = _contiguous_channels(q), _contiguous_channels(k), _contiguous_channels(v)
+    """Attends over [batch, row, head, channel] tensors, or packed ones without the first axis.
+
+    `options` come from Options.checked().
+    """
+    q, k, v = contiguous_channels(q), contiguous_channels(k), contiguous_channels(v)
     *outer, rows, heads_q, head_dim_qk = q.shape
     *_, heads_kv, head_dim_v = v.shape
     scores_shape = (*outer, heads_q, rows, keys.max_length)
-    options = options.checked(q, batch, heads_kv, scores_shape)
 
     out_dtype = torch.bfloat16 if q.itemsize == 1 else q.dtype
     out = q.new_empty((*outer, rows, heads_q, head_dim_v), dtype=out_dtype)
@@ -86,12 +88,12 @@ def forward(
     before_workspace = (
         _ARGS.size,
         *(DTYPES[q.dtype], batch, heads_q, heads_kv, head_dim_qk, head_dim_v),
-        *(*queries, *_strided(options.seqused_q, 0), 0),
-        *(*keys, *_strided(options.seqused_k, 0), 0),
-        *_view(q),
-        *_view(k),
-        *_view(v),
-        *_view(out),
+        *(*queries, *strided(options.seqused_q, 0), 0),
+        *(*keys, *strided(options.seqused_k, 0), 0),
+        *view(q),
+        *view(k),
+        *view(v),
+        *view(out),
         *((0, 0, 0) if lse is None else (lse.data_ptr(), heads_q * rows, rows)),
         *((0, 0.0) if options.softmax_scale is None else (1, options.softmax_scale)),
         *(_MASK_TOP_LEFT if options.top_left else _MASK_BOTTOM_RIGHT, *options.window_size),
@@ -99,38 +101,27 @@ def forward(
     )
     after_workspace = (
         *(DTYPES[out_dtype], _LAYOUT_ROW_MAJOR, options.sink_tokens, options.min_seqlen_q),
-        *_strided(options.q_descale, 2),
-        *_strided(options.k_descale, 2),
-        *_strided(options.v_descale, 2),
+        *strided(options.q_descale, 2),
+        *strided(options.k_descale, 2),
+        *strided(options.v_descale, 2),
         *(options.softcap, SOFT_CAP_KINDS.index(options.softcap_kind)),
         *_scores_view(options.bias),
-        *_strided(options.alibi_slopes, 1),
-        *_strided(options.sinks, 0),
+        *strided(options.alibi_slopes, 1),
+        *strided(options.sinks, 0),
         *(options.dropout_p, 0, 0, *_addresses(options.rng_state)),
         *_scores_view(random_bytes),
+        *cache.fields(),
+        *(0 if k.dtype == q.dtype else DTYPES[k.dtype], options.num_splits),
+        *_NO_PARTIALS,
+        options.batch_invariant,
     )
     _launch(library, before_workspace, after_workspace, q)
     return out if lse is None else (out, lse, random_bytes)
 
 
-def _contiguous_channels(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride()[-1] == 1 else tensor.contiguous()
-
-
-def _view(tensor: Tensor) -> tuple[int, int, int, int]:
-    """kiln_input or kiln_output."""
-    strides = tensor.stride()
-    return tensor.data_ptr(), strides[0] if len(strides) == 4 else 0, strides[-2], strides[-3]
-
-
 def _scores_view(tensor: Tensor | None) -> tuple[int, ...]:
-    """As _view, for [batch, head, query, key]."""
-    return _strided(tensor if tensor is None or tensor.ndim == 4 else tensor[None], 3)
-
-
-def _strided(tensor: Tensor | None, axes: int) -> tuple[int, ...]:
-    """The address of an optional tensor, and the strides of its first axes."""
-    return (0,) * (1 + axes) if tensor is None else (tensor.data_ptr(), *tensor.stride()[:axes])
+    """As view(), for [batch, head, query, key]."""
+    return strided(tensor if tensor is None or tensor.ndim == 4 else tensor[None], 3)
 
 
 def _addresses(pair: Tensor | None) -> tuple[int, int]:
@@ -148,8 +139,7 @@ def _launch(library: Library, before: Fields, after: Fields, q: Tensor) -> None:
         workspace = q.new_empty(size.value, dtype=torch.uint8)
         args = _ARGS.pack(*before, workspace.data_ptr(), size.value, *after)
 
-    stream = _current_stream(q.get_device()) if q.is_cuda else None
-    if status := library.forward(args, stream):
+    if status := library.forward(args, current_stream(q)):
         library.raise_error(status)
     if _dispatch.recorders.get():
         _record(library, args, size.value)

@@ -6,20 +6,21 @@ import torch
 from torch import Tensor
 
 from kiln_kernels._checks import (
-    MAX_LENGTH,
+    check_count,
     check_flag,
     check_integer,
     check_number,
-    check_tensor,
+    check_type,
     check_window,
 )
 
 SOFT_CAP_KINDS = ("tanh", "softsign")  # In the order of KILN_SOFT_CAP_*.
+_MAX_SPLITS = 128
 _SINK_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 
 
 class Options(NamedTuple):
-    """flash_attn_func describes each."""
+    """flash_attn_func and flash_attn_with_kvcache describe each."""
 
     dropout_p: float
     softmax_scale: float | None
@@ -40,14 +41,17 @@ class Options(NamedTuple):
     seqused_q: Tensor | None
     seqused_k: Tensor | None
     min_seqlen_q: int
+    batch_invariant: bool
+    num_splits: int = 0
 
-    def checked(self, q: Tensor, batch: int, heads_kv: int, scores: tuple[int, ...]) -> "Options":
-        """The same options as the C ABI takes them. `scores` is the shape of the scores.
+    def checked(self, q: Tensor, k: Tensor, batch: int, max_keys: int) -> "Options":
+        """The same options as the C ABI takes them.
 
         The window includes the causal mask, tensors have their whole shapes, and dropout has its
         seed and offset.
         """
-        heads = q.shape[-2]
+        *outer, rows, heads, _ = q.shape
+        heads_kv = k.shape[-2]
         dropout_p = _check_dropout_p(self.dropout_p)
         scale = self.softmax_scale
         return Options(
@@ -58,18 +62,20 @@ class Options(NamedTuple):
             check_number("softcap", self.softcap),
             _check_slopes(self.alibi_slopes, q, (batch, heads)),
             self.return_attn_probs,
-            _check_bias(self.bias, q, scores),
+            _check_bias(self.bias, q, (*outer, heads, rows, max_keys)),
             _check_sinks(self.sinks, q, heads),
-            _check_count("sink_tokens", self.sink_tokens),
+            check_count("sink_tokens", self.sink_tokens),
             _check_descale("q_descale", self.q_descale, q, (batch, heads_kv)),
-            _check_descale("k_descale", self.k_descale, q, (batch, heads_kv)),
-            _check_descale("v_descale", self.v_descale, q, (batch, heads_kv)),
+            _check_descale("k_descale", self.k_descale, k, (batch, heads_kv)),
+            _check_descale("v_descale", self.v_descale, k, (batch, heads_kv)),
             _check_rng_state(self.rng_state, q, dropout_p),
             _check_softcap_kind(self.softcap_kind),
             check_flag("top_left", self.top_left),
             _check_lengths("seqused_q", self.seqused_q, q, batch),
             _check_lengths("seqused_k", self.seqused_k, q, batch),
-            _check_count("min_seqlen_q", self.min_seqlen_q),
+            check_count("min_seqlen_q", self.min_seqlen_q),
+            check_flag("batch_invariant", self.batch_invariant),
+            _check_num_splits(self.num_splits),
         )
 
 
@@ -84,7 +90,7 @@ def _check_rng_state(state: Tensor | None, q: Tensor, dropout_p: float) -> Tenso
     if state is None:
         # Drawn on the device, and read there: each replay of a graph gets new numbers.
         return q.new_empty(2, dtype=torch.int64).random_() if dropout_p else None
-    _check_type("rng_state", state, q, torch.int64)
+    check_type("rng_state", state, q, torch.int64)
     if state.shape != (2,):
         raise ValueError(f"rng_state: must be [2], not {list(state.shape)}")
     return state.contiguous()
@@ -93,14 +99,14 @@ def _check_rng_state(state: Tensor | None, q: Tensor, dropout_p: float) -> Tenso
 def _check_slopes(slopes: Tensor | None, q: Tensor, shape: tuple[int, int]) -> Tensor | None:
     if slopes is None:
         return None
-    _check_type("alibi_slopes", slopes, q, torch.float32)
+    check_type("alibi_slopes", slopes, q, torch.float32)
     return _in_whole_rows("alibi_slopes", slopes, shape)
 
 
 def _check_bias(bias: Tensor | None, q: Tensor, scores: tuple[int, ...]) -> Tensor | None:
     if bias is None:
         return None
-    _check_type("bias", bias, q, torch.float32 if q.itemsize == 1 else q.dtype)
+    check_type("bias", bias, q, torch.float32 if q.itemsize == 1 else q.dtype)
     if q.ndim == 3 and bias.ndim > 0:
         bias = bias[..., : scores[-1]]  # max_seqlen_k is only a bound.
     return _in_whole_rows("bias", bias, scores)
@@ -109,7 +115,7 @@ def _check_bias(bias: Tensor | None, q: Tensor, scores: tuple[int, ...]) -> Tens
 def _check_sinks(sinks: Tensor | None, q: Tensor, heads: int) -> Tensor | None:
     if sinks is None:
         return None
-    _check_type("sinks", sinks, q, *_SINK_DTYPES)
+    check_type("sinks", sinks, q, *_SINK_DTYPES)
     return _in_whole_rows("sinks", sinks.float(), (heads,))
 
 
@@ -123,32 +129,26 @@ def _check_lengths(name: str, lengths: Tensor | None, q: Tensor, batch: int) -> 
     """Any values are safe: they can only shorten a sequence."""
     if lengths is None:
         return None
-    _check_type(name, lengths, q, torch.int32)
+    check_type(name, lengths, q, torch.int32)
     return _in_whole_rows(name, lengths, (batch,))
 
 
-def _check_count(name: str, value: int) -> int:
-    count = check_integer(name, value)
-    if count < 0:
-        raise ValueError(f"{name}: must not be negative, but is {count}")
-    return min(count, MAX_LENGTH)
+def _check_num_splits(value: int) -> int:
+    count = check_integer("num_splits", value)
+    if not 0 <= count <= _MAX_SPLITS:
+        raise ValueError(f"num_splits: must be from 0 to {_MAX_SPLITS}, not {count}")
+    return count
 
 
 def _check_descale(
-    name: str, descale: Tensor | None, q: Tensor, shape: tuple[int, int]
+    name: str, descale: Tensor | None, scaled: Tensor, shape: tuple[int, int]
 ) -> Tensor | None:
     if descale is None:
         return None
-    _check_type(name, descale, q, torch.float32)
-    if q.itemsize != 1:
-        raise ValueError(f"{name}: needs float8 inputs, but q is {q.dtype}")
+    check_type(name, descale, scaled, torch.float32)
+    if scaled.itemsize != 1:
+        raise ValueError(f"{name}: needs float8 inputs, but {name[0]} is {scaled.dtype}")
     return _broadcast(name, descale, shape)
-
-
-def _check_type(name: str, tensor: Tensor, q: Tensor, *dtypes: torch.dtype) -> None:
-    check_tensor(name, tensor, q)
-    if tensor.dtype not in dtypes:
-        raise TypeError(f"{name}: must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
 
 
 def _broadcast(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:

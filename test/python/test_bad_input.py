@@ -22,6 +22,7 @@ COMMON = [
     ("softcap", lambda _: math.inf, ValueError),
     ("softcap_kind", lambda _: "sine", ValueError),
     ("top_left", lambda _: "no", TypeError),
+    ("batch_invariant", lambda _: "yes", TypeError),
     ("min_seqlen_q", lambda _: -1, ValueError),
     ("seqused_q", lambda lengths: lengths.long(), TypeError),
     ("seqused_k", lambda lengths: lengths.repeat(2), ValueError),
@@ -60,7 +61,7 @@ COMMON = [
 ]
 BATCH = [("k", lambda k: k[:1], ValueError)]
 VARLEN = [
-    ("block_table", lambda _: torch.zeros(2, 1), NotImplementedError),
+    ("cu_seqlens_k", lambda _: None, TypeError),
     ("cu_seqlens_q", lambda starts: starts.tolist(), TypeError),
     ("cu_seqlens_k", lambda starts: starts.long(), TypeError),
     ("cu_seqlens_q", lambda starts: starts[None], ValueError),

@@ -1,0 +1,35 @@
+"""Turns tensors into the fields of kiln.h's structs."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+# The public way builds a Stream object, which takes microseconds.
+_raw_stream: Callable[[int], int] = getattr(
+    torch._C,
+    "_cuda_getCurrentRawStream",
+    lambda index: torch.cuda.current_stream(index).cuda_stream,
+)
+
+
+def current_stream(tensor: Tensor) -> int | None:
+    """PyTorch's current stream on the tensor's device."""
+    return _raw_stream(tensor.get_device()) if tensor.is_cuda else None
+
+
+def contiguous_channels(tensor: Tensor) -> Tensor:
+    return tensor if tensor.stride()[-1] == 1 else tensor.contiguous()
+
+
+def view(tensor: Tensor | None) -> tuple[int, int, int, int]:
+    """kiln_input or kiln_output, for [batch, row, head, channel] or the same without the batch."""
+    if tensor is None:
+        return 0, 0, 0, 0
+    strides = tensor.stride()
+    return tensor.data_ptr(), strides[0] if len(strides) == 4 else 0, strides[-2], strides[-3]
+
+
+def strided(tensor: Tensor | None, axes: int) -> tuple[int, ...]:
+    """The address of an optional tensor, and the strides of its first axes."""
+    return (0,) * (1 + axes) if tensor is None else (tensor.data_ptr(), *tensor.stride()[:axes])
