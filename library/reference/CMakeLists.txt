@@ -1,7 +1,7 @@
 # Plain float64 answers for the examples and tests. It shares no code with the kernels.
 find_package(Threads REQUIRED)
 
-add_library(kiln_reference STATIC attention.cpp compare.cpp format.cpp)
+add_library(kiln_reference STATIC attention.cpp compare.cpp format.cpp serving.cpp)
 kiln_device_sources(kiln_reference evaluate.cpp)
 set_target_properties(kiln_reference PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(kiln_reference PUBLIC include)

@@ -31,7 +31,7 @@ void apply_mask(const Mask& mask, int seqlen_q, Row& row) {
 }
 
 Settings settings_of(const AttentionArgs& args) {
-  const int bytes = bytes_of(args.dtype);
+  const int bytes = bytes_of(cache_type(args));
   const Companion plain = bytes == 2 ? Companion::kPlain16 : Companion::kPlain32;
   // In float, as Composable Kernel does: 0.2 must give 204, and in double would give 203.
   const float kept = 255 * (1 - args.dropout.probability);
@@ -41,11 +41,6 @@ Settings settings_of(const AttentionArgs& args) {
           .head_dim_v = args.head_dim_v,
           .soft_cap = args.soft_cap,
           .largest_kept_byte = static_cast<int>(kept)};
-}
-
-double factor_of(const Descale& descale, int sequence, int head) {
-  if (descale.data == nullptr) return 1;
-  return descale.data[sequence * descale.batch_stride + head * descale.head_stride];
 }
 
 class Gatherer {
@@ -60,10 +55,10 @@ class Gatherer {
  private:
   void add_sequence(int sequence) {
     const Extent queries = extent_of(args_.queries, sequence);
-    const Extent keys = extent_of(args_.keys, sequence);
+    const Keys keys = keys_of(args_.keys, args_.cache, sequence);
     const int ratio = args_.num_heads_q / args_.num_heads_kv;
-    problem.max_seqlen_k = std::max(problem.max_seqlen_k, keys.length);
-    row_.seqlen_k = keys.length;
+    problem.max_seqlen_k = std::max(problem.max_seqlen_k, keys.extent.length);
+    row_.seqlen_k = keys.extent.length;
     for (int head = 0; head < args_.num_heads_q; ++head) {
       if (head % ratio == 0) {
         add_keys(keys, head / ratio);
@@ -74,16 +69,16 @@ class Gatherer {
     }
   }
 
-  void add_keys(const Extent& keys, int head) {
+  void add_keys(const Keys& keys, int head) {
     const int depth = args_.head_dim_qk;
     row_.k_offset = std::ssize(problem.k);
-    problem.k.resize(row_.k_offset + depth * whole_strips(keys.length));
+    problem.k.resize(row_.k_offset + depth * whole_strips(row_.seqlen_k));
     largest_key_norm_ = 0;
-    for (int key = 0; key < keys.length; ++key) {
-      const std::int64_t first = row_offset(args_.k, keys, head, key);
+    for (int key = 0; key < row_.seqlen_k; ++key) {
+      const std::int64_t first = row_offset(args_.k, keys.row(key), head, 0);
       double squares = 0;
       for (int c = 0; c < depth; ++c) {
-        const float value = value_at(args_.dtype, args_.k.data, first + c);
+        const float value = value_at(cache_type(args_), args_.k.data, first + c);
         problem.k[row_.k_offset + strip_index(depth, c, key)] = value;
         squares += double{value} * value;
       }
@@ -91,21 +86,16 @@ class Gatherer {
     }
   }
 
-  void add_values(const Extent& keys, int head) {
-    const TensorView<const void>& v = args_.v;
-    const bool in_rows = args_.v_layout == Layout::kRowMajor;
-    const std::int64_t key_stride = in_rows ? v.row_stride : 1;
-    const std::int64_t channel_stride = in_rows ? 1 : v.row_stride;
-    const std::int64_t first =
-        keys.batch * v.batch_stride + head * v.head_stride + keys.first_row * key_stride;
+  void add_values(const Keys& keys, int head) {
     row_.v_offset = std::ssize(problem.v);
-    problem.v.resize(row_.v_offset + keys.length * whole_strips(args_.head_dim_v));
+    problem.v.resize(row_.v_offset + row_.seqlen_k * whole_strips(args_.head_dim_v));
     largest_value_ = 0;
-    for (int key = 0; key < keys.length; ++key) {
+    for (int key = 0; key < row_.seqlen_k; ++key) {
+      const Extent row = keys.row(key);
       for (int c = 0; c < args_.head_dim_v; ++c) {
-        const float value =
-            value_at(args_.dtype, v.data, first + key * key_stride + c * channel_stride);
-        problem.v[row_.v_offset + strip_index(keys.length, key, c)] = value;
+        const float value = value_at(cache_type(args_), args_.v.data,
+                                     v_offset(args_.v, args_.v_layout, row, head, c));
+        problem.v[row_.v_offset + strip_index(row_.seqlen_k, key, c)] = value;
         largest_value_ = std::max<double>(largest_value_, std::abs(value));
       }
     }
@@ -182,6 +172,23 @@ Extent extent_of(const Sequences& sequences, int batch) {
   return extent;
 }
 
+Keys keys_of(const Sequences& keys, const KvCache& cache, int sequence) {
+  Extent extent = extent_of(keys, sequence);
+  const int first_key = cache.first_keys != nullptr ? cache.first_keys[sequence] : 0;
+  extent.first_row = (cache.block_table != nullptr ? 0 : extent.first_row) + first_key;
+  extent.length += cache.appended - (cache.lengths_from_row_zero ? first_key : 0);
+  return {cache, sequence, extent};
+}
+
+Extent Keys::row(int key) const {
+  const int row = extent.first_row + key;
+  if (cache.block_table == nullptr) {
+    return {cache.slots != nullptr ? cache.slots[sequence] : extent.batch, row, 1};
+  }
+  const int page = cache.block_table[sequence * cache.table_stride + row / cache.page_size];
+  return {page, row % cache.page_size, 1};
+}
+
 int random_byte(const AttentionArgs& args, int sequence, int head, int query, int key) {
   return RandomBytes::of(args, sequence, head).at(query, key);
 }
@@ -189,7 +196,7 @@ int random_byte(const AttentionArgs& args, int sequence, int head, int query, in
 AttentionResult attention_forward(const AttentionArgs& args, Processor processor) {
   Gatherer gathered(args);
   Solution solution = evaluate(gathered.problem, processor);
-  const bool quantized = bytes_of(args.dtype) == 1;
+  const bool quantized = bytes_of(cache_type(args)) == 1;
 
   AttentionResult result;
   result.o = std::move(solution.o);

@@ -1,8 +1,10 @@
 // An attention call without its strides, padding and types: all that the arithmetic needs.
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
 #include "kiln/reference/attention.hpp"
@@ -84,6 +86,30 @@ template <class T>
 std::int64_t row_offset(const TensorView<T>& view, const Extent& extent, int head, int row) {
   return extent.batch * view.batch_stride + head * view.head_stride +
          (std::int64_t{extent.first_row} + row) * view.row_stride;
+}
+
+inline std::int64_t lse_offset(const LseView& view, const Extent& extent, int head, int row) {
+  return extent.batch * view.batch_stride + head * view.head_stride + extent.first_row + row;
+}
+
+// Of a channel of the extent's first row.
+template <class T>
+std::int64_t v_offset(const TensorView<T>& view, Layout layout, const Extent& extent, int head,
+                      int channel) {
+  if (layout == Layout::kRowMajor) return row_offset(view, extent, head, 0) + channel;
+  return row_offset(view, {extent.batch, 0, 0}, head, channel) + extent.first_row;
+}
+
+inline double factor_of(const Descale& descale, int sequence, int head) {
+  if (descale.data == nullptr) return 1;
+  return descale.data[sequence * descale.batch_stride + head * descale.head_stride];
+}
+
+// Infinite if either is NaN.
+inline double distance(double actual, double expected) {
+  if (actual == expected) return 0;
+  const double difference = std::abs(actual - expected);
+  return std::isnan(difference) ? std::numeric_limits<double>::infinity() : difference;
 }
 
 inline float value_at(DataType type, const void* data, std::int64_t index) {

@@ -43,11 +43,48 @@ void check_types(Rules& rules, const AttentionCase& c) {
   const DataType out = c.out_dtype.value_or(c.dtype);
   rules.require(out == c.dtype || (quantized && (out == DataType::kBf16 || out == DataType::kFp32)),
                 "out_dtype", "only 8-bit inputs give another type, and that is bf16 or fp32");
-  for (const auto& [name, descale] : {std::pair{"q_descale", c.q_descale},
-                                      {"k_descale", c.k_descale},
-                                      {"v_descale", c.v_descale}}) {
-    rules.require(quantized || descale.per == Per::kNone, name, "needs 8-bit inputs");
+  const bool quantized_cache = bytes_of(c.cache_type()) == 1;
+  rules.require(c.cache_type() == c.dtype || (quantized_cache && bytes_of(c.dtype) == 2),
+                "kv_dtype", "only 16-bit queries take another type, and that has 8 bits");
+  rules.require(quantized || c.q_descale.per == Per::kNone, "q_descale", "needs 8-bit inputs");
+  for (const auto& [name, descale] :
+       {std::pair{"k_descale", c.k_descale}, {"v_descale", c.v_descale}}) {
+    rules.require(quantized_cache || descale.per == Per::kNone, name, "needs 8-bit inputs");
   }
+}
+
+void check_cache(Rules& rules, const CacheCase& cache, const Side& keys, Mode mode) {
+  const bool paged = cache.page_size > 0;
+  const bool has_lengths = keys.form == LengthForm::kLengths;
+  rules.require(!cache.first_keys.empty(), "cache.first_keys", "must not be empty");
+  if (!rules.flaw.empty()) return;
+  const auto [least_first, most_first] = std::ranges::minmax(cache.first_keys);
+  rules.require(std::min({cache.page_size, cache.spare, least_first, cache.appended}) >= 0, "cache",
+                "its numbers must not be negative");
+  rules.require(!cache.slots || (!paged && mode == Mode::kBatch), "cache.slots",
+                "need mode=batch, and no pages");
+  rules.require(paged || cache.slots || (cache.spare == 0 && !cache.unknown_sizes), "cache",
+                "spare and unknown_sizes need pages or slots");
+  rules.require(!cache.has_first_keys() || keys.form != LengthForm::kImplied ||
+                    (cache.from_row_zero && (mode == Mode::kGroup || least_first == most_first)),
+                "cache.first_keys", "need an array of lengths, unless the rows imply them");
+  rules.require(
+      cache.appended == 0 || (has_lengths && cache.appended <= std::ranges::min(keys.lengths)),
+      "cache.appended", "needs keys.form=lengths, and is part of each length");
+  rules.require(
+      !cache.no_starts || (paged && mode == Mode::kGroup && keys.form != LengthForm::kImplied),
+      "cache.no_starts", "needs pages, mode=group and an array of lengths");
+}
+
+void check_splits(Rules& rules, const AttentionCase& c) {
+  rules.require(c.num_splits >= 0 && c.num_splits <= kMaxSplits, "num_splits", "is out of range");
+  rules.require(c.num_splits <= 1 || c.workspace || c.partials, "num_splits",
+                "needs a workspace or partials");
+  rules.require((c.num_splits <= 1 && !c.partials) || c.dropout.probability == 0, "num_splits",
+                "rules out dropout");
+  rules.require(c.partials ? c.num_splits > 0 : print_record(c.partials_layout).empty(), "partials",
+                "need num_splits, and their layout needs partials=on");
+  check_output(rules, "partials", c.partials_layout);
 }
 
 void check_options(Rules& rules, const AttentionCase& c) {
@@ -72,10 +109,12 @@ std::string flaw_of(const AttentionCase& c) {
   rules.require(c.batch >= 0, "batch", "must not be negative");
   rules.require(c.num_heads_kv > 0, "num_heads_kv", "must be positive");
   rules.require(c.head_ratio > 0, "head_ratio", "must be positive");
-  for (const auto& [name, size] :
-       {std::pair{"head_dim_qk", c.head_dim_qk}, std::pair{"head_dim_v", c.head_dim_v}}) {
-    rules.require(size > 0 && size <= kMaxHeadDim, name, "is out of range");
-  }
+  rules.require(c.head_dim_qk > 0 && c.head_dim_qk <= (c.latent ? kMaxLatentHeadDim : kMaxHeadDim),
+                "head_dim_qk", "is out of range");
+  rules.require(c.head_dim_v > 0 && c.head_dim_v <= kMaxHeadDim, "head_dim_v", "is out of range");
+  rules.require(!c.latent || (c.head_dim_v <= c.head_dim_qk && print_record(c.v).empty() &&
+                              c.v_layout == kiln::Layout::kRowMajor),
+                "latent", "V is part of K, and has no layout or values of its own");
   check_side(rules, "queries", c.queries, c.mode);
   check_side(rules, "keys", c.keys, c.mode);
   check_output(rules, "o", c.o);
@@ -90,6 +129,8 @@ std::string flaw_of(const AttentionCase& c) {
   }
   check_types(rules, c);
   check_options(rules, c);
+  check_cache(rules, c.cache, c.keys, c.mode);
+  check_splits(rules, c);
   return rules.flaw;
 }
 

@@ -38,12 +38,42 @@ struct Side {
   int first_row = 0;  // Group mode: rows before the first sequence.
   int slack = 0;      // Group mode: what max_length overstates, up to kUnknownLength.
 
+  int length(int sequence) const { return lengths[sequence % lengths.size()]; }
+
   void for_each_field(auto&& visit) {
     visit("lengths", lengths);
     visit("form", form);
     visit("padding", padding);
     visit("first_row", first_row);
     visit("slack", slack);
+  }
+};
+
+// Where the keys lie. Their Side counts the keys that attention sees, whatever the arrays then
+// hold. Pages and slots are shuffled. Every row that holds no key is NaN, and every entry of the
+// block table that has none is far out of range.
+struct CacheCase {
+  int page_size = 0;  // 0 for no block table.
+  bool slots = false;
+  int spare = 0;                   // Unused pages or slots, and entries between the table's rows.
+  std::vector<int> first_keys{0};  // Repeated to fill the batch.
+  bool from_row_zero = false;
+  int appended = 0;
+  bool no_starts = false;      // Paged keys in group mode have only lengths.
+  bool unknown_sizes = false;  // The call states neither table_width nor entries.
+
+  int first_key(int sequence) const { return first_keys[sequence % first_keys.size()]; }
+  bool has_first_keys() const { return from_row_zero || first_keys != std::vector{0}; }
+
+  void for_each_field(auto&& visit) {
+    visit("page_size", page_size);
+    visit("slots", slots);
+    visit("spare", spare);
+    visit("first_keys", first_keys);
+    visit("from_row_zero", from_row_zero);
+    visit("appended", appended);
+    visit("no_starts", no_starts);
+    visit("unknown_sizes", unknown_sizes);
   }
 };
 
@@ -155,11 +185,19 @@ struct AttentionCase {
   Factors sink_logits{};
   DropoutCase dropout{};
   int skip_up_to = 0;
+  CacheCase cache{};
+  std::optional<DataType> kv_dtype{};
+  bool latent = false;  // V is the first channels of K.
+  int num_splits = 0;
+  bool partials = false;  // The call gets PartialStates: each split's batch entries in this layout.
+  Layout partials_layout{};
+  bool batch_invariant = false;
   bool workspace = false;  // It starts as garbage.
   Pipeline pipeline = Pipeline::kAuto;
   std::uint64_t seed = 0;  // Of the values, and of the order of the emulator's waves.
 
   int num_heads_q() const { return num_heads_kv * head_ratio; }
+  DataType cache_type() const { return kv_dtype.value_or(dtype); }
 
   void for_each_field(auto&& visit) {
     visit("dtype", dtype);
@@ -194,6 +232,13 @@ struct AttentionCase {
     visit_nested("sink_logits", sink_logits, visit);
     visit_nested("dropout", dropout, visit);
     visit("skip_up_to", skip_up_to);
+    visit_nested("cache", cache, visit);
+    visit("kv_dtype", kv_dtype);
+    visit("latent", latent);
+    visit("num_splits", num_splits);
+    visit("partials", partials);
+    visit_nested("partials", partials_layout, visit);
+    visit("batch_invariant", batch_invariant);
     visit("workspace", workspace);
     visit("pipeline", pipeline);
     visit("seed", seed);

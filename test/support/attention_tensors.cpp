@@ -46,13 +46,13 @@ bool is_hole(Holes holes, int row, int key, int keys, Random& random) {
 }  // namespace
 
 AttentionTensors::AttentionTensors(const AttentionCase& c, const Edit& edit)
-    : case_(c), queries_(c.queries, c.mode, c.batch), keys_(c.keys, c.mode, c.batch) {
+    : case_(c), queries_(c.queries, c.mode, c.batch), keys_(c.keys, c.mode, c.batch, c.cache) {
   const int heads = c.num_heads_q();
-  Shape v = keys_.shape(c.num_heads_kv, c.head_dim_v, Element::of(c.dtype));
+  Shape v = keys_.shape(c.num_heads_kv, c.head_dim_v, Element::of(c.cache_type()));
   v.transposed = c.v_layout == kiln::Layout::kColumnMajor;
-  add_rows("Q", queries_, queries_.shape(heads, c.head_dim_qk, v.element), c.q);
-  add_rows("K", keys_, keys_.shape(c.num_heads_kv, c.head_dim_qk, v.element), c.k);
-  add_rows("V", keys_, v, c.v);
+  add_rows("Q", queries_, queries_.shape(heads, c.head_dim_qk, Element::of(c.dtype)), c.q, c.dtype);
+  add_rows("K", keys_, keys_.shape(c.num_heads_kv, c.head_dim_qk, v.element), c.k, c.cache_type());
+  if (!c.latent) add_rows("V", keys_, v, c.v, c.cache_type());
   if (c.bias.on) add_bias();
   add_factors("Q's descale", c.q_descale, c.num_heads_kv);
   add_factors("K's descale", c.k_descale, c.num_heads_kv);
@@ -70,6 +70,7 @@ AttentionTensors::AttentionTensors(const AttentionCase& c, const Edit& edit)
   const Element out = Element::of(c.out_dtype.value_or(c.dtype));
   add(Role::kOutput, "O", queries_.shape(heads, c.head_dim_v, out), c.o);
   if (c.lse) add(Role::kOutput, "LSE", queries_.shape(heads, 1, {4}), c.lse_layout);
+  if (c.partials) add_partials();
   if (c.dropout.store) {
     add(Role::kOutput, "a random byte", queries_.shape(heads, std::max(keys_.widest(), 1), {1}),
         c.dropout.layout);
@@ -83,15 +84,26 @@ Tensor& AttentionTensors::add(Role role, const std::string& name, const Shape& s
 }
 
 void AttentionTensors::add_rows(const std::string& name, const SequenceTable& table,
-                                const Shape& shape, const Input& input) {
+                                const Shape& shape, const Input& input, DataType type) {
   const Tensor& tensor = add(Role::kInput, name, shape, input.layout);
   Random random = random_for(case_, name);
-  for_each_row(table, case_.batch, tensor.heads(), [&](int, auto& extent, int head, int row) {
+  for_each_row(table, case_.batch, tensor.heads(), [&](int sequence, auto&, int head, int row) {
+    const reference::Extent place = table.row(sequence, row);
     for (int channel = 0; channel < shape.channels; ++channel) {
-      reference::encode(case_.dtype, draw_value(input.values, case_.dtype, row, random),
-                        tensor.at(extent, head, row, channel));
+      reference::encode(type, draw_value(input.values, type, row, random),
+                        tensor.at(place, head, 0, channel));
     }
   });
+}
+
+// Each split's batch entries follow those of the one before.
+void AttentionTensors::add_partials() {
+  Shape shape = queries_.shape(case_.num_heads_q(), case_.head_dim_v, {4});
+  shape.counts[0] *= case_.num_splits;
+  add(Role::kOutput, "a part's O", shape, case_.partials_layout);
+  shape.channels = 1;
+  const bool heads_first = case_.partials_layout.order == Order::kHbsd;
+  add(Role::kOutput, "a part's LSE", shape, {.order = heads_first ? Order::kHbsd : Order::kBhsd});
 }
 
 // A row is filled only as far as its own sequence has keys.
@@ -149,6 +161,20 @@ TensorView<T> AttentionTensors::rows(const std::string& name, Memory memory) con
   return tensor;
 }
 
+TensorView<const void> AttentionTensors::cached(const std::string& name, Memory memory) const {
+  const bool paged = case_.cache.page_size > 0;
+  return paged ? view<const void>(name, memory) : rows<const void>(name, memory);
+}
+
+PartialStates AttentionTensors::partials(Memory memory) const {
+  const std::int64_t entries = case_.mode == Mode::kGroup ? 1 : case_.batch;
+  const auto lse = rows<float>("a part's LSE", memory);
+  return {.o = rows<float>("a part's O", memory),
+          .lse = {lse.data, lse.batch_stride, lse.head_stride},
+          .o_split_stride = entries * view<float>("a part's O", memory).batch_stride,
+          .lse_split_stride = entries * view<float>("a part's LSE", memory).batch_stride};
+}
+
 AttentionArgs AttentionTensors::args_in(Memory memory) const {
   const auto descale = [&](const std::string& name) -> Descale {
     const auto factors = view<const float>(name, memory);
@@ -166,8 +192,8 @@ AttentionArgs AttentionTensors::args_in(Memory memory) const {
           .queries = queries_.sequences(memory),
           .keys = keys_.sequences(memory),
           .q = rows<const void>("Q", memory),
-          .k = rows<const void>("K", memory),
-          .v = rows<const void>("V", memory),
+          .k = cached("K", memory),
+          .v = cached(case_.latent ? "K" : "V", memory),
           .o = rows<void>("O", memory),
           .lse = {lse.data, lse.batch_stride, lse.head_stride},
           .scale = case_.scale,
@@ -189,7 +215,12 @@ AttentionArgs AttentionTensors::args_in(Memory memory) const {
                       .device_seed = view<const std::uint64_t>("the seed", memory).data,
                       .device_offset = view<const std::uint64_t>("the offset", memory).data,
                       .random_bytes = rows<std::uint8_t>("a random byte", memory)},
-          .skip_up_to = case_.skip_up_to};
+          .skip_up_to = case_.skip_up_to,
+          .cache = keys_.cache(memory),
+          .kv_dtype = case_.kv_dtype,
+          .num_splits = case_.num_splits,
+          .partials = partials(memory),
+          .batch_invariant = case_.batch_invariant};
 }
 
 void AttentionTensors::download_outputs() {
@@ -209,10 +240,13 @@ bool AttentionTensors::outputs_untouched() const {
 std::string AttentionTensors::stray_write() {
   for (auto& [name, output] : outputs_) {
     const bool spans_keys = name == "a random byte";
-    const auto poison_row = [&](int sequence, const reference::Extent& extent, int head, int row) {
-      if (extent.length <= case_.skip_up_to) return;
-      output.poison_row(extent, head, row,
-                        spans_keys ? keys_.extent(sequence).length : output.channels());
+    const int parts = name.starts_with("a part's") ? case_.num_splits : 1;
+    const auto poison_row = [&](int sequence, reference::Extent extent, int head, int row) {
+      for (int part = 0; part < parts && extent.length > case_.skip_up_to; ++part) {
+        output.poison_row(extent, head, row,
+                          spans_keys ? keys_.extent(sequence).length : output.channels());
+        extent.batch += case_.mode == Mode::kGroup ? 1 : case_.batch;
+      }
     };
     for_each_row(queries_, case_.batch, output.heads(), poison_row);
     if (const auto element = output.first_written()) {
@@ -222,7 +256,7 @@ std::string AttentionTensors::stray_write() {
   for (const auto& [name, input] : inputs_) {
     if (!input.buffer().device_matches_host()) return name + " was overwritten";
   }
-  return queries_.intact() && keys_.intact() ? "" : "an array of lengths was overwritten";
+  return queries_.intact() && keys_.intact() ? "" : "an array of indices was overwritten";
 }
 
 }  // namespace kiln::test

@@ -33,7 +33,8 @@ class AttentionTensors {
  private:
   Tensor& add(Role role, const std::string& name, const Shape& shape, const Layout& layout);
   void add_rows(const std::string& name, const SequenceTable& table, const Shape& shape,
-                const Input& input);
+                const Input& input, DataType type);
+  void add_partials();
   void add_bias();
   void add_factors(const std::string& name, const Factors& factors, int heads);
   void add_word(const std::string& name, std::uint64_t value);
@@ -43,6 +44,8 @@ class AttentionTensors {
   TensorView<T> view(const std::string& name, Memory memory) const;
   template <class T>
   TensorView<T> rows(const std::string& name, Memory memory) const;
+  TensorView<const void> cached(const std::string& name, Memory memory) const;
+  PartialStates partials(Memory memory) const;
 
   AttentionCase case_;
   SequenceTable queries_;

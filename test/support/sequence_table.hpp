@@ -1,26 +1,31 @@
-// The starts and lengths of a case's queries or keys, on the host and on the device.
+// Where a case's queries or keys lie: their starts and lengths, and a cache's pages or slots, on
+// the host and on the device.
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <vector>
 
 #include "kiln/attention.hpp"
 #include "support/attention_case.hpp"
-#include "support/guarded_buffer.hpp"
+#include "support/index_arrays.hpp"
 #include "support/tensor.hpp"
 
 namespace kiln::test {
 
 class SequenceTable {
  public:
-  SequenceTable(const Side& side, Mode mode, int batch);
+  SequenceTable(const Side& side, Mode mode, int batch, const CacheCase& cache = {});
 
   const Sequences& sequences(Memory memory) const {
     return memory == Memory::kHost ? host_ : device_;
   }
+  const KvCache& cache(Memory memory) const {
+    return memory == Memory::kHost ? host_cache_ : device_cache_;
+  }
 
-  reference::Extent extent(int sequence) const { return reference::extent_of(host_, sequence); }
+  // Of a paged sequence, only the length has a meaning.
+  reference::Extent extent(int sequence) const { return keys(sequence).extent; }
+  reference::Extent row(int sequence, int row) const { return keys(sequence).row(row); }
 
   // The longest sequence and its padding.
   int widest() const { return widest_; }
@@ -30,18 +35,25 @@ class SequenceTable {
     return {{batch_entries_, heads, rows_}, channels, element, first_row_};
   }
 
-  bool intact() const;
+  bool intact() const { return arrays_.intact(); }
 
  private:
-  void add_array(const std::int32_t* Sequences::* field, const std::vector<std::int32_t>& values);
+  reference::Keys keys(int sequence) const {
+    return reference::keys_of(host_, host_cache_, sequence);
+  }
+
+  void add_cache(const Side& side, int batch, const CacheCase& cache);
+  void add_pages(const Side& side, int batch, const CacheCase& cache);
 
   std::int64_t batch_entries_ = 1;
   std::int64_t rows_ = 0;
   std::int64_t first_row_;
-  int widest_;
+  int widest_ = 0;
   Sequences host_;
   Sequences device_;
-  std::vector<std::unique_ptr<GuardedBuffer>> arrays_;
+  KvCache host_cache_;
+  KvCache device_cache_;
+  IndexArrays arrays_;
 };
 
 }  // namespace kiln::test

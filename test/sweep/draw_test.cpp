@@ -72,6 +72,10 @@ TEST(Draw, EveryFieldVariesThatMay) {
   std::erase_if(constant, [](const std::string& word) {
     const bool of_output =
         word.starts_with("o.") || word.starts_with("lse.") || word.starts_with("dropout.store.");
+    for (const char* field :
+         {"cache.", "kv_dtype", "latent", "num_splits", "partials", "batch_i"}) {
+      if (word.starts_with(field)) return true;  // No kernel takes these yet.
+    }
     return (of_output && word.ends_with(".step=forward")) || word == "lse.row.gap=0";
   });
   EXPECT_THAT(constant, testing::IsEmpty());

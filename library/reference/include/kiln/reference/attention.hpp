@@ -29,6 +29,19 @@ struct Extent {
 
 Extent extent_of(const Sequences& sequences, int batch);
 
+// One sequence's keys in a cache.
+struct Keys {
+  KvCache cache;
+  int sequence;
+  Extent extent;  // As if its rows were not paged.
+
+  Extent row(int key) const;
+};
+
+Keys keys_of(const Sequences& keys, const KvCache& cache, int sequence);
+
+inline DataType cache_type(const AttentionArgs& args) { return args.kv_dtype.value_or(args.dtype); }
+
 // The byte that decides whether dropout keeps this score.
 int random_byte(const AttentionArgs& args, int sequence, int head, int query, int key);
 
@@ -50,7 +63,7 @@ struct AttentionResult {
   // type, as PyTorch's eager attention does, but never overflows.
   double plain_error = 0;
   double o_bound = 0;  // Twice that, plus one unit in the last place of the largest output.
-  // 8 bits. [row, head_dim_v]: what O would be with |V| for V.
+  // 8-bit keys and values. [row, head_dim_v]: what O would be with |V| for V.
   std::vector<double> o_sizes;
 };
 
@@ -81,8 +94,9 @@ struct Verdict {
   bool ok() const { return failure.empty(); }
 };
 
-// Judges args.o, and the LSE and the random bytes if they are given. A row with an empty softmax
-// must be exactly 0 and −∞. Skipped sequences are not looked at.
+// Judges args.o, and the LSE, the random bytes and the partial states if they are given. However
+// the keys were cut, the states must merge into O and the LSE. A row with an empty softmax must be
+// exactly 0 and −∞. Skipped sequences are not looked at.
 Verdict compare(const AttentionResult& expected, const AttentionArgs& args,
                 Arithmetic arithmetic = {});
 

@@ -10,6 +10,15 @@
 
 namespace kiln::reference {
 
+inline constexpr double kFloatError = 0x1p-23;  // Of one operation, even if it truncates.
+
+// The error of a value that is off by at most `error`, and is then rounded to the type.
+inline double with_rounding(DataType type, double value, double error, Arithmetic arithmetic) {
+  const bool inexact = type == DataType::kBf16 ? arithmetic.truncates_bf16
+                                               : bytes_of(type) == 1 && arithmetic.stochastic_fp8;
+  return error + unit_in_last_place(type, std::abs(value) + error) / (inexact ? 1 : 2);
+}
+
 class RowBounds {
  public:
   RowBounds(const AttentionResult& expected, const AttentionArgs& args, Arithmetic arithmetic,
@@ -19,7 +28,8 @@ class RowBounds {
         arithmetic_(arithmetic),
         sizes_(expected.sizes[row]),
         first_output_(row * args.head_dim_v),
-        probability_error_(arithmetic.fp8_tensor_core ? 0x1p-11 : 0x1p-8),
+        probability_error_(arithmetic.fp8_tensor_core && bytes_of(args.dtype) == 1 ? 0x1p-11
+                                                                                   : 0x1p-8),
         score_error_(kFloatError *
                      ((args.head_dim_qk + 8) * sizes_.products + 8 * sizes_.addends)) {
     const int bytes = bytes_of(args.dtype);
@@ -36,20 +46,15 @@ class RowBounds {
   double lse() const { return score_error_ + kFloatError * (sizes_.keys + 64); }
 
   double o(int channel) const {
-    if (bytes_of(args_.dtype) > 1) return expected_.o_bound;
+    if (bytes_of(cache_type(args_)) > 1) return expected_.o_bound;
     const std::size_t i = first_output_ + channel;
     const double relative = std::expm1(std::min(2 * score_error_, 64.0)) + probability_error_;
     const double error = std::min(relative * expected_.o_sizes[i], 2 * sizes_.values) +
                          kUnderflowError * sizes_.values;
-    const DataType type = args_.out_dtype.value_or(args_.dtype);
-    const bool inexact = type == DataType::kBf16
-                             ? arithmetic_.truncates_bf16
-                             : bytes_of(type) == 1 && arithmetic_.stochastic_fp8;
-    return error + unit_in_last_place(type, std::abs(expected_.o[i]) + error) / (inexact ? 1 : 2);
+    return with_rounding(args_.out_dtype.value_or(args_.dtype), expected_.o[i], error, arithmetic_);
   }
 
  private:
-  static constexpr double kFloatError = 0x1p-23;  // Of one operation, even if it truncates.
   static constexpr double kHardwareTanhError = 0x1p-11;
   // Hopper aligns each 32 products and the running sum to their largest, and cuts them to about 13
   // fraction bits. Relative to Σ|q·k|.

@@ -1,0 +1,34 @@
+// Arrays of lengths or indices, each on the host and on the device.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "support/guarded_buffer.hpp"
+
+namespace kiln::test {
+
+class IndexArrays {
+ public:
+  void add(const std::vector<std::int32_t>& values, const std::int32_t*& host,
+           const std::int32_t*& device) {
+    // It ends at the origin, so that no alignment lies between it and the end of the buffer.
+    const ByteRange range{-std::ssize(values) * 4, 0};
+    GuardedBuffer& buffer =
+        *buffers_.emplace_back(std::make_unique<GuardedBuffer>(std::vector{range}, Role::kInput));
+    auto* mirror = reinterpret_cast<std::int32_t*>(buffer.host() + range.begin);
+    std::ranges::copy(values, mirror);
+    buffer.upload();
+    host = mirror;
+    device = reinterpret_cast<const std::int32_t*>(buffer.device() + range.begin);
+  }
+
+  bool intact() const { return std::ranges::all_of(buffers_, &GuardedBuffer::device_matches_host); }
+
+ private:
+  std::vector<std::unique_ptr<GuardedBuffer>> buffers_;
+};
+
+}  // namespace kiln::test
