@@ -10,13 +10,17 @@ from codegen.diagnostics import GeneratorError, report
 from codegen.families import family_of
 from codegen.forward.blobs import forward_blobs
 from codegen.forward.variants import parse_variant, variant_blobs
+from codegen.merge import merge_blobs
 from codegen.output import Blob, write_blob_list, write_blobs
 from codegen.request import NAMED_RECEIPTS, NUMBERED_RECEIPTS, Request
 
 # Each API, and how many kernels its filter can name apart with '@'.
 _FILTER_PARTS = {"fwd": 1, "fwd_splitkv": 2, "fwd_appendkv": 1, "pagedkv_prefill": 1, "bwd": 3}
 # The APIs that have kernels.
-_BLOBS: dict[str, Callable[[Request], list[Blob]]] = {"fwd": forward_blobs}
+_BLOBS: dict[str, Callable[[Request], list[Blob]]] = {
+    "fwd": forward_blobs,
+    "fwd_splitkv": merge_blobs,
+}
 
 
 def _make_parser(default_output_dir: Path) -> argparse.ArgumentParser:

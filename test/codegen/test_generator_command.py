@@ -74,8 +74,7 @@ def test_flash_attentions_four_runs_share_a_folder(generate, tmp_path, capsys):
     forward = contents(tmp_path)
     for api in ("fwd_appendkv", "fwd_splitkv", "bwd"):
         assert generate("-d", api, *flags) == 0
-        assert f"no kernels yet, and so no files, for {api}" in capsys.readouterr().err
-    assert contents(tmp_path) == forward
+    assert contents(tmp_path).items() > forward.items()
     assert "fmha_fwd_api.cpp" in forward
 
 

@@ -41,8 +41,10 @@ __attribute__((global, amdgpu_flat_work_group_size(Kernel::kThreads, Kernel::kTh
 entry(const typename Kernel::Params /*params*/) {
   if constexpr (Kernel::Arch::kCompiling) {
     // The only variable in LDS, and so at address 0. Its size is then in the code object.
-    __attribute__((shared)) char memory[Kernel::kSharedBytes];
-    asm volatile("" ::"s"((__attribute__((address_space(3))) char*)memory));
+    if constexpr (Kernel::kSharedBytes > 0) {
+      __attribute__((shared)) char memory[Kernel::kSharedBytes];
+      asm volatile("" ::"s"((__attribute__((address_space(3))) char*)memory));
+    }
     // Read in place, a parameter is loaded when it is needed. From the argument, all would be
     // loaded at the start and hold their registers.
     Kernel::run(*(const typename Kernel::Params*)__builtin_amdgcn_kernarg_segment_ptr());

@@ -34,6 +34,10 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& /
 
 #else
 
+// See kernel/launch_overlap.hpp.
+template <class Kernel>
+inline constexpr bool kStartsEarly = requires { requires Kernel::kStartsEarly; };
+
 template <class Kernel>
 Status launch(const typename Kernel::Params& params, int blocks, const Device& device,
               Stream stream) {
@@ -47,9 +51,16 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& d
   }));
 
   void* arguments[]{const_cast<typename Kernel::Params*>(&params)};
-  return check(cudaLaunchKernel(function, dim3(blocks), dim3(Kernel::kThreads), arguments,
-                                Kernel::kSharedBytes, native(stream)),
-               Kernel::kName);
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t config{.gridDim = dim3(blocks),
+                                  .blockDim = dim3(Kernel::kThreads),
+                                  .dynamicSmemBytes = Kernel::kSharedBytes,
+                                  .stream = native(stream),
+                                  .attrs = &early,
+                                  .numAttrs = kStartsEarly<Kernel> ? 1 : 0};
+  return check(cudaLaunchKernelExC(&config, function, arguments), Kernel::kName);
 }
 
 #endif

@@ -42,6 +42,19 @@ KILN_DEVICE bool elect_sync() {
 #endif
 }
 
+// The emulator finishes each launch before the next one starts, so these two do nothing there.
+KILN_DEVICE void griddepcontrol_wait() {
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+KILN_DEVICE void griddepcontrol_launch_dependents() {
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
 KILN_DEVICE void bar_sync(int barrier, int threads) {
   KILN_PTX(bar_sync(barrier, threads), "bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }

@@ -30,6 +30,10 @@ struct Sm90 : Sm80 {
 
   KILN_DEVICE static bool elect_lane() { return ptx::elect_sync(); }
 
+  // A kernel may start before the earlier ones of its stream have ended, once they all admit it.
+  KILN_DEVICE static void await_earlier_launches() { ptx::griddepcontrol_wait(); }
+  KILN_DEVICE static void admit_next_launch() { ptx::griddepcontrol_launch_dependents(); }
+
   // Registers move between the groups of a block.
   template <int kRegisters>
   KILN_DEVICE static void claim_registers() {

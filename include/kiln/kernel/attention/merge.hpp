@@ -1,0 +1,145 @@
+// Merges attention states, on any target and for every data type.
+//
+// A lane takes four channels of one row. Where rows are few and parts many, several lanes of a wave
+// share those channels and take turns at the parts, so that all loads are in flight together.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/attention/merge_params.hpp"
+#include "kiln/kernel/attention/merged_state.hpp"
+#include "kiln/kernel/attention/work.hpp"
+#include "kiln/kernel/launch_overlap.hpp"
+
+namespace kiln {
+
+template <class Instance>
+struct Merge {
+  using Arch = typename Instance::Arch;
+
+  struct Params {
+    MergeParams call;
+    int part_lanes;  // That share a quad: a power of two.
+    std::int64_t first_block;
+  };
+
+  static constexpr const char* kName = Instance::kName;
+  static constexpr int kThreads = 128;
+  static constexpr int kBlocksPerCu = 4;
+  static constexpr int kSharedBytes = 0;
+  static constexpr bool kStartsEarly = kOverlapsLaunches<Arch>;
+  static constexpr int kPartsInFlight = 8;
+
+  KILN_DEVICE static void run(const Params& params) {
+    const MergeParams& call = params.call;
+    const int quad_lanes = Arch::kWaveSize / params.part_lanes;
+    const std::int64_t wave =
+        (params.first_block + Arch::block_index()) * (kThreads / Arch::kWaveSize) +
+        Arch::thread_index() / Arch::kWaveSize;
+    Place place = Place::of(call, wave * quad_lanes + Arch::lane() % quad_lanes);
+    const int part_lane = Arch::lane() / quad_lanes;
+
+    join_stream<Arch>();
+    const PartRange parts = place.find_parts(call);
+    if (!Arch::any(parts.count >= 0)) return;
+    MergedState<Arch> state;
+    visit_element<Fp32, Bf16, Fp16>(call.dtype, [&](auto element) {
+      add_parts<decltype(element)>(params, place, parts, part_lane, state);
+    });
+    state.combine_lanes(quad_lanes);
+    if (parts.count >= 0 && part_lane == 0) store(call, place, state);
+  }
+
+ private:
+  struct Place {
+    std::int64_t sequence;
+    int query;
+    int head;
+    int column;
+    int first_row = 0;  // The sequence's, in group mode.
+
+    KILN_DEVICE static Place of(const MergeParams& call, std::int64_t quad) {
+      const auto take = [&](int count) {
+        const auto index = static_cast<int>(quad % count);
+        quad /= count;
+        return index;
+      };
+      const int column = take(ceil_div(call.head_dim, kQuadElements)) * kQuadElements;
+      const int head = take(call.num_heads);
+      const int query = take(call.queries.max_length);
+      return {quad, query, head, column};
+    }
+
+    // The count is negative for a row that is not written.
+    KILN_DEVICE PartRange find_parts(const MergeParams& call) {
+      constexpr PartRange kUnwritten{0, -1};
+      if (sequence >= call.batch) return kUnwritten;
+      const PartRange parts =
+          call.ranges == nullptr ? PartRange{0, call.num_parts} : call.ranges[sequence];
+      const auto rows = RowRange::of<Feature::kDynamic>(call.queries, static_cast<int>(sequence));
+      first_row = rows.start;
+      const bool finished = call.ranges != nullptr && parts.count < 2;
+      return finished || query >= rows.length || rows.length <= call.skip_up_to ? kUnwritten
+                                                                                : parts;
+    }
+
+    // Of the row in a tensor with these strides.
+    template <class View>
+    KILN_DEVICE std::int64_t offset(const View& view, std::int64_t row_stride, bool packed) const {
+      return (packed ? first_row * row_stride : sequence * view.batch_stride) +
+             head * view.head_stride + query * row_stride;
+    }
+  };
+
+  template <class T>
+  KILN_DEVICE static void add_parts(const Params& params, const Place& place, PartRange parts,
+                                    int part_lane, MergedState<Arch>& state) {
+    const MergeParams& call = params.call;
+    const bool packed = call.queries.starts != nullptr && !call.parts_by_batch;
+    const T* o = static_cast<const T*>(call.part_o.data) + place.column +
+                 place.offset(call.part_o, call.part_o.row_stride, packed);
+    const float* lse = call.part_lse.data + place.offset(call.part_lse, 1, packed);
+    KILN_NO_UNROLL
+    for (int first = part_lane; first < parts.count; first += kPartsInFlight * params.part_lanes) {
+      float lses[kPartsInFlight];
+      QuadOf<T> quads[kPartsInFlight]{};
+      KILN_UNROLL
+      for (int i = 0; i < kPartsInFlight; ++i) {
+        const int part = first + i * params.part_lanes;
+        lses[i] = -kInfinity;
+        if (part >= parts.count) continue;
+        lses[i] = lse[(parts.first + part) * call.lse_part_stride];
+        quads[i] =
+            load_quad(o + (parts.first + part) * call.o_part_stride, call.head_dim - place.column);
+      }
+      KILN_UNROLL
+      for (int i = 0; i < kPartsInFlight; ++i) {
+        const QuadOf<T>& quad = quads[i];
+        state.add(lses[i],
+                  {to_float(quad[0]), to_float(quad[1]), to_float(quad[2]), to_float(quad[3])});
+      }
+    }
+  }
+
+  KILN_DEVICE static void store(const MergeParams& call, const Place& place,
+                                const MergedState<Arch>& state) {
+    const bool packed = call.queries.starts != nullptr;
+    if (call.lse.data != nullptr && place.column == 0) {
+      call.lse.data[place.offset(call.lse, 1, packed)] = state.lse();
+    }
+    const std::int64_t offset = place.offset(call.o, call.o.row_stride, packed) + place.column;
+    visit_element<Bf16, Fp16, Fp32, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(
+        call.out_dtype, [&](auto element) {
+          state.store(static_cast<decltype(element)*>(call.o.data) + offset,
+                      call.head_dim - place.column, place.query * call.head_dim + place.column);
+        });
+  }
+
+  KILN_DEVICE static float to_float(Fp32 value) { return value.to_float(); }
+  template <class T>
+  KILN_DEVICE static float to_float(T value) {
+    return Arch::to_float(value);
+  }
+};
+
+}  // namespace kiln

@@ -1,0 +1,66 @@
+// Four adjacent elements of a row in global memory, of a type that is known only at run time.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/numeric/basics.hpp"
+#include "kiln/numeric/output_rounding.hpp"
+#include "kiln/tile/store_tile.hpp"
+
+namespace kiln {
+
+inline constexpr int kQuadElements = 4;
+using Quad = Array<float, kQuadElements>;
+
+template <class T>
+struct alignas(kQuadElements * sizeof(T)) QuadOf : Array<T, kQuadElements> {
+  // Whether one access moves it, in a row that has `columns` from there on.
+  KILN_DEVICE static bool is_whole(const T* address, int columns) {
+    return columns >= kQuadElements &&
+           reinterpret_cast<std::uintptr_t>(address) % sizeof(QuadOf) == 0;
+  }
+};
+
+// The row has `columns` from there on. What lies past them reads as zero.
+template <class T>
+KILN_DEVICE QuadOf<T> load_quad(const T* address, int columns) {
+  if (QuadOf<T>::is_whole(address, columns)) return *reinterpret_cast<const QuadOf<T>*>(address);
+  QuadOf<T> quad{};
+  KILN_UNROLL
+  for (int i = 0; i < kQuadElements; ++i) {
+    if (i < columns) quad[i] = address[i];
+  }
+  return quad;
+}
+
+// `place` seeds stochastic rounding.
+template <class Arch, class T>
+KILN_DEVICE void store_quad(T* address, int columns, const Quad& values, std::uint32_t place) {
+  QuadOf<T> quad;
+  if constexpr (sizeof(T) == 2) {
+    quad = bit_cast<QuadOf<T>>(Words<2>{pack_output<Arch, T>(values[0], values[1]),
+                                        pack_output<Arch, T>(values[2], values[3])});
+  } else {
+    KILN_UNROLL
+    for (int i = 0; i < kQuadElements; ++i) quad[i] = round_output<T>(values[i], place + i);
+  }
+  if (QuadOf<T>::is_whole(address, columns)) {
+    *reinterpret_cast<QuadOf<T>*>(address) = quad;
+    return;
+  }
+  KILN_UNROLL
+  for (int i = 0; i < kQuadElements; ++i) {
+    if (i < columns) address[i] = quad[i];
+  }
+}
+
+// Calls visit(T{}) with whichever of the element types is `type`, and the last if none is.
+template <class T, class... Others, class Visit>
+KILN_DEVICE void visit_element(DataType type, Visit visit) {
+  if constexpr (sizeof...(Others) > 0) {
+    if (type != T::kType) return visit_element<Others...>(type, visit);
+  }
+  visit(T{});
+}
+
+}  // namespace kiln

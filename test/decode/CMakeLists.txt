@@ -1,0 +1,1 @@
+kiln_add_gtest(test_decode SOURCES merge_test.cpp LIBRARIES kiln_test_support)
