@@ -32,18 +32,25 @@ function(kiln_list_blobs folder command out)
   set(${out} "${paths}" PARENT_SCOPE)
 endfunction()
 
+# Each batch parses the headers anew, which costs as much as three kernels. So their number is the
+# least power of two at which they average 16 blobs or fewer, and give half the cores, up to 8, one.
+function(kiln_count_batches blobs out)
+  list(LENGTH blobs blob_count)
+  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  math(EXPR for_blobs "(${blob_count} + 15) / 16")
+  math(EXPR for_cores "${cores} / 2")
+  set(count 1)
+  while(count LESS for_blobs OR (count LESS for_cores AND count LESS 8))
+    math(EXPR count "${count} * 2")
+  endwhile()
+  set(${out} ${count} PARENT_SCOPE)
+endfunction()
+
 # Writes the translation units that include one family's blobs, and returns their paths.
 #
-# A blob's name alone decides its batch, so adding or dropping one recompiles one batch. Only the
-# number of batches follows the number of blobs: it doubles when they would average more than 16.
+# A blob's name alone decides its batch, so adding or dropping one recompiles one batch.
 function(kiln_write_batches folder family blobs out)
-  list(LENGTH blobs blob_count)
-  set(batch_count 8)
-  math(EXPR needed "(${blob_count} + 15) / 16")
-  while(batch_count LESS needed)
-    math(EXPR batch_count "${batch_count} * 2")
-  endwhile()
-
+  kiln_count_batches("${blobs}" batch_count)
   foreach(blob IN LISTS blobs)
     string(MD5 hash "${blob}")
     string(SUBSTRING "${hash}" 0 6 hash)
@@ -103,4 +110,7 @@ function(kiln_add_instance_library name)
     endif()
   endforeach()
   target_sources(${name} PRIVATE ${blob_paths})
+  if(KILN_BACKEND STREQUAL "emulator") # Beside an emulated launch, the dispatcher takes no time.
+    kiln_compile_for_device(${name} "" "${blob_paths}")
+  endif()
 endfunction()

@@ -13,13 +13,13 @@ function(kiln_add_gtest name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} kiln_headers GTest::gmock_main)
   kiln_compile_as_one(${name})
-  # The cases' own code runs once, so optimising it hard only slows the build.
-  target_compile_options(${name} PRIVATE $<$<CONFIG:Release>:-O1>)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 NO_PRETTY_VALUES)
   add_dependencies(kiln_tests ${name})
 endfunction()
 
 add_subdirectory(support)
+# The cases' own code runs once, so optimising it only slows the build.
+add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-Og>)
 add_subdirectory(numeric)
 if(KILN_BACKEND STREQUAL "emulator")
   add_subdirectory(emulator)

@@ -3,7 +3,8 @@
 target_link_libraries(kiln_runtime INTERFACE kiln_emulator)
 
 function(kiln_compile_for_device target gpu_targets sources)
-  # Emulated kernels spend their time in the emulator's library: -O3 would only slow the build.
+  # Emulated kernels spend their time in the emulator's library. With -Og they compile in a third
+  # of the time, and run a tenth slower.
   set_property(SOURCE ${sources} TARGET_DIRECTORY ${target}
-               APPEND PROPERTY COMPILE_OPTIONS "$<$<CONFIG:Release>:-O2>")
+               APPEND PROPERTY COMPILE_OPTIONS "$<$<CONFIG:Release>:-Og>")
 endfunction()

@@ -7,6 +7,7 @@ add_library(
   banks.cpp
   barriers.cpp
   buffer.cpp
+  built_targets.cpp
   cluster.cpp
   device.cpp
   fiber.cpp
@@ -27,5 +28,6 @@ target_link_libraries(
 target_compile_options(kiln_emulator PRIVATE -fno-trapping-math $<$<NOT:$<CONFIG:Debug>>:-O3>)
 
 list(JOIN KILN_TARGETS "," built_targets)
-target_compile_definitions(kiln_emulator PRIVATE KILN_BUILT_TARGETS="${built_targets}")
+set_property(SOURCE built_targets.cpp
+             PROPERTY COMPILE_DEFINITIONS KILN_BUILT_TARGETS="${built_targets}")
 kiln_compile_as_one(kiln_emulator)

@@ -12,12 +12,11 @@
 #include <system_error>
 #include <thread>
 
+#include "built_targets.hpp"
 #include "cluster.hpp"
 
 namespace kiln::emulator {
 namespace {
-
-constexpr std::string_view kBuiltTargets = KILN_BUILT_TARGETS;  // Separated by commas.
 
 thread_local Options current_options;
 thread_local Statistics latest_statistics;

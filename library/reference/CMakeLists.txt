@@ -3,6 +3,10 @@ find_package(Threads REQUIRED)
 
 add_library(kiln_reference STATIC attention.cpp compare.cpp format.cpp serving.cpp)
 kiln_device_sources(kiln_reference evaluate.cpp)
+if(KILN_BACKEND STREQUAL "emulator") # Unlike an emulated kernel, it does its own arithmetic.
+  get_target_property(sources kiln_reference SOURCES)
+  set_property(SOURCE ${sources} PROPERTY COMPILE_OPTIONS)
+endif()
 set_target_properties(kiln_reference PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_include_directories(kiln_reference PUBLIC include)
 target_link_libraries(kiln_reference PUBLIC kiln_runtime PRIVATE Threads::Threads)
