@@ -9,10 +9,43 @@
 
 namespace kiln {
 
-// Scores lie in squares of 32 rows and 32 keys. One draw gives sixteen bytes for one key of a
-// square: the eight rows from 8 · half, then the eight from 16 + 8 · half. A lane's scores lie
-// along a row instead. So lanes draw for one key each, and a vote turns a row's 32 bytes into one
-// word.
+// The bytes of one head. Scores lie in squares of 32 queries and 32 keys. One draw gives sixteen
+// bytes for one key of a square: the eight queries from 8 · half, then the eight from 16 + 8 ·
+// half.
+template <class Arch>
+class DropoutStream {
+ public:
+  static constexpr int kSide = 32;
+
+  // The largest byte that is kept.
+  KILN_DEVICE static std::uint32_t threshold(const ForwardParams& params) {
+    return static_cast<std::uint32_t>(255.F * (1.F - params.dropout.probability));
+  }
+
+  DropoutStream() = default;
+  KILN_DEVICE DropoutStream(const ForwardParams& params, const SequenceHead& head) {
+    const Dropout& dropout = params.dropout;
+    seed_ = dropout.device_seed != nullptr ? *dropout.device_seed : dropout.seed;
+    offset_ = dropout.device_offset != nullptr ? *dropout.device_offset : dropout.offset;
+    offset_ += (static_cast<std::uint64_t>(head.sequence) * params.num_heads_q + head.head) * 64;
+  }
+
+  // `place` is the key's within the square, plus kSide · half.
+  KILN_DEVICE Words<4> draw(int query_square, int key_square, int place) const {
+    const std::uint64_t index = offset_ + place;
+    return philox<7>(
+        {static_cast<std::uint32_t>(index), static_cast<std::uint32_t>(index >> 32),
+         static_cast<std::uint32_t>(query_square), static_cast<std::uint32_t>(key_square)},
+        Arch::unhoisted(seed_));
+  }
+
+ private:
+  std::uint64_t seed_ = 0;
+  std::uint64_t offset_ = 0;
+};
+
+// For tiles whose rows are queries. A lane's scores lie along a row, and a draw's bytes across the
+// rows. So lanes draw for one key each, and a vote turns a row's 32 bytes into one word.
 template <class Traits>
 class WaveDropout {
  public:
@@ -29,19 +62,20 @@ class WaveDropout {
   }
 
   WaveDropout() = default;
-  KILN_DEVICE WaveDropout(const ForwardParams& params, const Work& work, int first_row)
+  KILN_DEVICE WaveDropout(const ForwardParams& params, const SequenceHead& head, int first_row)
       : first_row_(first_row) {
-    if (!is_on(params)) return;
-    const Dropout& dropout = params.dropout;
-    seed_ = dropout.device_seed != nullptr ? *dropout.device_seed : dropout.seed;
-    offset_ = dropout.device_offset != nullptr ? *dropout.device_offset : dropout.offset;
-    offset_ += (static_cast<std::uint64_t>(work.sequence) * params.num_heads_q + work.head) * 64;
-    if (dropout.random_bytes.data != nullptr) store_bytes(dropout.random_bytes, work);
+    if (is_on(params)) stream_ = {params, head};
+  }
+
+  // Writes the bytes of the wave's rows, if the call asks for them.
+  KILN_DEVICE void report(const ForwardParams& params, const SequenceHead& head) const {
+    const TensorView<std::uint8_t>& bytes = params.dropout.random_bytes;
+    if (is_on(params) && bytes.data != nullptr) store_bytes(bytes, head);
   }
 
   KILN_DEVICE void apply(const ForwardParams& params, Tile& p, int block) const {
     if (!is_on(params)) return;
-    const auto threshold = static_cast<std::uint32_t>(255.F * (1.F - params.dropout.probability));
+    const std::uint32_t threshold = DropoutStream<Arch>::threshold(params);
     KILN_UNROLL
     for (int square = 0; square < Traits::kBlockN / kSide; ++square) {
       const Kept kept = vote(block * (Traits::kBlockN / kSide) + square, threshold);
@@ -55,7 +89,7 @@ class WaveDropout {
  private:
   using Rows = typename Tile::Rows;
   using Kept = Words<Rows::kSlots>;  // A bit for each key, from the lane's first.
-  static constexpr int kSide = 32;
+  static constexpr int kSide = DropoutStream<Arch>::kSide;
   static constexpr int kHalvesAtOnce = Arch::kWaveSize / kSide;
   static constexpr bool kWritesLanes = requires { &Arch::write_lane; };
   static_assert(Traits::kDropout == Feature::kOff || Traits::kBlockN % kSide == 0,
@@ -69,12 +103,8 @@ class WaveDropout {
     for (int top = 0; top < Traits::kWaveRows; top += kSide) {
       KILN_UNROLL
       for (int half = 0; half < 2; half += kHalvesAtOnce) {
-        const std::uint64_t index = offset_ + half * kSide + Arch::lane();
         Words<4> bytes =
-            philox<7>({static_cast<std::uint32_t>(index), static_cast<std::uint32_t>(index >> 32),
-                       static_cast<std::uint32_t>((first_row_ + top) / kSide),
-                       static_cast<std::uint32_t>(square)},
-                      Arch::unhoisted(seed_));
+            stream_.draw((first_row_ + top) / kSide, square, half * kSide + Arch::lane());
         // A wave of sixteen rows has half a square.
         if (Traits::kWaveRows < kSide && first_row_ % kSide != 0) bytes = {bytes[2], bytes[3]};
         KILN_UNROLL
@@ -114,7 +144,8 @@ class WaveDropout {
     return kept;
   }
 
-  KILN_DEVICE void store_bytes(const TensorView<std::uint8_t>& tensor, const Work& work) const {
+  KILN_DEVICE void store_bytes(const TensorView<std::uint8_t>& tensor,
+                               const SequenceHead& work) const {
     std::uint8_t* const bytes = tensor.data + work.offset(tensor, work.head, work.queries);
     const int lane_row = first_row_ + Arch::lane() / kSide * 8;
     KILN_NO_UNROLL
@@ -129,8 +160,7 @@ class WaveDropout {
     }
   }
 
-  std::uint64_t seed_ = 0;
-  std::uint64_t offset_ = 0;
+  DropoutStream<Arch> stream_;
   int first_row_ = 0;
 };
 

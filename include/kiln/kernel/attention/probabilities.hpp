@@ -25,7 +25,9 @@ class WaveProbabilities {
       : first_row_(first_row),
         scores_(params, work),
         mask_(params, work, first_row),
-        dropout_(params, work, first_row) {}
+        dropout_(params, work, first_row) {
+    dropout_.report(params, work);
+  }
 
   // Turns a block of Q·Kᵀ into unnormalised probabilities.
   KILN_DEVICE Rescale update(const ForwardParams& params, const Work& work, Tile& s, int block) {

@@ -59,45 +59,13 @@ struct RowRange {
   }
 };
 
-struct Work {
+// One query head of one sequence.
+struct SequenceHead {
   int sequence;
   int batch;  // 0 in group mode, where the starts tell sequences apart.
   int head;
-  int first_row;
   RowRange queries;
   RowRange keys;
-  // Key blocks are visited from the last down to the window's first, so the masked ones come first.
-  // Those of the sink tokens follow.
-  int last_block;
-  int window_block;
-  int sink_blocks;
-
-  // Negative after the final one.
-  KILN_DEVICE int block_after(int block) const {
-    return (block == window_block ? sink_blocks : block) - 1;
-  }
-
-  // The same, past the blocks that the variant classes as empty. The final block is never skipped,
-  // so block_after() still tells whether a block is the final one.
-  template <class Traits>
-  KILN_DEVICE int visible_block_after(const ForwardParams& params, int block) const {
-    if constexpr (Traits::Hooks::kClassifies) {
-      if (block > window_block) {
-        const BoundVariant<Traits> variant(params, *this);
-        return variant.template skip_empty<-1>(first_row, block - 1, window_block);
-      }
-    }
-    return block_after(block);
-  }
-
-  // Drops the variant's empty blocks from both ends of the window, but leaves one.
-  template <class Traits>
-  KILN_DEVICE void trim_window(const ForwardParams& params) {
-    if (last_block <= window_block) return;
-    const BoundVariant<Traits> variant(params, *this);
-    last_block = variant.template skip_empty<-1>(first_row, last_block, window_block);
-    window_block = variant.template skip_empty<1>(first_row, window_block, last_block);
-  }
 
   // A row's window is [first_key, end_key). It may reach past either end of the sequence.
   KILN_DEVICE int first_key(const ForwardParams& params, int row) const {
@@ -136,6 +104,42 @@ struct Work {
                                   int columns, bool vectors) const {
     return {static_cast<T*>(tensor.data) + offset(tensor, tensor_head, rows), tensor.row_stride,
             rows.length, columns, vectors};
+  }
+};
+
+struct Work : SequenceHead {
+  int first_row;
+  // Key blocks are visited from the last down to the window's first, so the masked ones come first.
+  // Those of the sink tokens follow.
+  int last_block;
+  int window_block;
+  int sink_blocks;
+
+  // Negative after the final one.
+  KILN_DEVICE int block_after(int block) const {
+    return (block == window_block ? sink_blocks : block) - 1;
+  }
+
+  // The same, past the blocks that the variant classes as empty. The final block is never skipped,
+  // so block_after() still tells whether a block is the final one.
+  template <class Traits>
+  KILN_DEVICE int visible_block_after(const ForwardParams& params, int block) const {
+    if constexpr (Traits::Hooks::kClassifies) {
+      if (block > window_block) {
+        const BoundVariant<Traits> variant(params, *this);
+        return variant.template skip_empty<-1>(first_row, block - 1, window_block);
+      }
+    }
+    return block_after(block);
+  }
+
+  // Drops the variant's empty blocks from both ends of the window, but leaves one.
+  template <class Traits>
+  KILN_DEVICE void trim_window(const ForwardParams& params) {
+    if (last_block <= window_block) return;
+    const BoundVariant<Traits> variant(params, *this);
+    last_block = variant.template skip_empty<-1>(first_row, last_block, window_block);
+    window_block = variant.template skip_empty<1>(first_row, window_block, last_block);
   }
 };
 
