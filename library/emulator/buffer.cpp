@@ -13,6 +13,7 @@ namespace {
 constexpr Instruction kMakeResource{"make_buffer_rsrc", kAmd};
 constexpr Instruction kBufferLoad{"buffer_load_b128", kAmd};
 constexpr Instruction kBufferStore{"buffer_store_b128", kAmd};
+constexpr Instruction kBufferAdd{"buffer_atomic_add_f32", kAmd};
 
 // gfx1250 keeps a base of 57 bits and the size right after it. The others have a base of 48 bits, a
 // stride, and a word each for the size and the flags.
@@ -45,13 +46,15 @@ Target target_of(const Lane& lane) { return lane.cluster().launch().target; }
 
 }  // namespace
 
-BufferSpan span_of(Target target, const std::uint32_t* resource, std::uint32_t voffset) {
+BufferSpan span_of(Target target, const std::uint32_t* resource, std::uint32_t voffset,
+                   std::uint32_t width) {
   const Range range = range_of(target, resource);
   const std::uint64_t left = range.bytes - std::min<std::uint64_t>(voffset, range.bytes);
-  const auto bytes = static_cast<std::uint32_t>(std::min<std::uint64_t>(left / 4 * 4, 16));
+  const auto bytes = static_cast<std::uint32_t>(std::min<std::uint64_t>(left / 4 * 4, width));
   if (bytes == 0) return {};
   // There the dwords that are in range may be lost too.
-  if (bytes < 16 && target == Target::kGfx1250) fault("a buffer access straddles the range's end");
+  if (bytes < width && target == Target::kGfx1250)
+    fault("a buffer access straddles the range's end");
   const std::uint64_t address = range.base + voffset;
   if (address % 4 != 0) fault("misaligned buffer access at offset ", voffset);
   // NOLINTNEXTLINE(performance-no-int-to-ptr): a resource holds an integer.
@@ -78,6 +81,11 @@ void buffer_store_b128(const std::uint32_t* data, const std::uint32_t* resource,
                        std::uint32_t voffset) {
   const BufferSpan span = span_of(target_of(issue(kBufferStore)), resource, voffset);
   if (span.bytes != 0) std::memcpy(span.data, data, span.bytes);
+}
+
+void buffer_atomic_add_f32(float value, const std::uint32_t* resource, std::uint32_t voffset) {
+  const BufferSpan span = span_of(target_of(issue(kBufferAdd)), resource, voffset, sizeof(value));
+  if (span.bytes != 0) atomic_add_f32(static_cast<float*>(span.data), value);
 }
 
 }  // namespace kiln::emulator

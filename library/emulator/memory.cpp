@@ -87,6 +87,11 @@ std::uint32_t atomic_add(std::uint32_t* counter, std::uint32_t amount) {
   return std::atomic_ref(*counter).fetch_add(amount, std::memory_order_relaxed);
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): likewise.
+void atomic_add_f32(float* sum, float value) {
+  std::atomic_ref(*sum).fetch_add(value, std::memory_order_relaxed);
+}
+
 // The chip counts instructions, so each is a group by itself.
 void global_load_async_to_lds_b128(std::uint32_t address, const void* source) {
   Lane& lane = issue(kLoadAsync);

@@ -92,17 +92,17 @@
 #error "CK_TILE_DEBUG_LOG must be 0 or 1"
 #endif
 
+// The emulator plays several chips in one file, and so has no single default for these two.
 #if !defined(CK_TILE_USE_AMD_BUFFER_ATOMIC_ADD_FLOAT)
 #if defined(__gfx9__)
 #define CK_TILE_USE_AMD_BUFFER_ATOMIC_ADD_FLOAT 1
-#else
+#elif !defined(KILN_BACKEND_EMULATOR)
 #define CK_TILE_USE_AMD_BUFFER_ATOMIC_ADD_FLOAT 0
 #endif
 #elif CK_TILE_USE_AMD_BUFFER_ATOMIC_ADD_FLOAT != 0 && CK_TILE_USE_AMD_BUFFER_ATOMIC_ADD_FLOAT != 1
 #error "CK_TILE_USE_AMD_BUFFER_ATOMIC_ADD_FLOAT must be 0 or 1"
 #endif
 
-// The emulator plays several chips in one file, and so has no single default.
 #if !defined(CK_TILE_BUFFER_RESOURCE_3RD_DWORD) && !defined(KILN_BACKEND_EMULATOR)
 #if defined(__GFX9__)
 #define CK_TILE_BUFFER_RESOURCE_3RD_DWORD 0x00020000

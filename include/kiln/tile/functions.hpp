@@ -1,9 +1,30 @@
 // Functions of one float, from the instructions that a target has.
 #pragma once
 
+#include <cstdint>
+
 #include "kiln/numeric/basics.hpp"
 
 namespace kiln {
+
+template <class Arch, class T>
+KILN_DEVICE float float_of(T element) {
+  if constexpr (sizeof(T) == 2) {
+    return Arch::to_float(element);
+  } else {
+    return element.to_float();
+  }
+}
+
+// The sum over each group of kLanes adjacent lanes, for all of them.
+template <class Arch, int kLanes>
+KILN_DEVICE float sum_of_lanes(float value) {
+  KILN_UNROLL
+  for (int step = 1; step < kLanes; step *= 2) {
+    value += bit_cast<float>(Arch::shuffle_xor(bit_cast<std::uint32_t>(value), step));
+  }
+  return value;
+}
 
 // factor · e^(a − b), for a ≤ b. What the exponent loses in rounding grows with it, and is given
 // back here. The power is taken in two halves, so that a subnormal result is not flushed.

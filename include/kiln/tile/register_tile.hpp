@@ -21,6 +21,9 @@ struct RowVector : Array<float, kRows / Arch::Lanes::kRowsPerSlot> {
 
   KILN_DEVICE static int row(int slot) { return Arch::Lanes::row(Arch::lane(), slot); }
 
+  // The value that belongs to a tile's element, as AccumulatorTile::for_each() names it.
+  KILN_DEVICE float at(int slot, int /*column*/) const { return this->data[slot]; }
+
   // Folds the shares of a row together, and gives the result to all its lanes.
   template <class Fold>
   KILN_DEVICE void combine_lanes(Fold fold) {
@@ -34,6 +37,35 @@ struct RowVector : Array<float, kRows / Arch::Lanes::kRowsPerSlot> {
         own = fold(own, bit_cast<float>(other));
       }
     }
+  }
+};
+
+// One value for each column that a lane has a share of.
+template <class Arch, int kColumns>
+struct ColumnVector {
+  using Lanes = typename Arch::Lanes;
+  static constexpr int kSpan = Lanes::kRun * Lanes::kLanesPerRow;
+  static constexpr int kReadWords = min_of(Lanes::kRun, 4);
+
+  Words<kReadWords> reads[kColumns / kSpan][Lanes::kRun / kReadWords];
+
+  // From kColumns floats in shared memory.
+  KILN_DEVICE static ColumnVector load(std::uint32_t address) {
+    ColumnVector vector;
+    address += Lanes::lane_column(Arch::lane()) * sizeof(float);
+    KILN_UNROLL
+    for (int run = 0; run < kColumns / kSpan; ++run) {
+      KILN_UNROLL
+      for (int i = 0; i < Lanes::kRun; i += kReadWords) {
+        vector.reads[run][i / kReadWords] =
+            Arch::template load_shared<kReadWords>(address + (run * kSpan + i) * sizeof(float));
+      }
+    }
+    return vector;
+  }
+
+  KILN_DEVICE float at(int /*slot*/, int column) const {
+    return bit_cast<float>(reads[column / kSpan][column % kSpan / kReadWords][column % kReadWords]);
   }
 };
 
@@ -61,6 +93,14 @@ struct AccumulatorTile {
               Lanes::element_column(element));
       }
     }
+  }
+
+  // The element that for_each() names so.
+  KILN_DEVICE float& at(int slot, int column) {
+    const int run = column / (Lanes::kRun * Lanes::kLanesPerRow);
+    return data[slot / Lanes::kRowsPerLane]
+               [(run * Lanes::kRowsPerLane + slot % Lanes::kRowsPerLane) * Lanes::kRun +
+                column % Lanes::kRun];
   }
 
   KILN_DEVICE void clear() {

@@ -40,6 +40,15 @@ KILN_DEVICE std::uint32_t pack_output(float low, float high) {
   }
 }
 
+template <class Arch, class T>
+KILN_DEVICE T output_of(float value) {
+  if constexpr (sizeof(T) == 2) {
+    return {static_cast<std::uint16_t>(pack_output<Arch, T>(value, value))};
+  } else {
+    return round_output<T>(value);
+  }
+}
+
 // One vector of a tile of kRows rows, unless it lies outside the destination.
 template <class Arch, int kRows, class T>
 KILN_DEVICE void store_vector(const GlobalTile<T>& destination, int row, int column,

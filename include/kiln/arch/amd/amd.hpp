@@ -86,6 +86,22 @@ struct Amd : AmdWave<kLanes> {
       Amd::store_global(static_cast<char*>(base) + offset, vector);
     }
   }
+
+#if defined(CK_TILE_USE_AMD_BUFFER_ATOMIC_ADD_FLOAT)
+  static constexpr bool kBufferAtomics = CK_TILE_USE_AMD_BUFFER_ATOMIC_ADD_FLOAT != 0;
+#else
+  static constexpr bool kBufferAtomics = kLanes == 64;  // The default of each chip.
+#endif
+  // The same for a float that is added atomically.
+  template <bool kBuffer = kBufferAtomics>
+  KILN_DEVICE static void add_guarded(float* base, std::uint32_t bytes, std::uint32_t offset,
+                                      float value) {
+    if constexpr (kBuffer) {
+      amdgcn::buffer_atomic_add_f32(base, bytes, offset, value);
+    } else if (offset < bytes) {
+      Amd::atomic_add(base + offset / sizeof(float), value);
+    }
+  }
 };
 
 }  // namespace kiln::arch

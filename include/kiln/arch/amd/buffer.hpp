@@ -59,4 +59,25 @@ KILN_DEVICE void buffer_store_b128(void* base, std::uint32_t bytes, std::uint32_
 #endif
 }
 
+#if !defined(KILN_BACKEND_EMULATOR)
+// Only the newest compilers have a builtin for it.
+__attribute__((device)) float llvm_buffer_add(
+    float value, __amdgpu_buffer_rsrc_t resource, int voffset, int soffset,
+    int policy) asm("llvm.amdgcn.raw.ptr.buffer.atomic.fadd.f32");
+#endif
+
+// Likewise a float that is added atomically.
+KILN_DEVICE void buffer_atomic_add_f32(float* base, std::uint32_t bytes, std::uint32_t offset,
+                                       float value) {
+  const auto resource = buffer_resource(base, bytes);
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::buffer_atomic_add_f32(value, resource.data, offset);
+#else
+  constexpr bool kGfx12 =
+      chip() == Target::kGfx1200 || chip() == Target::kGfx1201 || chip() == Target::kGfx1250;
+  constexpr int kDeviceScope = kGfx12 ? 0x10 : 0;
+  llvm_buffer_add(value, resource, offset, 0, kDeviceScope);
+#endif
+}
+
 }  // namespace kiln::arch::amdgcn

@@ -79,11 +79,19 @@ struct AmdWave {
   KILN_DEVICE static void store_shared(std::uint32_t address, const Vector& vector) {
     *lds_pointer<Native<std::uint32_t, 4>>(address) = bit_cast<Native<std::uint32_t, 4>>(vector);
   }
+  template <class Bits>
+  KILN_DEVICE static void store_shared_scalar(std::uint32_t address, Bits bits) {
+    *lds_pointer<Bits>(address) = bits;
+  }
   KILN_DEVICE static Vector load_global(const void* pointer) {
     return bit_cast<Vector>(*static_cast<const Native<std::uint32_t, 4>*>(pointer));
   }
   KILN_DEVICE static void store_global(void* pointer, const Vector& vector) {
     *static_cast<Native<std::uint32_t, 4>*>(pointer) = bit_cast<Native<std::uint32_t, 4>>(vector);
+  }
+  // The builtin gives the hardware's addition, which needs ordinary device memory.
+  KILN_DEVICE static void atomic_add(float* sum, float value) {
+    __builtin_amdgcn_global_atomic_fadd_f32(global_pointer<float>(sum), value);
   }
 
   KILN_DEVICE static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }

@@ -25,6 +25,7 @@ std::uint64_t ballot(bool predicate);
 void load_shared(void* registers, std::uint32_t address, int bytes);
 void store_shared(std::uint32_t address, const void* registers, int bytes);
 std::uint32_t atomic_add(std::uint32_t* counter, std::uint32_t amount);
+void atomic_add_f32(float* sum, float value);
 
 // Every AMD target. `resource` is the four words of a buffer resource, in the chip's own layout.
 
@@ -33,6 +34,7 @@ std::array<std::uint32_t, 4> make_buffer_rsrc(const void* base, std::uint32_t by
 void buffer_load_b128(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset);
 void buffer_store_b128(const std::uint32_t* data, const std::uint32_t* resource,
                        std::uint32_t voffset);
+void buffer_atomic_add_f32(float value, const std::uint32_t* resource, std::uint32_t voffset);
 
 // CDNA. `d` is both C and D.
 

@@ -41,6 +41,10 @@ struct EmulatedWave {
   static void store_shared(std::uint32_t address, const Vector& vector) {
     emulator::store_shared(address, vector.data, sizeof(vector));
   }
+  template <class Bits>
+  static void store_shared_scalar(std::uint32_t address, Bits bits) {
+    emulator::store_shared(address, &bits, sizeof(bits));
+  }
   static Vector load_global(const void* pointer) {
     if (reinterpret_cast<std::uintptr_t>(pointer) % sizeof(Vector) != 0) std::abort();
     Vector vector;
@@ -55,6 +59,7 @@ struct EmulatedWave {
   static std::uint32_t atomic_increment(std::uint32_t* counter) {
     return emulator::atomic_add(counter, 1);
   }
+  static void atomic_add(float* sum, float value) { emulator::atomic_add_f32(sum, value); }
 
   // A double holds the product exactly, and this is much quicker than a software fmaf.
   static float fma(float a, float b, float c) { return static_cast<float>(double{a} * b + c); }

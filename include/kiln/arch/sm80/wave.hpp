@@ -45,7 +45,9 @@ struct NvidiaWave {
   template <int kWords>
   KILN_DEVICE static Words<kWords> load_shared(std::uint32_t address) {
     Words<kWords> v;
-    if constexpr (kWords == 2) {
+    if constexpr (kWords == 1) {
+      asm volatile("ld.shared.b32 %0, [%1];" : "=r"(v[0]) : "r"(address) : "memory");
+    } else if constexpr (kWords == 2) {
       asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];"
                    : "=r"(v[0]), "=r"(v[1])
                    : "r"(address)
@@ -64,12 +66,21 @@ struct NvidiaWave {
                  "r"(v[2]), "r"(v[3])
                  : "memory");
   }
+  KILN_DEVICE static void store_shared_scalar(std::uint32_t address, std::uint32_t bits) {
+    asm volatile("st.shared.b32 [%0], %1;" ::"r"(address), "r"(bits) : "memory");
+  }
+  KILN_DEVICE static void store_shared_scalar(std::uint32_t address, std::uint16_t bits) {
+    asm volatile("st.shared.b16 [%0], %1;" ::"r"(address), "h"(bits) : "memory");
+  }
   KILN_DEVICE static void store_global(void* pointer, const Vector& v) {
     asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(pointer), "r"(v[0]), "r"(v[1]),
                  "r"(v[2]), "r"(v[3]));
   }
   KILN_DEVICE static std::uint32_t atomic_increment(std::uint32_t* counter) {
     return atomicAdd(counter, 1U);
+  }
+  KILN_DEVICE static void atomic_add(float* sum, float value) {
+    asm volatile("red.global.add.f32 [%0], %1;" ::"l"(sum), "f"(value));
   }
 
   KILN_DEVICE static float fma(float a, float b, float c) { return __fmaf_rn(a, b, c); }

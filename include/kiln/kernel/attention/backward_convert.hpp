@@ -1,0 +1,63 @@
+// Backward's last kernel, where key blocks have added up dQ in float: it scales and rounds the
+// sums. Only main kernels that need 16-bit elements in whole vectors leave it any work.
+#pragma once
+
+#include "kiln/kernel/attention/backward_work.hpp"
+#include "kiln/tile/store_tile.hpp"
+
+namespace kiln {
+
+template <class Instance>
+struct BackwardConvert {
+  using Traits = BackwardTraits<Instance>;
+  using Arch = typename Traits::Arch;
+  using Params = QueryRowsPerBlock;
+
+  static constexpr const char* kName = Instance::kName;
+  static constexpr int kThreads = 256;
+  static constexpr int kBlocksPerCu = 4;
+  static constexpr int kSharedBytes = 0;
+
+  KILN_DEVICE static void run(const Params& params) {
+    SequenceHead head;
+    int first_row = 0;
+    if (!params.locate<Arch, Traits::kGroupMode>(head, first_row)) return;
+    const HeadTensors<Traits> tensors{params.call, head};
+    const auto sums = tensors.dq_sums().from_row(first_row).template as<const Fp32>();
+    const auto dq = tensors.dq().from_row(first_row);
+    KILN_NO_UNROLL
+    for (int first = 0; first < dq.columns; first += kChunk) {
+      convert(dq.from_column(first), sums.from_column(first), params.call.qk_gain);
+    }
+  }
+
+ private:
+  using Element = typename Traits::Element;
+  // So many columns are read before any is written.
+  static constexpr int kChunk = min_of(Traits::kHeadDimQk, 128);
+  static constexpr int kAcross = kChunk / kVectorElements;
+  static constexpr int kPieces = Params::kRows * kAcross / kThreads;
+
+  KILN_DEVICE static void convert(const GlobalTile<Element>& dq, const GlobalTile<const Fp32>& sums,
+                                  float gain) {
+    const auto row_of = [](int i) { return (i * kThreads + Arch::thread_index()) / kAcross; };
+    const auto column_of = [](int i) {
+      return (i * kThreads + Arch::thread_index()) % kAcross * kVectorElements;
+    };
+    Piece<Fp32> pieces[kPieces];
+    KILN_UNROLL
+    for (int i = 0; i < kPieces; ++i) pieces[i] = sums.load(row_of(i), column_of(i));
+    KILN_UNROLL
+    for (int i = 0; i < kPieces; ++i) {
+      Vector vector;
+      KILN_UNROLL
+      for (int word = 0; word < 4; ++word) {
+        vector[word] = pack_output<Arch, Element>(bit_cast<float>(pieces[i][2 * word]) * gain,
+                                                  bit_cast<float>(pieces[i][2 * word + 1]) * gain);
+      }
+      store_vector<Arch, Params::kRows>(dq, row_of(i), column_of(i), vector);
+    }
+  }
+};
+
+}  // namespace kiln
