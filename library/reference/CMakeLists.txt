@@ -1,7 +1,8 @@
 # Plain float64 answers for the examples and tests. It shares no code with the kernels.
 find_package(Threads REQUIRED)
 
-add_library(kiln_reference STATIC attention.cpp compare.cpp format.cpp serving.cpp)
+add_library(kiln_reference STATIC
+  attention.cpp compare.cpp compare_gradients.cpp format.cpp gradients.cpp serving.cpp)
 kiln_device_sources(kiln_reference evaluate.cpp)
 if(KILN_BACKEND STREQUAL "emulator") # Unlike an emulated kernel, it does its own arithmetic.
   get_target_property(sources kiln_reference SOURCES)

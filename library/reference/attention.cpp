@@ -13,10 +13,6 @@
 namespace kiln::reference {
 namespace {
 
-std::int64_t strip_index(std::int64_t depth, std::int64_t row, std::int64_t column) {
-  return (column / kStrip * depth + row) * kStrip + column % kStrip;
-}
-
 void apply_mask(const Mask& mask, int seqlen_q, Row& row) {
   const auto up_to = [](std::int64_t key, std::int32_t limit) {
     return static_cast<std::int32_t>(std::clamp<std::int64_t>(key, 0, limit));
@@ -192,6 +188,8 @@ Extent Keys::row(int key) const {
 int random_byte(const AttentionArgs& args, int sequence, int head, int query, int key) {
   return RandomBytes::of(args, sequence, head).at(query, key);
 }
+
+Problem gather(const AttentionArgs& args) { return Gatherer(args).problem; }
 
 AttentionResult attention_forward(const AttentionArgs& args, Processor processor) {
   Gatherer gathered(args);

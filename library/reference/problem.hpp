@@ -20,6 +20,10 @@ constexpr std::int64_t whole_strips(std::int64_t width) {
   return (width + kStrip - 1) / kStrip * kStrip;
 }
 
+constexpr std::int64_t strip_index(std::int64_t depth, std::int64_t row, std::int64_t column) {
+  return (column / kStrip * depth + row) * kStrip + column % kStrip;
+}
+
 // What is computed beside the exact answer, for the sake of its error bound.
 enum class Companion {
   kPlain16,  // Plain attention. Its matrix products are exact until they are rounded.
@@ -78,6 +82,8 @@ struct Solution {
   std::vector<double> companion_o;
   std::vector<RowTotals> totals;
 };
+
+Problem gather(const AttentionArgs& args);
 
 Solution evaluate(const Problem& problem, Processor processor);
 

@@ -10,6 +10,12 @@
 
 namespace kiln::reference {
 
+template <Companion kKind>
+KILN_HOST_DEVICE void accumulate(double& sum, double term) {
+  sum += kKind == Companion::kSizes ? magnitude(term) : term;
+  if (kKind == Companion::kPlain32) sum = static_cast<float>(sum);
+}
+
 // The first `width` values of x·strip, over the given range of its depth.
 template <Companion kKind = Companion::kPlain16>
 KILN_HOST_DEVICE void multiply(const double* x, const float* strip, int first, int end, int width,
@@ -17,11 +23,7 @@ KILN_HOST_DEVICE void multiply(const double* x, const float* strip, int first, i
   double sums[kStrip] = {};
   for (std::int64_t i = first; i < end; ++i) {
     KILN_UNROLL
-    for (int c = 0; c < kStrip; ++c) {
-      const double term = x[i] * strip[i * kStrip + c];
-      sums[c] += kKind == Companion::kSizes ? magnitude(term) : term;
-      if (kKind == Companion::kPlain32) sums[c] = static_cast<float>(sums[c]);
-    }
+    for (int c = 0; c < kStrip; ++c) accumulate<kKind>(sums[c], x[i] * strip[i * kStrip + c]);
   }
   KILN_UNROLL
   for (int c = 0; c < kStrip; ++c) {

@@ -6,3 +6,7 @@ kiln_add_gtest(test_attention
     shapes_test.cpp sinks_test.cpp skip_test.cpp streams_test.cpp tile_order_test.cpp
     types_test.cpp validation_test.cpp
   LIBRARIES kiln_test_support)
+
+if(TARGET tile_fmha_bwd_instances)
+  kiln_add_gtest(test_backward SOURCES gradient_reference_test.cpp LIBRARIES kiln_backward_support)
+endif()

@@ -1,11 +1,9 @@
 #include "support/attention_call.hpp"
 
-#include <cstring>
 #include <stdexcept>
 #include <utility>
 
 #include "kiln/host/runtime.hpp"
-#include "support/random.hpp"
 #include "support/targets.hpp"
 
 namespace kiln::test {
@@ -72,25 +70,13 @@ Verdict AttentionCall::check(const ForwardInstance* instance) {
 }
 
 void AttentionCall::add_workspace() {
-  const std::size_t bytes = attention_forward_workspace_bytes(device_args_);
-  workspace_.emplace(std::vector{ByteRange{0, static_cast<std::int64_t>(bytes)}}, Role::kOutput);
-  Random random(seed_);
-  for (std::byte& byte : std::span(workspace_->host(), bytes)) {
-    byte = static_cast<std::byte>(random.bits());
-  }
-  workspace_->upload();
-  device_args_.workspace = {workspace_->device(), bytes};
+  workspace_.emplace(attention_forward_workspace_bytes(device_args_), seed_);
+  device_args_.workspace = workspace_->view();
 }
 
 std::string AttentionCall::stray_write() {
-  if (workspace_) {
-    workspace_->download();
-    std::memset(workspace_->host(), kPoisonByte, device_args_.workspace.bytes);
-    if (const auto byte = workspace_->first_written()) {
-      return "the workspace was overrun, at byte " + std::to_string(*byte);
-    }
-  }
-  return tensors_.stray_write();
+  const std::string overrun = workspace_ ? workspace_->overrun() : "";
+  return overrun.empty() ? tensors_.stray_write() : overrun;
 }
 
 }  // namespace kiln::test

@@ -14,6 +14,7 @@
 #include "kiln/reference/attention.hpp"
 #include "support/attention_case.hpp"
 #include "support/attention_tensors.hpp"
+#include "support/guarded_workspace.hpp"
 
 namespace kiln::test {
 
@@ -50,7 +51,7 @@ class AttentionCall {
 
   std::uint64_t seed_;
   AttentionTensors tensors_;
-  std::optional<GuardedBuffer> workspace_;
+  std::optional<GuardedWorkspace> workspace_;
   AttentionArgs host_args_;
   AttentionArgs device_args_;
   std::optional<reference::AttentionResult> expected_;

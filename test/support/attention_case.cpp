@@ -4,17 +4,10 @@
 #include <cmath>
 #include <utility>
 
+#include "support/rules.hpp"
+
 namespace kiln::test {
 namespace {
-
-// Keeps the first rule that is broken.
-struct Rules {
-  std::string flaw;
-
-  void require(bool holds, const std::string& field, const char* rule) {
-    if (!holds && flaw.empty()) flaw = field + ": " + rule;
-  }
-};
 
 void check_side(Rules& rules, const std::string& name, const Side& side, Mode mode) {
   rules.require(!side.lengths.empty(), name + ".lengths", "must not be empty");
@@ -29,13 +22,6 @@ void check_side(Rules& rules, const std::string& name, const Side& side, Mode mo
   }
   rules.require(mode == Mode::kGroup || (side.first_row == 0 && side.slack == 0), name,
                 "first_row and slack need mode=group");
-}
-
-void check_output(Rules& rules, const std::string& name, const Layout& layout) {
-  for (const Axis& axis : {layout.batch, layout.head, layout.row}) {
-    rules.require(axis.gap >= 0 && axis.step == Step::kForward, name,
-                  "an output steps forward, and does not overlap");
-  }
 }
 
 void check_types(Rules& rules, const AttentionCase& c) {

@@ -11,20 +11,6 @@
 namespace kiln::test {
 namespace {
 
-// Group mode must not use it, nor judge its alignment.
-constexpr std::int64_t kUnusedStride = -123456789;
-
-// Calls visit(sequence, its extent, head, row).
-template <class Visit>
-void for_each_row(const SequenceTable& table, int batch, int heads, Visit visit) {
-  for (int sequence = 0; sequence < batch; ++sequence) {
-    const reference::Extent extent = table.extent(sequence);
-    for (int head = 0; head < heads; ++head) {
-      for (int row = 0; row < extent.length; ++row) visit(sequence, extent, head, row);
-    }
-  }
-}
-
 // Each tensor has its own stream, so that its values do not depend on which others there are.
 Random random_for(const AttentionCase& c, const std::string& name) {
   std::uint64_t stream = 0;
@@ -87,7 +73,7 @@ void AttentionTensors::add_rows(const std::string& name, const SequenceTable& ta
                                 const Shape& shape, const Input& input, DataType type) {
   const Tensor& tensor = add(Role::kInput, name, shape, input.layout);
   Random random = random_for(case_, name);
-  for_each_row(table, case_.batch, tensor.heads(), [&](int sequence, auto&, int head, int row) {
+  table.for_each_row(tensor.heads(), [&](int sequence, auto&, int head, int row) {
     const reference::Extent place = table.row(sequence, row);
     for (int channel = 0; channel < shape.channels; ++channel) {
       reference::encode(type, draw_value(input.values, type, row, random),
@@ -123,7 +109,7 @@ void AttentionTensors::add_bias() {
                         tensor.at(extent, head, row, key));
     }
   };
-  for_each_row(queries_, case_.batch, tensor.heads(), fill_row);
+  queries_.for_each_row(tensor.heads(), fill_row);
 }
 
 void AttentionTensors::add_factors(const std::string& name, const Factors& factors, int heads) {
@@ -157,7 +143,8 @@ TensorView<T> AttentionTensors::view(const std::string& name, Memory memory) con
 template <class T>
 TensorView<T> AttentionTensors::rows(const std::string& name, Memory memory) const {
   TensorView<T> tensor = view<T>(name, memory);
-  if (case_.mode == Mode::kGroup && tensor.data != nullptr) tensor.batch_stride = kUnusedStride;
+  if (case_.mode == Mode::kGroup && tensor.data != nullptr)
+    tensor.batch_stride = Tensor::kUnusedStride;
   return tensor;
 }
 
@@ -248,7 +235,7 @@ std::string AttentionTensors::stray_write() {
         extent.batch += case_.mode == Mode::kGroup ? 1 : case_.batch;
       }
     };
-    for_each_row(queries_, case_.batch, output.heads(), poison_row);
+    queries_.for_each_row(output.heads(), poison_row);
     if (const auto element = output.first_written()) {
       return name + " was written outside its rows, at element " + std::to_string(*element);
     }

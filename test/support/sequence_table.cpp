@@ -23,7 +23,7 @@ std::vector<std::int32_t> shuffled(int count) {
 }  // namespace
 
 SequenceTable::SequenceTable(const Side& side, Mode mode, int batch, const CacheCase& cache)
-    : first_row_(side.first_row) {
+    : batch_(batch), first_row_(side.first_row) {
   std::vector<std::int32_t> lengths;
   std::vector<std::int32_t> totals{0};
   std::vector<std::int32_t> starts{side.first_row};

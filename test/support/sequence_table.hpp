@@ -27,6 +27,17 @@ class SequenceTable {
   reference::Extent extent(int sequence) const { return keys(sequence).extent; }
   reference::Extent row(int sequence, int row) const { return keys(sequence).row(row); }
 
+  // Calls visit(sequence, its extent, head, row).
+  template <class Visit>
+  void for_each_row(int heads, const Visit& visit) const {
+    for (int sequence = 0; sequence < batch_; ++sequence) {
+      const reference::Extent rows = extent(sequence);
+      for (int head = 0; head < heads; ++head) {
+        for (int row = 0; row < rows.length; ++row) visit(sequence, rows, head, row);
+      }
+    }
+  }
+
   // The longest sequence and its padding.
   int widest() const { return widest_; }
 
@@ -45,6 +56,7 @@ class SequenceTable {
   void add_cache(const Side& side, int batch, const CacheCase& cache);
   void add_pages(const Side& side, int batch, const CacheCase& cache);
 
+  int batch_;
   std::int64_t batch_entries_ = 1;
   std::int64_t rows_ = 0;
   std::int64_t first_row_;

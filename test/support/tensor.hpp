@@ -76,9 +76,18 @@ enum class Memory { kHost, kDevice };
 
 class Tensor {
  public:
+  // Group mode must not use a batch stride, nor judge its alignment.
+  static constexpr std::int64_t kUnusedStride = -123456789;
+
   Tensor(const Shape& shape, const Layout& layout, Role role);
 
   TensorView<void> view(Memory memory) const;
+
+  template <class T>
+  TensorView<T> rows(Memory memory, bool packed) const {
+    const auto [data, batch_stride, head_stride, row_stride] = view(memory);
+    return {static_cast<T*>(data), packed ? kUnusedStride : batch_stride, head_stride, row_stride};
+  }
 
   // In the mirror.
   std::byte* at(const reference::Extent& extent, int head, int row, int channel = 0) const;

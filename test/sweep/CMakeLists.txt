@@ -4,6 +4,11 @@ kiln_compile_as_one(kiln_sweep_parts)
 
 add_executable(kiln_sweep main.cpp)
 target_link_libraries(kiln_sweep PRIVATE kiln_sweep_parts)
+if(TARGET tile_fmha_bwd_instances)
+  target_sources(kiln_sweep PRIVATE draw_backward.cpp)
+  target_link_libraries(kiln_sweep PRIVATE kiln_backward_support)
+  target_compile_definitions(kiln_sweep PRIVATE KILN_SWEEP_BACKWARD)
+endif()
 
 kiln_add_gtest(test_sweep
   SOURCES draw_test.cpp options_test.cpp shrink_test.cpp sweep_test.cpp

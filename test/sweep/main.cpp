@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "sweep/draw_attention.hpp"
+#include "sweep/draw_backward.hpp"
 #include "sweep/options.hpp"
 #include "sweep/sweep.hpp"
 
@@ -23,26 +24,38 @@ struct OperationList {
     (print(typename Operation::Case{}), ...);
   }
 
-  // The operations take turns.
-  static void draw_and_run(Sweep& sweep, int index, Target target) {
+  // With no name, the operations take turns.
+  static void draw_and_run(Sweep& sweep, const std::string& name, int index, Target target) {
     using Step = void (Sweep::*)(int, Target);
     constexpr Step kSteps[] = {&Sweep::draw_and_run<Operation>...};
-    (sweep.*kSteps[index % sizeof...(Operation)])(index, target);
+    (sweep.*kSteps[name.empty() ? index % sizeof...(Operation) : place_of(name)])(index, target);
+  }
+
+  static std::size_t place_of(const std::string& name) {
+    constexpr const char* kNames[] = {Operation::Case::kOperation...};
+    for (std::size_t place = 0; place < sizeof...(Operation); ++place) {
+      if (name == kNames[place]) return place;
+    }
+    throw std::invalid_argument(name + ": there is no such operation; see --help");
   }
 
   static void replay(Sweep& sweep, std::span<const std::string> words, Target target) {
-    const auto attempt = [&]<class One>(One /*tag*/) {
-      if (words.front() != One::Case::kOperation) return false;
-      sweep.run<One>(parse_record<typename One::Case>(words.subspan(1)), target);
-      return true;
-    };
-    if (!(attempt(Operation{}) || ...)) {
-      throw std::invalid_argument(words.front() + ": there is no such operation; see --help");
-    }
+    using Step = void (*)(Sweep&, std::span<const std::string>, Target);
+    constexpr Step kSteps[] = {&replay_as<Operation>...};
+    kSteps[place_of(words.front())](sweep, words.subspan(1), target);
+  }
+
+  template <class One>
+  static void replay_as(Sweep& sweep, std::span<const std::string> fields, Target target) {
+    sweep.run<One>(parse_record<typename One::Case>(fields), target);
   }
 };
 
+#if defined(KILN_SWEEP_BACKWARD)
+using Operations = OperationList<AttentionOperation, BackwardOperation>;
+#else
 using Operations = OperationList<AttentionOperation>;
+#endif
 
 int run(const SweepOptions& options) {
   if (options.help) {
@@ -58,7 +71,7 @@ int run(const SweepOptions& options) {
   }
   for (int index = 0; options.replay.empty() && index < options.count; ++index) {
     for (const Target target : chosen) {
-      if (!sweep.should_stop()) Operations::draw_and_run(sweep, index, target);
+      if (!sweep.should_stop()) Operations::draw_and_run(sweep, options.operation, index, target);
     }
   }
   return sweep.finish() ? 0 : 1;

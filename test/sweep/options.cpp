@@ -44,6 +44,9 @@ bool set_flag(SweepOptions& options, const std::string& flag, std::string_view t
   }
   if (flag == "--seed") {
     options.seed = Text<std::uint64_t>::parse(text);
+  } else if (flag == "--operation") {
+    if (text.empty()) throw std::invalid_argument("needs a name");
+    options.operation = text;
   } else if (flag == "--count") {
     options.count = positive<int>(text);
   } else if (flag == "--max-length") {
@@ -70,6 +73,7 @@ std::string sweep_usage() {
   --instance=NAME   only this instance, on calls drawn to suit it
 
 When drawing:
+  --operation=NAME  only this operation (default: they take turns)
   --seed=N          (default 0)
   --count=N         calls for each target (default 100)
   --max-length=N    the longest sequence (default 300 on the emulator, else 4000)

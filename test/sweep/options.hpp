@@ -20,6 +20,7 @@ struct SweepOptions {
   int max_failures = 3;
   std::optional<Target> target{};
   std::string instance{};
+  std::string operation{};
   bool help = false;
   std::vector<std::string> replay{};  // An operation, then its case's fields.
 };

@@ -22,7 +22,7 @@ void print_note(int signal) {
 
 void print_row(std::ostream& out, const std::string& name, const Coverage::Tally& tally) {
   out << std::setw(6) << tally.runs << std::setw(7) << tally.o_ratio << std::setw(7)
-      << tally.lse_ratio << "  " << name << '\n';
+      << tally.lse_ratio << std::setw(7) << tally.gradient_ratio << "  " << name << '\n';
 }
 
 }  // namespace
@@ -31,6 +31,7 @@ void Coverage::Tally::add(const reference::Verdict& verdict) {
   ++runs;
   o_ratio = std::max(o_ratio, verdict.o_ratio);
   lse_ratio = std::max(lse_ratio, verdict.lse_ratio);
+  gradient_ratio = std::max(gradient_ratio, verdict.gradient_ratio);
 }
 
 void Coverage::add(const std::string& instance, const reference::Verdict& verdict) {
@@ -40,7 +41,7 @@ void Coverage::add(const std::string& instance, const reference::Verdict& verdic
 
 void Coverage::print(std::ostream& out, double seconds) const {
   out << std::fixed << std::setprecision(2)
-      << "  runs      O    LSE  (the worst error over its bound)\n";
+      << "  runs      O    LSE  grads  (the worst error over its bound)\n";
   for (const auto& [name, tally] : instances) print_row(out, name, tally);
   print_row(out, "in all", total);
   out << calls << " calls, " << failures << " failed, in " << seconds << " s\n";

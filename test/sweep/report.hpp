@@ -14,6 +14,7 @@ struct Coverage {
     int runs = 0;
     double o_ratio = 0;
     double lse_ratio = 0;
+    double gradient_ratio = 0;
 
     void add(const reference::Verdict& verdict);
   };

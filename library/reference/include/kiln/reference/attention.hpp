@@ -29,6 +29,17 @@ struct Extent {
 
 Extent extent_of(const Sequences& sequences, int batch);
 
+// Calls visit(sequence, its extent, head, row), in the order of a result's rows.
+template <class Visit>
+void for_each_row(const Sequences& side, int batch, int heads, const Visit& visit) {
+  for (int sequence = 0; sequence < batch; ++sequence) {
+    const Extent extent = extent_of(side, sequence);
+    for (int head = 0; head < heads; ++head) {
+      for (int row = 0; row < extent.length; ++row) visit(sequence, extent, head, row);
+    }
+  }
+}
+
 // One sequence's keys in a cache.
 struct Keys {
   KvCache cache;
@@ -86,10 +97,11 @@ struct Arithmetic {
 };
 
 struct Verdict {
-  double o_error = 0;    // The largest; infinite if an output is NaN.
-  double o_ratio = 0;    // The largest of the errors over their bounds.
-  double lse_ratio = 0;  // Likewise.
-  std::string failure;   // How many values are wrong, and the first of them.
+  double o_error = 0;         // The largest; infinite if an output is NaN.
+  double o_ratio = 0;         // The largest of the errors over their bounds.
+  double lse_ratio = 0;       // Likewise.
+  double gradient_ratio = 0;  // Likewise.
+  std::string failure;        // How many values are wrong, and the first of them.
 
   bool ok() const { return failure.empty(); }
 };

@@ -1,0 +1,26 @@
+// What flaw_of() is written with.
+#pragma once
+
+#include <string>
+
+#include "support/tensor.hpp"
+
+namespace kiln::test {
+
+// Keeps the first rule that is broken.
+struct Rules {
+  std::string flaw;
+
+  void require(bool holds, const std::string& field, const char* rule) {
+    if (!holds && flaw.empty()) flaw = field + ": " + rule;
+  }
+};
+
+inline void check_output(Rules& rules, const std::string& name, const Layout& layout) {
+  for (const Axis& axis : {layout.batch, layout.head, layout.row}) {
+    rules.require(axis.gap >= 0 && axis.step == Step::kForward, name,
+                  "an output steps forward, and does not overlap");
+  }
+}
+
+}  // namespace kiln::test
