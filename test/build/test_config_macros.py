@@ -171,11 +171,11 @@ def test_without_launch_bounds_kilns_kernels_ask_for_one_block(build, bounds, wa
 
 
 @pytest.mark.parametrize(("chip", "pinned"), [("gfx90a", 1), ("gfx942", 1), ("gfx942", 0)])
-def test_softsign_takes_five_instructions(build, chip, pinned):
+def test_softsign_takes_five_instructions_and_a_guard(build, chip, pinned):
     function = """
         #include "ck_tile/ops/fmha/block/variants.hpp"
-        __attribute__((device, used)) float softsign(float x, float scale, float rate) {
-          const kiln::VariantParams params{.sm_scale = scale, .logits_soft_cap_rcp = rate};
+        __attribute__((device, used)) float softsign(float x, float cap, float rate) {
+          const kiln::VariantParams params{.logits_soft_cap = cap, .logits_soft_cap_rcp = rate};
           return ck_tile::LogitsSoftCap<true>{}.LogitsTransform(params, x, 0, 0, 0);
         }"""
     flags = [

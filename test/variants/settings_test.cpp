@@ -90,6 +90,15 @@ TEST(Settings, TheCapInBaseTwoIsOfTheChosenKind) {
               kSoftsign ? -3 / 1.75F : 4 * std::tanh(-0.75F), 1e-5);
 }
 
+TEST(Settings, AHugeScoreBecomesTheCap) {
+  const SequenceMask mask{};
+  const ck_tile::LogitsSoftCapParams<SequenceMask> params(mask, 1.F, 0.3F);
+  for (const float score : {1e9F, 3e38F, kInfinity}) {
+    EXPECT_EQ(ck_tile::LogitsSoftCap<>{}.LogitsTransform(params, score, 0, 0, 0), 0.3F);
+    EXPECT_EQ(ck_tile::LogitsSoftCap<>{}.LogitsTransform(params, -score, 0, 0, 0), -0.3F);
+  }
+}
+
 TEST(Settings, WithoutTimingATimedCallRunsOnce) {
   int runs = 0;
   const auto launch = [&](Stream /*stream*/) {

@@ -10,10 +10,11 @@
 
 namespace kiln::arch {
 
+// Serves as the Arch of tile/functions.hpp.
 #if defined(__CUDACC__)
-using ScalarBase = NvidiaWave;
+using Scalar = NvidiaWave;
 #else
-struct ScalarBase {
+struct Scalar {
   KILN_DEVICE static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 #if defined(__HIP__)
   KILN_DEVICE static float exp2(float x) { return __builtin_amdgcn_exp2f(x); }
@@ -25,29 +26,23 @@ struct ScalarBase {
 };
 #endif
 
-// Serves as the Arch of tile/functions.hpp.
-struct Scalar : ScalarBase {
-  // scale · x / (1 + |rate · x|). kPinned fixes the instructions on gfx90a and gfx94x.
-  template <bool kPinned>
-  KILN_DEVICE static float scaled_softsign(float x, float scale, float rate) {
-    float divisor = x * rate;
+// The same, but on gfx90a and gfx942 it fixes the instructions of softsign_of().
+struct PinnedScalar : Scalar {
 #if defined(__gfx90a__) || defined(__gfx942__)
-    // The compiler does not see the hazards inside. So it is the first to read x, which may be an
-    // MFMA's result, and a multiplication lies between the reciprocal and its use.
-    if constexpr (kPinned) {
-      float result;
-      asm("v_add_f32_e64 %1, |%1|, 1.0\n\t"
-          "v_rcp_f32_e32 %1, %1\n\t"
-          "v_mul_f32_e32 %0, %2, %3\n\t"
-          "v_mul_f32_e32 %0, %0, %1"
-          : "=&v"(result), "+&v"(divisor)
-          : "v"(scale), "v"(x));
-      return result;
-    }
-#endif
-    divisor = 1.F + __builtin_fabsf(divisor);
-    return scale * x * reciprocal(divisor);
+  // The compiler does not see the hazards inside. So x must not be an MFMA's result, and a
+  // multiplication lies between the reciprocal and its use.
+  KILN_DEVICE static float softsign(float x, float gain) {
+    float result;
+    float divisor;
+    asm("v_add_f32_e64 %1, |%3|, 1.0\n\t"
+        "v_rcp_f32_e32 %1, %1\n\t"
+        "v_mul_f32_e32 %0, %2, %3\n\t"
+        "v_mul_f32_e32 %0, %0, %1"
+        : "=&v"(result), "=&v"(divisor)
+        : "v"(gain), "v"(x));
+    return result;
   }
+#endif
 };
 
 }  // namespace kiln::arch

@@ -93,11 +93,18 @@ class TanhSlope {
   float reach_;
 };
 
-// Where the answer rounds to ±1, the product would be a unit off, and further out 0 or NaN.
+// gain · x / (1 + |x|), for a positive gain. Where that rounds to ±gain, the product would be a
+// unit off, and further out 0 or NaN.
 template <class Arch>
-KILN_DEVICE float softsign_of(float x) {
+KILN_DEVICE float softsign_of(float x, float gain = 1.F) {
   const float size = __builtin_fabsf(x);
-  return size > 0x1p25F ? __builtin_copysignf(1.F, x) : x * Arch::reciprocal(1.F + size);
+  float product;
+  if constexpr (requires { Arch::softsign(x, gain); }) {
+    product = Arch::softsign(x, gain);
+  } else {
+    product = gain * x * Arch::reciprocal(1.F + size);
+  }
+  return size > 0x1p25F ? __builtin_copysignf(gain, x) : product;
 }
 
 }  // namespace kiln

@@ -28,14 +28,13 @@ struct LogitsSoftCap : std::conditional_t<UseExp2, kiln::UnscaledVariantBase, ki
   CK_TILE_DEVICE T LogitsTransform(const Params& params, T logits, std::uint32_t /*batch_idx*/,
                                    std::uint32_t /*qo_head_idx*/,
                                    std::uint32_t /*kv_head_idx*/) const {
-    using kiln::arch::Scalar;
-    const auto x = static_cast<float>(logits);
+    using Scalar = std::conditional_t<CK_TILE_ATTENTION_USE_SOFTSIGN_ASM != 0,
+                                      kiln::arch::PinnedScalar, kiln::arch::Scalar>;
+    const float x = static_cast<float>(logits) * params.logits_soft_cap_rcp;
     if constexpr (soft_cap_kind == kiln::SoftCap::Kind::kTanh) {
-      return static_cast<T>(params.logits_soft_cap *
-                            kiln::rough_tanh_of<Scalar>(x * params.logits_soft_cap_rcp));
+      return static_cast<T>(params.logits_soft_cap * kiln::rough_tanh_of<Scalar>(x));
     } else {
-      return static_cast<T>(Scalar::scaled_softsign<CK_TILE_ATTENTION_USE_SOFTSIGN_ASM != 0>(
-          x, UseExp2 ? params.sm_scale : 1.F, params.logits_soft_cap_rcp));
+      return static_cast<T>(kiln::softsign_of<Scalar>(x, params.logits_soft_cap));
     }
   }
 };
