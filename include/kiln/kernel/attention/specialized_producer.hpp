@@ -36,7 +36,9 @@ class Producer {
  private:
   using Arch = typename Traits::Arch;
   using Stages = SpecializedStages<Traits>;
-  static constexpr int kFirstWideningWave = 2;
+  static constexpr int kFirstWideningWave =
+      Arch::kGroupThreads / Arch::kWaveSize - Stages::kWideningWaves;
+  static_assert(kFirstWideningWave >= 2, "Q, and K with V, each need a wave");
 
   template <class Ring>
   struct Stream {
