@@ -1,6 +1,8 @@
 # Compiles kernels: written ones with kiln_device_sources(), generated ones with
 # kiln_add_instance_library().
 
+add_custom_target(kiln_blobs) # Every generated file, for tools that read sources.
+
 # kiln_device_sources(<target> <file>...)
 #
 # Adds sources that hold kernels, compiled for all of KILN_TARGETS.
@@ -87,6 +89,7 @@ function(kiln_add_instance_library name)
                      COMMAND "${CMAKE_COMMAND}" -E touch "${folder}/generated.stamp"
                      DEPENDS ${arg_DEPENDS} COMMENT "Generating the blobs of ${name}" VERBATIM)
   add_custom_target(${name}_blobs DEPENDS "${folder}/generated.stamp")
+  add_dependencies(kiln_blobs ${name}_blobs)
 
   add_library(${name} OBJECT EXCLUDE_FROM_ALL)
   add_dependencies(${name} ${name}_blobs)

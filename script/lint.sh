@@ -12,7 +12,8 @@ want libgmock-dev test -e /usr/include/gmock/gmock.h
 want clang-format-22 command -v clang-format-22
 want clang-tidy-22 command -v clang-tidy-22
 install_missing
-set_up_python
+start_python
+wait_for_python
 
 sources() { git ls-files --cached --others --exclude-standard -- "$@"; }
 
@@ -21,25 +22,38 @@ translation_units() {
   sed -n 's/^ *"file": "\(.*\)",\?$/\1/p' build/emu/compile_commands.json | grep -v /batches/
 }
 
-# Kernels are templates, so clang-tidy sees them through blobs: one of each family and pipeline.
-sample_blobs() {
-  local names=build/emu/instances/tile_fmha_fwd_instances/blobs/blobs.txt
-  grep -m1 '_qr_async_' $names
-  grep -m1 '_fp32_' $names
-  for family in gfx9 gfx950 gfx12 gfx1250 sm80; do grep -m1 "_general_$family\.cpp$" $names; done
-  grep -m1 '_qr_async_' build/emu/test/variants/handmade.variant/handmade/blobs/blobs.txt
+# Kernels are templates, so clang-tidy sees them through blobs: for each family the first general
+# forward one, and of each other kind of kernel the first in v2, in fp32 and in each family's v3.
+sample_of() {
+  awk -F / '/_(gfx|sm)[0-9]+\.cpp$/ {
+    family = kind = $NF
+    sub(/.*_/, "", family)
+    sub(/_(d[0-9]|gfx|sm).*/, "", kind)
+    if (/_async_/) kind = kind " v3 " family
+    else if (/_fp32_/) kind = kind " fp32"
+    else if (/_general_/ && kind == "fmha_fwd" && !/\.variant\//) kind = family
+    if (!seen[kind]++) print "#include \"" $0 "\""
+  }' "$1"
 }
 
-say "ruff and mypy"
+# A sample lies beside the batches, whose flags clang-tidy then takes for it.
+write_samples() {
+  for folder in build/emu/instances/tile_* build/emu/test/variants/handmade.variant/handmade; do
+    sample_of "$folder/blobs/blobs.txt" >"$folder/batches/sample.cpp"
+    echo "$folder/batches/sample.cpp"
+  done
+}
+
+say "ruff and clang-format"
 "$python" -m ruff format --check .
 "$python" -m ruff check .
-"$python" -m mypy
-
-say "clang-format"
 sources '*.hpp' '*.cpp' '*.h' '*.c' | xargs -d '\n' clang-format-22 --dry-run --Werror
 
-say "clang-tidy"
+say "mypy and clang-tidy"
+"$python" -m mypy &
+mypy=$!
 cmake --preset emu -DPython3_EXECUTABLE="$python" >/dev/null
-cmake --build build/emu --target tile_fmha_fwd_instances_blobs test_variants_blobs >/dev/null
-{ translation_units && sample_blobs; } |
+cmake --build build/emu --target kiln_blobs >/dev/null
+{ write_samples && translation_units; } |
   xargs -d '\n' -n 1 -P "$(nproc)" clang-tidy-22 -p build/emu --quiet
+wait "$mypy"

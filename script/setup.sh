@@ -4,6 +4,11 @@
 
 missing_packages=()
 
+# So that ccache serves one build folder with what another compiled.
+export CCACHE_BASEDIR=$PWD/build
+# A script that fails takes its background work with it.
+trap 'jobs -p | xargs -r kill 2>/dev/null || true' EXIT
+
 say() { printf '\n== %s\n' "$*"; }
 
 fail() {
@@ -50,9 +55,11 @@ want_hip() {
   want libamdhip64-dev test -e /usr/include/hip/hip_runtime_api.h
 }
 
-# Sets `python` to an interpreter that has script/requirements.txt: the one that KILN_PYTHON names,
-# which is left as it is, or else that of build/venv.
-set_up_python() {
+# Sets `python` to the interpreter that KILN_PYTHON names, which is left as it is, or else to that of
+# build/venv. It can run the generator at once, and has the rest of script/requirements.txt after
+# wait_for_python: a build has time to run while PyTorch is installed.
+start_python() {
+  installer=
   if [[ -n ${KILN_PYTHON:-} ]]; then
     python=$(command -v "$KILN_PYTHON") || fail "KILN_PYTHON: there is no $KILN_PYTHON"
     python=$(realpath --no-symlinks "$python")
@@ -64,6 +71,14 @@ set_up_python() {
   install_missing
   say "Installing script/requirements.txt into build/venv"
   python3 -m venv build/venv
-  "$python" -m pip install --quiet --requirement script/requirements.txt
+  local install=("$python" -m pip install --quiet --no-compile)
+  "${install[@]}" --constraint script/requirements.txt jinja2
+  "${install[@]}" --requirement script/requirements.txt &
+  installer=$!
+}
+
+wait_for_python() {
+  [[ -n $installer ]] || return 0
+  wait "$installer" || fail "could not install script/requirements.txt"
   cp script/requirements.txt build/venv/
 }

@@ -12,7 +12,7 @@ want make command -v make
 want ccache command -v ccache
 want libgmock-dev test -e /usr/include/gmock/gmock.h
 install_missing
-set_up_python
+start_python
 
 say "Building"
 cmake --preset emu -DPython3_EXECUTABLE="$python"
@@ -22,5 +22,7 @@ say "C++ tests"
 ctest --preset emu --parallel "$(nproc)"
 
 say "Python tests"
-KILN_LIBRARY=$PWD/build/emu/lib/libkiln.so PYTHONPATH=$PWD/python \
-  "$python" -m pytest test/codegen test/build test/numeric test/python
+wait_for_python
+# A file's tests share build folders, so they stay in one process.
+KILN_LIBRARY=$PWD/build/emu/lib/libkiln.so PYTHONPATH=$PWD/python OMP_NUM_THREADS=1 \
+  "$python" -m pytest --numprocesses=logical --maxprocesses=4 --dist=loadfile --durations=10

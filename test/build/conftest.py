@@ -42,7 +42,8 @@ class BuildFolder:
 
     def build(self, *targets):
         command = ["cmake", "--build", self.path, "--parallel", len(os.sched_getaffinity(0))]
-        return run_program(*command, "--target", *targets)
+        # With paths that count from the folder, ccache serves it with what others compiled.
+        return run_program(*command, "--target", *targets, env={"CCACHE_BASEDIR": str(self.path)})
 
     def compile_commands(self, file_name_part):
         entries = json.loads((self.path / "compile_commands.json").read_text())

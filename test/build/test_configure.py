@@ -8,6 +8,7 @@ import pytest
 DEFAULTS = {
     "GPU_TARGETS": "gfx942",
     "KILN_EMULATE": "ON",
+    "CMAKE_BUILD_TYPE": "Release",
     "BUILD_TESTING": "OFF",
     "FMHA_FWD_ENABLE_APIS": "fwd",
     "FMHA_FWD_FILTER": "",

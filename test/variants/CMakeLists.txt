@@ -1,6 +1,5 @@
 # Attention variants, built as a user builds them. To keep the emulator's build short, most get
 # only the general instances and one v3 tile, on few targets.
-add_custom_target(test_variants_blobs)
 
 # Further arguments are buckets beyond 64.
 function(kiln_test_variant program name type emulated_targets filter)
@@ -16,7 +15,6 @@ function(kiln_test_variant program name type emulated_targets filter)
   kiln_add_attention_variant(${name} TYPE "${type}" HEADER variants.hpp DATA_TYPES bf16
                              HEAD_DIMS 64 ${ARGN} GPU_TARGETS ${targets} FILTER "${filter}")
   target_link_libraries(${program} PRIVATE ${name})
-  add_dependencies(test_variants_blobs ${name}_blobs)
 endfunction()
 
 kiln_add_gtest(test_variants
