@@ -13,12 +13,11 @@ from torch.nn.functional import scaled_dot_product_attention
 
 import kiln_kernels
 from bench import attention_inputs
-from bench.attention_shapes import Shape
-from bench.race import Call, Inputs
+from bench.attention_shapes import GRIDS, Shape
+from bench.race import Call, Inputs, Operation
 from kiln_kernels.testing import Accuracy
 
-TITLE = "Forward attention"
-PAIRS = [
+_PAIRS = [
     ("kiln", "cudnn"),
     ("kiln", "kiln-plain"),
     ("kiln", "fa2"),
@@ -144,3 +143,12 @@ CONTENDERS: dict[str, Call] = {
     "cudnn": functools.partial(_pytorch, SDPBackend.CUDNN_ATTENTION),
     "fa2": functools.partial(_pytorch, SDPBackend.FLASH_ATTENTION),
 }
+
+OPERATION = Operation(
+    title="Forward attention",
+    stem="attention_forward",
+    contenders=CONTENDERS,
+    pairs=_PAIRS,
+    grids={grid: [ForwardCase(shape) for shape in shapes] for grid, shapes in GRIDS.items()},
+    parse=lambda name: ForwardCase(Shape.parse(name)),
+)

@@ -1,18 +1,19 @@
 """The command line: chooses shapes and contenders, races them, and writes the files."""
 
 import argparse
+from collections.abc import Collection
 from pathlib import Path
 
 import torch
 
 import kiln_kernels
 from bench import attention_forward, report
-from bench.attention_shapes import GRIDS, SHAPE_HELP, Shape
+from bench.attention_shapes import SHAPE_HELP
 from bench.gpu import Gpu
-from bench.race import ROUNDS, race
+from bench.race import ROUNDS, Case, Operation, race
 from bench.results import Report
 
-_STEM = "attention_forward"
+OPERATIONS = {"forward": attention_forward.OPERATION}
 _SUFFIXES = (".md", ".json", ".png")
 
 
@@ -20,25 +21,29 @@ def main(argv: list[str] | None = None) -> int:
     """Returns 1 if one of Kiln's entries was wrong or did not run."""
     parser = _parser()
     options = parser.parse_args(argv)
+    operation = OPERATIONS[options.operation]
+    files = [options.out / (operation.stem + suffix) for suffix in _SUFFIXES]
     try:
-        shapes = _choose_shapes(options)
-        _check_output(options.out, options.overwrite)
+        contenders = _choose("--contenders", options.contenders, operation.contenders)
+        contenders = contenders or list(operation.contenders)
+        shapes = _choose_shapes(options, operation, contenders)
+        _check_output(files, options.overwrite)
         gpu = open_gpu()
         options.out.mkdir(parents=True, exist_ok=True)
     except (ValueError, RuntimeError, OSError) as error:
         parser.error(str(error))
 
     found = Report(
-        attention_forward.TITLE,
+        operation.title,
         {**gpu.describe(), "library": str(kiln_kernels.library_info().path.name)},
-        list(dict.fromkeys(options.contenders)),
-        attention_forward.PAIRS,
+        contenders,
+        operation.pairs,
     )
     try:
         _race_all(shapes, found, gpu, options.rounds)
     finally:  # After a device fault or Ctrl-C, the finished shapes are still worth having.
         if found.rows:
-            _write(found, options.out)
+            _write(found, *files)
     ours = (e for row in found.rows for name, e in row.entries.items() if name.startswith("kiln"))
     return int(any(entry.problem for entry in ours))
 
@@ -56,50 +61,61 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m bench", description="Races Kiln against PyTorch's attention back ends."
     )
-    contenders = list(attention_forward.CONTENDERS)
+    grids = "; ".join(f"{name}: {', '.join(each.grids)}" for name, each in OPERATIONS.items())
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="FOLDER", help="for the table, JSON and chart")
     add("--overwrite", action="store_true", help="replace earlier results in that folder")
-    add("--grid", nargs="+", choices=GRIDS, help="default: main, unless --shape is given")
+    add("--operation", choices=OPERATIONS, default="forward", help="default: %(default)s")
+    add("--grid", nargs="+", default=[], help=f"default: the first, or only --shape ({grids})")
     add("--shape", nargs="+", action="extend", default=[], help=f"further shapes, {SHAPE_HELP}")
     add("--only", default="", metavar="WORDS", help='keep shapes with these words: "d64 causal"')
-    add("--contenders", nargs="+", choices=contenders, default=contenders, help="default: all")
+    add("--contenders", nargs="+", default=[], help="default: all of the operation's")
     add("--rounds", type=int, default=ROUNDS, help="timings of each entry (default: %(default)s)")
     return parser
 
 
-def _choose_shapes(options: argparse.Namespace) -> dict[Shape, str]:
+def _choose(flag: str, names: list[str], known: Collection[str]) -> list[str]:
+    for name in names:
+        if name not in known:
+            raise ValueError(f"{flag}: {name!r} is not one of {', '.join(known)}")
+    return list(dict.fromkeys(names))
+
+
+def _choose_shapes(
+    options: argparse.Namespace, operation: Operation, contenders: list[str]
+) -> dict[Case, str]:
     """The shapes to race, each with the name of its grid."""
     if options.rounds < 1:
         raise ValueError(f"--rounds: must be at least 1, not {options.rounds}")
-    grids = options.grid or ([] if options.shape else ["main"])
-    shapes = {shape: grid for grid in grids for shape in GRIDS[grid]}
+    grids = _choose("--grid", options.grid, operation.grids)
+    if not grids and not options.shape:
+        grids = list(operation.grids)[:1]
+    shapes = {shape: grid for grid in grids for shape in operation.grids[grid]}
     try:
-        shapes = shapes | {s: "shapes" for s in map(Shape.parse, options.shape) if s not in shapes}
+        shapes |= {s: "shapes" for s in map(operation.parse, options.shape) if s not in shapes}
     except ValueError as error:
         raise ValueError(f"--shape: {error}") from None
     words = set(options.only.replace(",", " ").split())
-    shapes = {shape: grid for shape, grid in shapes.items() if words <= set(str(shape).split())}
+    shapes = {shape: grid for shape, grid in shapes.items() if words <= set(shape.name.split())}
     if not shapes:
         raise ValueError(f"--only: no shape has all the words {options.only!r}")
     for shape in shapes:
-        if not any(map(attention_forward.ForwardCase(shape).case_for, options.contenders)):
-            raise ValueError(f"--contenders: none of them is for {shape}")
+        if not any(map(shape.case_for, contenders)):
+            raise ValueError(f"--contenders: none of them is for {shape.name}")
     return shapes
 
 
-def _check_output(folder: Path, overwrite: bool) -> None:
-    for suffix in _SUFFIXES:
-        path = folder / (_STEM + suffix)
+def _check_output(files: list[Path], overwrite: bool) -> None:
+    for path in files:
         if path.exists() and not overwrite:
             raise ValueError(f"--out: {path} exists; choose another folder, or pass --overwrite")
 
 
-def _race_all(shapes: dict[Shape, str], found: Report, gpu: Gpu, rounds: int) -> None:
+def _race_all(shapes: dict[Case, str], found: Report, gpu: Gpu, rounds: int) -> None:
     with gpu.session():
         for shape, grid in shapes.items():
             torch.manual_seed(0)
-            row = race(attention_forward.ForwardCase(shape), found.contenders, gpu, rounds)
+            row = race(shape, found.contenders, gpu, rounds)
             row.grid = grid
             found.rows.append(row)
             speeds = ", ".join(f"{name} {report.speed(row, name)}" for name in row.entries)
@@ -107,8 +123,7 @@ def _race_all(shapes: dict[Shape, str], found: Report, gpu: Gpu, rounds: int) ->
             gpu.release_memory()
 
 
-def _write(found: Report, folder: Path) -> None:
-    table, data, picture = (folder / (_STEM + suffix) for suffix in _SUFFIXES)
+def _write(found: Report, table: Path, data: Path, picture: Path) -> None:
     table.write_text(report.to_markdown(found))
     data.write_text(report.to_json(found))
     print(f"\n{report.results(found)}", flush=True)

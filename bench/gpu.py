@@ -8,6 +8,7 @@ from typing import TypeVar
 import torch
 
 T = TypeVar("T")
+Output = torch.Tensor | tuple[torch.Tensor, ...]
 Replay = Callable[[], None]
 
 
@@ -42,7 +43,7 @@ class Gpu:
         torch.cuda.synchronize()
         return result, torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
 
-    def capture(self, work: Callable[[], torch.Tensor]) -> tuple[Replay, torch.Tensor]:
+    def capture(self, work: Callable[[], Output]) -> tuple[Replay, Output]:
         """Returns a function that replays the work, and the result that each replay writes."""
         # torch.cuda.graph() would also empty the allocator's cache each time, which is slow.
         graph = torch.cuda.CUDAGraph()

@@ -3,13 +3,14 @@
 import math
 import time
 import warnings
-from collections.abc import Callable
-from typing import Protocol
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from torch import Tensor
 
 import kiln_kernels
-from bench.gpu import Gpu, Replay
+from bench.gpu import Gpu, Output, Replay
 from bench.results import Entry, Row
 from kiln_kernels.testing import Accuracy
 
@@ -19,7 +20,7 @@ ROTATED_BYTES = 200_000_000  # Several times the L2 cache, so that it cannot ser
 MAX_INPUT_SETS = 1024
 
 Inputs = dict[str, Tensor]  # By the names of a call's arguments.
-Call = Callable[..., Tensor]
+Call = Callable[..., Output]
 
 
 class Case(Protocol):
@@ -36,11 +37,26 @@ class Case(Protocol):
 
     def draw_inputs(self, device: str) -> Inputs: ...
 
-    def judge(self, inputs: Inputs) -> Callable[[Tensor], Accuracy]:
+    def judge(self, inputs: Inputs) -> Callable[[Any], Accuracy]:
         """A function that checks an output for these inputs."""
 
     def call(self, contender: str) -> Call:
-        """A function from inputs to the output. Either may raise to refuse the shape."""
+        """A function from inputs to the output. Either may raise to refuse the shape.
+
+        What it does only at its first call with a set of inputs is not timed.
+        """
+
+
+@dataclass(frozen=True)
+class Operation:
+    """What the command line needs to know of an operation."""
+
+    title: str
+    stem: str  # Of its files.
+    contenders: Collection[str]
+    pairs: list[tuple[str, str]]  # (contender, peer): what to compare, the headline first.
+    grids: Mapping[str, Sequence[Case]]  # The first is the default.
+    parse: Callable[[str], Case]  # Reads a name, or raises ValueError.
 
 
 class _Trial:
@@ -69,7 +85,8 @@ def race(case: Case, contenders: list[str], gpu: Gpu, rounds: int = ROUNDS) -> R
             entry.problem = "refused: " + str(error).strip().partition("\n")[0]
             continue
         # Check the very graph that is timed. Its output may still hold another contender's answer.
-        out.fill_(math.nan)
+        for tensor in _tensors_of(out):
+            tensor.fill_(math.nan)
         replay()
         _note_accuracy(trial.judge(out), entry)
         if not entry.wrong:
@@ -84,20 +101,26 @@ def race(case: Case, contenders: list[str], gpu: Gpu, rounds: int = ROUNDS) -> R
     return Row(case.name, case.flops, rotated_bytes, entries)
 
 
-def _prepare(call: Call, sets: list[Inputs], gpu: Gpu, entry: Entry) -> tuple[Replay, Tensor]:
+def _prepare(call: Call, sets: list[Inputs], gpu: Gpu, entry: Entry) -> tuple[Replay, Output]:
     """Warms the call up, and captures it over every set. Gives the last set's output too."""
-    with warnings.catch_warnings(), kiln_kernels.record_choices() as choices:
-        warnings.simplefilter("ignore")  # PyTorch warns at length before it refuses.
-        out, peak_bytes = gpu.peak_bytes(lambda: call(**sets[0]))
-    entry.extra_bytes = peak_bytes - out.nbytes
-    entry.instance = choices[0].instance if choices else None
 
-    def call_all() -> Tensor:
+    def call_all() -> Output:
         for inputs in sets[:-1]:
             call(**inputs)
         return call(**sets[-1])
 
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # PyTorch warns at length before it refuses.
+        call_all()
+    with kiln_kernels.record_choices() as choices:
+        out, peak_bytes = gpu.peak_bytes(lambda: call(**sets[0]))
+    entry.extra_bytes = peak_bytes - sum(tensor.nbytes for tensor in _tensors_of(out))
+    entry.instance = choices[0].instance if choices else None
     return gpu.capture(call_all)
+
+
+def _tensors_of(out: Output) -> tuple[Tensor, ...]:
+    return out if isinstance(out, tuple) else (out,)
 
 
 def _note_accuracy(accuracy: Accuracy, entry: Entry) -> None:

@@ -173,6 +173,8 @@ def test_wrong_output_is_not_timed(run, monkeypatch):
         (["--shape", "b1 s1 h1 d1 window"], "not a feature"),
         (["--shape", "b1 s1 h1 d1 sink-tokens:1"], "need a window"),
         (["--grid", "features", "--contenders", "cudnn"], "--contenders: "),
+        (["--grid", "mian"], "--grid: 'mian' is not one of main, "),
+        (["--contenders", "kiln", "fa9"], "--contenders: 'fa9' is not one of kiln, "),
         (["--only", "d65"], "--only: "),
         (["--rounds", "0"], "--rounds: "),
         ([], "pass --overwrite"),
