@@ -8,9 +8,8 @@ from pathlib import Path
 
 from codegen.diagnostics import GeneratorError, report
 from codegen.families import family_of
-from codegen.forward.blobs import forward_blobs
+from codegen.forward.blobs import forward_blobs, paged_blobs, split_blobs
 from codegen.forward.variants import parse_variant, variant_blobs
-from codegen.merge import merge_blobs
 from codegen.output import Blob, write_blob_list, write_blobs
 from codegen.request import NAMED_RECEIPTS, NUMBERED_RECEIPTS, Request
 
@@ -19,7 +18,8 @@ _FILTER_PARTS = {"fwd": 1, "fwd_splitkv": 2, "fwd_appendkv": 1, "pagedkv_prefill
 # The APIs that have kernels.
 _BLOBS: dict[str, Callable[[Request], list[Blob]]] = {
     "fwd": forward_blobs,
-    "fwd_splitkv": merge_blobs,
+    "fwd_splitkv": split_blobs,
+    "pagedkv_prefill": paged_blobs,
 }
 
 
@@ -163,6 +163,7 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
                 head_dims,
                 generic_masks=options.mask == "generic",
                 general_instances=options.general_instances == "on",
+                apis=tuple(each for each in apis if each in _BLOBS),
             )
             blobs += variant_blobs(variant, request) if variant else make_blobs(request)
     return blobs

@@ -32,6 +32,7 @@ class Request:
     head_dims: tuple[int, ...] | None = None  # None keeps every bucket.
     generic_masks: bool = False
     general_instances: bool = True
+    apis: tuple[str, ...] = ()  # All that this run generates.
 
     def matches_any(self, names: Iterable[str]) -> bool:
         return any(fnmatchcase(name, self.pattern or "*") for name in names)

@@ -60,17 +60,20 @@ class Features:
         return {OFF: "batch", ON: "group", DYNAMIC: "anymode"}[self.group_mode]
 
     @cached_property
+    def words(self) -> dict[str, str]:
+        """The parts of a name, but for the mode, which comes earlier in it."""
+        return {
+            "soft_cap": self.soft_cap.spelled("logits"),
+            "bias": _BIAS_WORDS[self.bias, self.alibi],
+            "mask": self.mask.spelled(self.mask_word),
+            "lse": self.lse.spelled("lse"),
+            "dropout": self.dropout.spelled("dropout"),
+            "skip": self.skip.spelled("skip"),
+        }
+
+    @property
     def name(self) -> str:
-        """All but the mode, which comes earlier in an instance's name."""
-        parts = (
-            self.soft_cap.spelled("logits"),
-            _BIAS_WORDS[self.bias, self.alibi],
-            self.mask.spelled(self.mask_word),
-            self.lse.spelled("lse"),
-            self.dropout.spelled("dropout"),
-            self.skip.spelled("skip"),
-        )
-        return "_".join(parts)
+        return "_".join(self.words.values())
 
     def serves(self, call: "Features") -> bool:
         return all(

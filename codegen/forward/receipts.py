@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from codegen.data_types import FP8, HALF
-from codegen.forward.features import OFF, ON, Feature, Features
+from codegen.forward.features import DYNAMIC, OFF, ON, Feature, Features
 from codegen.forward.instance import Instance
 
 
@@ -99,7 +99,7 @@ def _is_spared_by_tests(general: Instance) -> bool:
     return _is_spared_by_lean(general) or (keeps_one and tile.bucket != (128, 128))
 
 
-RECEIPTS = {
+_FORWARD = {
     **dict.fromkeys(("0", "1", "300", "400"), Receipt(lambda instance: not _is_fp32(instance))),
     "2": Receipt(_is_half, _without(bias=ON, skip=ON, soft_cap=ON, lse=OFF)),
     "3": Receipt(_is_half, _without(bias=ON, skip=ON)),
@@ -116,3 +116,53 @@ RECEIPTS = {
     "lean": Receipt(specialises=_is_lean, spares=_is_spared_by_lean),
     "test": Receipt(specialises=_is_tested, spares=_is_spared_by_tests),
 }
+
+
+def _is_lean_for_pages(instance: Instance) -> bool:
+    """Prefill from a cache is causal."""
+    return instance.general or (_is_lean(instance) and instance.features.mask is not OFF)
+
+
+def _is_lean_for_splits(instance: Instance) -> bool:
+    """Few calls that are split on request have queries enough for these kernels."""
+    return instance.tile.schedule == "specialized" and instance.tile.bucket == (128, 128)
+
+
+def _tested(*kernels: tuple[str, str, int, int, Feature]) -> Receipt:
+    """By family, pipeline, head size, block_m and paging. General instances test the rest."""
+
+    def covers(instance: Instance) -> bool:
+        tile = instance.tile
+        kernel = tile.family.name, tile.pipeline, tile.head_dim_qk, tile.block_m, instance.paged
+        serves = instance.features.serves(Features(group_mode=ON, mask=ON, lse=ON))
+        return kernel in kernels and instance.dtype == "bf16" and serves
+
+    return Receipt(covers)
+
+
+_PAGED = {
+    **{name: _FORWARD[name] for name in ("0", "2", "3", "4", "100", "200", "600", "800", "801")},
+    "lean": Receipt(_is_lean_for_pages),
+    "test": _tested(
+        ("gfx9", "v2", 64, 128, ON),
+        ("gfx9", "v2", 128, 128, DYNAMIC),
+        ("gfx950", "v3", 64, 256, ON),
+        ("gfx950", "v3", 128, 256, ON),
+        ("sm80", "v2", 64, 128, ON),
+    ),
+}
+_SPLIT = {
+    **{name: _FORWARD[name] for name in ("0", "2", "4", "200", "600", "800", "801")},
+    "lean": Receipt(_is_lean_for_splits),
+    "test": _tested(
+        ("gfx12", "v2", 64, 128, ON),
+        ("gfx950", "v3", 64, 256, OFF),
+        ("sm90", "v3", 64, 128, DYNAMIC),
+    ),
+}
+
+
+def receipt_for(api: str, name: str) -> Receipt:
+    """One that the API does not heed acts as 0."""
+    receipts = {"fwd": _FORWARD, "pagedkv_prefill": _PAGED, "fwd_splitkv": _SPLIT}[api]
+    return receipts.get(name, receipts["0"])

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from codegen.data_types import HALF
 from codegen.diagnostics import GeneratorError
-from codegen.forward.features import DYNAMIC, Features
+from codegen.forward.features import DYNAMIC, OFF, Feature, Features
 from codegen.forward.instance import Instance
 from codegen.forward.selection import with_head_dims
 from codegen.forward.tiles import Tile, read_tiles
@@ -52,6 +52,11 @@ class VariantInstance(Instance):
         # Without the features that every variant shares, a file's name stays under 255 bytes.
         name = self.name.replace(f"_{self.features.name}", "")
         return f"{name}_{self.variant.name}_{self.tile.family.name}"
+
+    @property
+    def split(self) -> Feature:
+        """A variant's library has no kernel to merge the parts."""
+        return OFF
 
     @property
     def config(self) -> dict[str, str | int]:

@@ -11,7 +11,7 @@ from hip_audit.code_objects import Kernel
 # score its softmax and features.
 _PER_PRODUCT = 3.0
 _PER_SCORE = 7.0
-_MORE_PER_SCORE = {"logits": 14.0, "bias": 3.0, "alibi": 3.0, "dropout": 11.0}
+_MORE_PER_SCORE = {"logits": 14.0, "bias": 3.0, "alibi": 3.0, "dropout": 11.0, "pagedkv": 5.0}
 _ROUNDING_BY_HAND = 1.0  # Of a probability to bf16, on a chip with no instruction for that.
 _ROUNDS_TO_BF16 = ("gfx950", "gfx1250")
 _MOVES_ON_GFX908 = 6.0  # Its results lie in registers that no other instruction can use.

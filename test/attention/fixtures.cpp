@@ -37,7 +37,7 @@ auto distance(const ForwardConfig& config, const AttentionCase& c) {
 
 bool is_of(const ForwardInstance& instance, const Platform& platform) {
   return instance.config.family == family_of(platform.target) &&
-         kind_of(instance) == platform.kind &&
+         instance.config.kv_dtype == instance.config.dtype && kind_of(instance) == platform.kind &&
          (!platform.subject || platform.subject(instance.config));
 }
 

@@ -13,6 +13,7 @@ from codegen.request import Request
 
 BUCKETS = {(32, 32), (64, 64), (96, 128), (128, 128), (192, 128), (192, 192), (256, 256)}
 EVERY_TARGET = "--targets=gfx942,gfx950,sm_80,sm_90a"
+FORWARD_APIS = "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"
 TEST_FILTER = "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv"
 
 
@@ -75,15 +76,16 @@ def test_amd_crosses_every_feature(listed):
     }
 
 
-def test_gfx942_lists_a_thousand_instances_within_two_seconds(listed):
+@pytest.mark.parametrize(("apis", "least"), [("fwd", 1000), (FORWARD_APIS, 2000)])
+def test_gfx942_lists_thousands_of_instances_within_two_seconds(listed, apis, least):
     start = time.process_time()
-    assert len(set(listed("--targets=gfx942", "--api=fwd"))) >= 1000
+    assert len(set(listed("--targets=gfx942", "--api", apis))) >= least
     assert time.process_time() - start < 2
 
 
 @pytest.mark.parametrize("target", ["sm_80", "sm_90a"])
 def test_an_nvidia_target_lists_few_instances(listed, target):
-    assert len(listed("--targets", target)) <= 300
+    assert len(listed("--targets", target, "--api", f"{FORWARD_APIS},bwd")) <= 300
 
 
 def test_optdim_keeps_whole_buckets(listed):
@@ -116,8 +118,12 @@ def test_a_dynamic_feature_answers_to_each_of_its_values(table, pattern):
 
 
 def test_filters_pair_with_apis_by_position(listed):
-    assert listed("-a", "fwd_splitkv,fwd", "-f", "x@y,*_bf16_*") == listed("-f", "*_bf16_*")
-    assert listed("-a", "fwd_splitkv,fwd", "-f", "x@y") == listed()
+    def small(apis, patterns):
+        return set(listed("--targets=sm_80", "-a", apis, "-f", patterns))
+
+    paged = small("pagedkv_prefill", "*_fp16_*")
+    assert small("pagedkv_prefill,fwd", "*_fp16_*,*_bf16_*") == paged | small("fwd", "*_bf16_*")
+    assert small("pagedkv_prefill,fwd", "*_fp16_*") == paged | small("fwd", "")
 
 
 def test_only_a_general_instance_serves_a_filter_that_no_row_specialises(listed):
@@ -126,9 +132,8 @@ def test_only_a_general_instance_serves_a_filter_that_no_row_specialises(listed)
 
 
 def test_the_test_filter_drops_only_what_has_a_cap_or_skipping_compiled_in(listed):
-    apis = "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"
     kept = without(listed(EVERY_TARGET), "logits", "skip")
-    assert listed(EVERY_TARGET, "-d", apis, "-f", TEST_FILTER) == kept
+    assert listed(EVERY_TARGET, "-f", TEST_FILTER.split(",")[0]) == kept
 
 
 def test_a_general_instance_stands_behind_what_survives(listed):

@@ -20,6 +20,15 @@ void set_lse(AttentionCase& c, bool on) {
   c.lse_layout = {};
 }
 
+void set_pages(AttentionCase& c, bool on) { c.cache = {.page_size = on ? 16 : 0}; }
+
+void set_splits(AttentionCase& c, bool on) {
+  c.num_splits = on ? 3 : 0;
+  c.workspace |= on;
+  c.partials = false;
+  c.partials_layout = {};
+}
+
 using Case = AttentionCase;
 constexpr Switch kSwitches[] = {
     {&ForwardConfig::group_mode, [](const Case& c) { return c.mode == Mode::kGroup; }, set_mode},
@@ -36,6 +45,9 @@ constexpr Switch kSwitches[] = {
      [](Case& c, bool on) { c.dropout = {.probability = on ? 0.2F : 0}; }},
     {&ForwardConfig::skip, [](const Case& c) { return c.skip_up_to != 0; },
      [](Case& c, bool on) { c.skip_up_to = on ? 1 : 0; }},
+    {&ForwardConfig::paged, [](const Case& c) { return c.cache.page_size > 0; }, set_pages},
+    {&ForwardConfig::split, [](const Case& c) { return c.num_splits > 1 || c.partials; },
+     set_splits},
 };
 
 }  // namespace
@@ -44,6 +56,7 @@ std::span<const Switch> switches() { return kSwitches; }
 
 AttentionCase suited(AttentionCase c, const ForwardConfig& config) {
   c.dtype = config.dtype;
+  c.kv_dtype = config.kv_dtype == c.dtype ? std::nullopt : std::optional(config.kv_dtype);
   c.head_dim_qk = std::min(c.head_dim_qk, config.head_dim_qk);
   c.head_dim_v = std::min(c.head_dim_v, config.head_dim_v);
   for (const Switch& each : kSwitches) {

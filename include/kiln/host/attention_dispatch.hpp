@@ -11,6 +11,7 @@
 #include "kiln/host/attention_validation.hpp"
 #include "kiln/host/environment.hpp"
 #include "kiln/host/find_device.hpp"
+#include "kiln/host/optional_apis.hpp"
 #include "kiln/host/runtime.hpp"
 
 namespace kiln::host {
@@ -56,6 +57,8 @@ inline Status no_instance(ForwardCall call) {
   if (!is_family_built(call)) {
     return unsupported("this build has no kernels for " + target + "; add it to GPU_TARGETS");
   }
+  if (is_split(call.params) && call.table.merge == nullptr)
+    return lacks_api("num_splits", "fwd_splitkv");
   const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);
   if (forced != Pipeline::kAuto && select(call) != nullptr) {
     return unsupported(std::string("pipeline: no ") + (forced == Pipeline::kV3 ? "v3" : "v2") +
@@ -90,7 +93,8 @@ inline Status launch(const ForwardInstance& instance, const ForwardCall& call, S
   if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance.name);
   runtime::DeviceGuard guard;
   KILN_RETURN_IF_ERROR(guard.enter(call.device.index));
-  return instance.launch(call.params, call.device, stream);
+  KILN_RETURN_IF_ERROR(instance.launch(call.params, call.device, stream));
+  return is_split(call.params) ? call.table.merge(call.params, call.device, stream) : Status{};
 }
 
 inline Status launch_best(const ForwardCall& call, Stream stream) {

@@ -2,15 +2,34 @@
 // this, beside its table of instances, so that the generated files are all that a client compiles.
 #pragma once
 
+#include <algorithm>
+#include <iterator>
+#include <vector>
+
 #include "kiln/attention_instances.hpp"
 #include "kiln/host/attention_dispatch.hpp"
+#include "kiln/host/optional_apis.hpp"
 
 // NOLINTBEGIN(misc-definitions-in-headers)
 namespace kiln {
 
+// Of instances that serve a call equally well the first is chosen, so the plainest come first.
+std::span<const ForwardInstance> attention_forward_instances() {
+  static const std::vector<ForwardInstance> joined = [] {
+    std::vector<ForwardInstance> all;
+    for (const auto table : {host::dense_instances, host::paged_instances, host::split_instances}) {
+      std::ranges::copy(table(), std::back_inserter(all));
+    }
+    return all;
+  }();
+  return joined;
+}
+
 static host::ForwardTable built_in_table() {
   return {attention_forward_instances(),
-          "widen FMHA_FWD_FILTER and FMHA_FWD_OPTDIM, and keep KILN_GENERAL_INSTANCES on"};
+          "widen FMHA_FWD_ENABLE_APIS, FMHA_FWD_FILTER and FMHA_FWD_OPTDIM, and keep "
+          "KILN_GENERAL_INSTANCES on",
+          merge_instances().empty() ? nullptr : host::merge_parts};
 }
 
 std::size_t attention_forward_workspace_bytes(const AttentionArgs& args) {

@@ -11,6 +11,7 @@
 #include "kiln/host/device.hpp"
 #include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/params.hpp"
+#include "kiln/tile/mapped_matrix.hpp"
 
 namespace kiln::host {
 
@@ -18,6 +19,7 @@ namespace kiln::host {
 struct ForwardTable {
   std::span<const ForwardInstance> instances;
   const char* remedy;  // How to build more of them.
+  Status (*merge)(const ForwardParams&, const Device&, Stream) = nullptr;  // After a split call.
 };
 
 // A valid call, bound to its device.
@@ -50,6 +52,11 @@ inline bool has_mappable_inputs(const ForwardParams& params, int element_bytes) 
   return steps % (16 / element_bytes) == 0;
 }
 
+// A copy engine's box must start where the swizzle does, and end within its page.
+inline bool has_mappable_pages(const CacheMap& cache) {
+  return cache.page_size % MappedMatrix::kSwizzleRows == 0 && cache.first_keys == nullptr;
+}
+
 // Why the instance cannot serve the call, or null.
 inline const char* refusal(const ForwardConfig& config, const ForwardCall& call) {
   const ForwardParams& params = call.params;
@@ -71,9 +78,11 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   if (!serves(config.skip, params.skip_up_to != 0)) return "its skip setting differs";
   if (!serves(config.paged, params.cache.paged())) return "its paging setting differs";
   if (!serves(config.split, is_split(params))) return "its split setting differs";
+  if (is_split(params) && call.table.merge == nullptr) return "no kernel would merge its parts";
   if (config.general) return nullptr;
   if (params.v_layout != Layout::kRowMajor) return "it needs row-major V";
-  if (!params.vector_inputs || !params.vector_output) {
+  if (!params.vector_inputs ||
+      !(is_split(params) ? params.vector_partials : params.vector_output)) {
     return "it needs rows of whole, aligned 16-byte vectors, in rising order under 8 MB apart";
   }
   if (!is_ordinary_scale(params.scale)) return "it needs a scale from 1e-18 to 1e18";
@@ -81,6 +90,10 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
     if (params.keys.max_length == 0) return "it needs at least one key";
     if (!has_mappable_inputs(params, bytes_of(config.dtype)))
       return "it needs head sizes and strides that are multiples of 16 bytes";
+    if (config.family == Family::kSm90 && params.cache.paged() &&
+        !has_mappable_pages(params.cache)) {
+      return "it needs pages of a multiple of 8 rows, and no first keys";
+    }
   }
   return nullptr;
 }
@@ -93,7 +106,7 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
   if (params.batch_invariant) return 1.0 / config.speed;
   const double rows = config.block_m;
   const double queries = params.queries.max_length;
-  const double keys = params.likely_keys;
+  const double keys = static_cast<double>(params.likely_keys) / parts_of(params);
   const int workers = call.device.compute_units * config.blocks_per_cu;
   const double rounds = static_cast<double>(tile_count(params, config)) / workers;
 

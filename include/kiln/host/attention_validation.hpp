@@ -157,7 +157,7 @@ inline Status check_keys(const AttentionArgs& args) {
   return {};
 }
 
-inline Status check_splits(const AttentionArgs& args) {
+inline Status check_serving(const AttentionArgs& args) {
   if ((args.partials.o.data == nullptr) != (args.partials.lse.data == nullptr)) {
     return invalid_argument("partials", "needs both O and the LSE");
   }
@@ -166,6 +166,9 @@ inline Status check_splits(const AttentionArgs& args) {
   }
   if (is_split(args) && args.dropout.probability != 0) {
     return invalid_argument("num_splits", "rules out dropout");
+  }
+  if (kv_dtype(args) != args.dtype && args.dropout.probability != 0) {
+    return invalid_argument("kv_dtype", "rules out dropout, unless it is dtype");
   }
   return {};
 }
@@ -285,7 +288,7 @@ inline Status validate(const AttentionArgs& args) {
   KILN_RETURN_IF_ERROR(check_options(args));
   KILN_RETURN_IF_ERROR(check_sequences("queries", args.queries, args.keys.starts != nullptr));
   KILN_RETURN_IF_ERROR(check_keys(args));
-  KILN_RETURN_IF_ERROR(check_splits(args));
+  KILN_RETURN_IF_ERROR(check_serving(args));
   if (has_no_rows(args)) return {};
   KILN_RETURN_IF_ERROR(check_pointers(pointers_of(args)));
   KILN_RETURN_IF_ERROR(check_workspace(args));

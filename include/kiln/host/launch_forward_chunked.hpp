@@ -19,13 +19,14 @@ Status launch_forward_chunked(const ForwardParams& call, const Device& device, S
     slice.head_dim_v = std::min(call.head_dim_v - first, kColumns);
     slice.o.data =
         static_cast<std::byte*>(call.o.data) + std::int64_t{first} * bytes_of(call.out_dtype);
+    if (is_split(call)) slice.partials.o.data = call.partials.o.data + first;
     if (call.v.data != nullptr) {
       slice.v.data =
           static_cast<const typename Kernel::Element*>(call.v.data) + first * call.v_column_stride;
     }
     KILN_RETURN_IF_ERROR(launch_tile_per_block<Kernel>(slice, Instance::kConfig, device, stream));
     // Later slices would write the same again.
-    slice.lse.data = nullptr;
+    slice.lse.data = slice.partials.lse.data = nullptr;
     slice.dropout.random_bytes.data = nullptr;
   }
   return {};

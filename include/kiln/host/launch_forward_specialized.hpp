@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <numeric>
 
 #include "kiln/host/launch.hpp"
 #include "kiln/host/tensor_map.hpp"
@@ -18,13 +19,14 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   constexpr int kBytes = bytes_of(Instance::kConfig.dtype);
   SpecializedParams params{};
   params.call = call;
+  params.box_rows = std::gcd(Instance::kConfig.block_n, call.cache.page_size);  // Which may be 0.
 
   KILN_RETURN_IF_ERROR(host::make_tensor_map(params.q, "q", call.q, call.head_dim_qk, kBytes,
                                              Stages::QRing::kBoxRows));
-  KILN_RETURN_IF_ERROR(host::make_tensor_map(params.k, "k", call.k, call.head_dim_qk, kBytes,
-                                             Stages::KRing::kBoxRows));
-  KILN_RETURN_IF_ERROR(host::make_tensor_map(params.v, "v", call.v, call.head_dim_v, kBytes,
-                                             Stages::VRing::kBoxRows));
+  KILN_RETURN_IF_ERROR(
+      host::make_tensor_map(params.k, "k", call.k, call.head_dim_qk, kBytes, params.box_rows));
+  KILN_RETURN_IF_ERROR(
+      host::make_tensor_map(params.v, "v", call.v, call.head_dim_v, kBytes, params.box_rows));
 
   const std::int64_t tiles = host::tile_count(call, Instance::kConfig);
   const int blocks = static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units));

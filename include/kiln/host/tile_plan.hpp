@@ -10,8 +10,9 @@
 
 namespace kiln::host {
 
+// Each part of a split counts.
 inline int row_blocks(const ForwardParams& params, const ForwardConfig& config) {
-  return ceil_div(params.queries.max_length, config.block_m);
+  return ceil_div(params.queries.max_length, config.block_m) * parts_of(params);
 }
 
 // In group mode, an upper bound.

@@ -34,6 +34,10 @@ Status check_variant_options(const AttentionArgs& args) {
   if (args.bias.data != nullptr) {
     return {StatusCode::kUnsupported, "bias: variants take none; add it in LogitsTransform"};
   }
+  if (is_split(args)) return {StatusCode::kUnsupported, "num_splits: variants take no splits"};
+  if (kv_dtype(args) != args.dtype) {
+    return {StatusCode::kUnsupported, "kv_dtype: variants take K and V of the queries' type"};
+  }
   if (args.mask.sink_tokens > 0 && !Hooks::kTakesSinkTokens) {
     return invalid_argument("mask.sink_tokens",
                             "is set, but the variant overrides LogitsMask and not LogitsSinkMask");

@@ -77,4 +77,8 @@ struct GlobalTile {
   }
 };
 
+// A GlobalTile whose rows, if it is paged(), are found in two steps: row_at(row, table_entry(row)).
+template <class Source>
+concept PagedSource = requires { Source::kAlwaysPaged; };
+
 }  // namespace kiln

@@ -17,6 +17,7 @@ namespace kiln {
 // That offset is mostly negative: the engine's addresses wrap at 2⁶⁴.
 struct MappedMatrix {
   static constexpr int kRowExtent = 1 << 30;
+  static constexpr int kSwizzleRows = 8;  // After so many rows of a box, its swizzle starts over.
   static constexpr int kLowShift = 4;
   static constexpr int kHighShift = 34;
   static constexpr std::uint32_t kOffsetExtent = 1U << 30;

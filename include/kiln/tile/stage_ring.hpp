@@ -46,10 +46,11 @@ class StageRing {
     ++position_;
   }
 
-  // The stage is full once copies have counted so many bytes on the barrier that this returns.
-  KILN_DEVICE std::uint32_t publish_after(int bytes) {
+  // The stage is full once copies have counted so many bytes on the barrier that this returns. Of a
+  // whole wave, only one lane may announce them.
+  KILN_DEVICE std::uint32_t publish_after(int bytes, bool announces = true) {
     const std::uint32_t barrier = full(stage());
-    Arch::arrive_and_expect(barrier, bytes);
+    if (announces) Arch::arrive_and_expect(barrier, bytes);
     ++position_;
     return barrier;
   }
@@ -109,6 +110,11 @@ class Mailbox {
   // For one thread. The next value can come once it has called release().
   KILN_DEVICE T peek() const { return bit_cast<Padded>(read()).value; }
   KILN_DEVICE void release() { ring_.release_alone(); }
+  // In place of release(), if a whole wave has peeked.
+  KILN_DEVICE void release_as_wave() {
+    Arch::sync_wave();
+    ring_.release();
+  }
 
   // For a whole wave, which gets the value in uniform registers.
   KILN_DEVICE T receive() {

@@ -13,16 +13,24 @@ namespace kiln {
 // No wave may use the tile from start() until the barrier that follows finish(). A target with
 // asynchronous copies writes it in the background; the others hold the data in registers.
 // Elements of 8 or 32 bits always pass through registers, where they become 16-bit ones.
-template <class Arch, class Tile, int kThreads, class From = typename Tile::Element>
+template <class Arch, class Tile, int kThreads, class From = typename Tile::Element,
+          class Source = GlobalTile<const From>>
 class TileCopy {
  public:
-  using Source = GlobalTile<const From>;
-
   KILN_DEVICE explicit TileCopy(Tile tile) : tile_(tile) {}
+
+  // A source that is always paged must be announced before start(), early enough for its table's
+  // entries to arrive. Any other needs nothing.
+  KILN_DEVICE void announce([[maybe_unused]] const Source& source) {
+    if constexpr (requires { requires Source::kAlwaysPaged; }) fetch_entries(source);
+  }
 
   KILN_DEVICE void start(const Source& source) {
     source_ = source;
     if (!source.vectors) return;
+    if constexpr (PagedSource<Source>) {
+      if (source.paged()) return start_paged();
+    }
     const Place own = place_of(Arch::thread_index());
     KILN_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -64,6 +72,8 @@ class TileCopy {
   static constexpr int kPanelPatches = kAcross * Tile::kRows / Tile::kPatchRows;
   static constexpr int kPatches = kPanelPatches * Tile::kColumns / Tile::kPanelColumns;
   static constexpr int kPasses = ceil_div(kPatches, kThreads);
+  static constexpr int kRowPasses =
+      ceil_div(kPanelPatches, kThreads);  // Later ones repeat their rows.
   static_assert(kPanelPatches % kThreads == 0 || kThreads % kPanelPatches == 0,
                 "a pass must cover whole panels or an even part of one: change the tile or waves");
 
@@ -112,6 +122,46 @@ class TileCopy {
     }
   }
 
+  KILN_DEVICE static int own_row(int pass) {
+    return place_of(Arch::thread_index()).row + place_of(pass * kThreads).row;
+  }
+
+  KILN_DEVICE void fetch_entries(const Source& source) {
+    KILN_UNROLL
+    for (int i = 0; i < kRowPasses * Tile::kPatchRows; ++i) {
+      entries_[i] = source.table_entry(own_row(i / Tile::kPatchRows) + i % Tile::kPatchRows);
+    }
+  }
+
+  // Pages may lie anywhere, so each row has an address of its own.
+  KILN_DEVICE void start_paged() {
+    if constexpr (!Source::kAlwaysPaged) fetch_entries(source_);
+    KILN_UNROLL
+    for (int i = 0; i < kRowPasses * Tile::kPatchRows; ++i) {
+      const int row = i % Tile::kPatchRows;
+      const auto line = source_.row_at(own_row(i / Tile::kPatchRows) + row, entries_[i]);
+      KILN_UNROLL
+      for (int pass = i / Tile::kPatchRows; pass < kPasses; pass += kRowPasses) {
+        if (takes_part(pass)) start_piece(pass, row, line);
+      }
+    }
+    if constexpr (kAsync) Arch::commit_copies();
+  }
+
+  KILN_DEVICE void start_piece(int pass, int row, const GlobalTile<const From>& line) {
+    const Place own = place_of(Arch::thread_index());
+    const Place first = place_of(pass * kThreads);
+    const From* const from = line.data + own.column + first.column;
+    const bool valid = line.rows > 0 && own.column < line.columns - first.column;
+    if constexpr (kAsync) {
+      Arch::copy_async(tile_.address(own.row, own.column, first.row, first.column), from, valid);
+    } else if constexpr (kElementBytes == 2) {
+      staged_[pass][row] = Arch::load_global(Arch::source_or_zeros(from, valid));
+    } else {
+      staged_[pass][row] = line.load(0, own.column + first.column);
+    }
+  }
+
   KILN_DEVICE void store(int pass, const Patch& patch) const {
     const Place own = place_of(Arch::thread_index());
     const Place first = place_of(pass * kThreads);
@@ -143,6 +193,7 @@ class TileCopy {
   Tile tile_;
   Source source_{};
   Patch staged_[kAsync ? 1 : kPasses]{};
+  int entries_[PagedSource<Source> ? kRowPasses * Tile::kPatchRows : 1]{};  // Of the thread's rows.
 };
 
 }  // namespace kiln

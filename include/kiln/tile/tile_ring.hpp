@@ -24,12 +24,20 @@ class TileRing : public StageRing<Arch, kStages> {
   KILN_DEVICE void load(const arch::TensorMap& map, const MappedMatrix& matrix, int row) {
     Ring::reserve();
     const std::uint32_t base = tile().base;
-    const std::uint32_t barrier = Ring::publish_after(Tile::kBytes);
-    KILN_UNROLL
-    for (int column = 0; column < Tile::kColumns; column += Tile::kPanelColumns) {
-      Arch::load_box(base + Tile::origin_offset(0, column), map, matrix.coordinates(row, column),
-                     barrier);
-    }
+    load_panels(base, map, matrix, row, Ring::publish_after(Tile::kBytes));
+  }
+
+  // The same by a whole wave, for a map whose boxes have fewer rows than the tile: lane i brings
+  // the i-th box from the top of a matrix of its own.
+  KILN_DEVICE void load_in_boxes(const arch::TensorMap& map, const MappedMatrix& matrix,
+                                 int box_rows) {
+    const int row = Arch::lane() * box_rows;
+    Ring::reserve();
+    const std::uint32_t base = tile().base + Tile::origin_offset(row, 0);
+    const std::uint32_t barrier = Ring::publish_after(Tile::kBytes, Arch::lane() == 0);
+    Arch::sync_wave();
+    if (row < Tile::kRows) load_panels(base, map, matrix, 0, barrier);
+    Arch::sync_wave();
   }
 
   // Brings a tile as far as L2.
@@ -49,6 +57,15 @@ class TileRing : public StageRing<Arch, kStages> {
   KILN_DEVICE Tile tile() const { return {tiles_ + Ring::stage() * Tile::kBytes}; }
 
  private:
+  KILN_DEVICE static void load_panels(std::uint32_t base, const arch::TensorMap& map,
+                                      const MappedMatrix& matrix, int row, std::uint32_t barrier) {
+    KILN_UNROLL
+    for (int column = 0; column < Tile::kColumns; column += Tile::kPanelColumns) {
+      Arch::load_box(base + Tile::origin_offset(0, column), map, matrix.coordinates(row, column),
+                     barrier);
+    }
+  }
+
   std::uint32_t tiles_;
 };
 

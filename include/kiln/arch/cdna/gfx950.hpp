@@ -46,9 +46,12 @@ struct Gfx950 : Cdna {
     if constexpr (kBuffer) {
       amdgcn::buffer_load_b128_to_lds(address, base, bytes, offset);
     } else {
-      amdgcn::global_load_b128_to_lds(
-          address, source_or_zeros(static_cast<const char*>(base) + offset, offset < bytes));
+      copy_direct(address, static_cast<const char*>(base) + offset, offset < bytes);
     }
+  }
+  // The same from the lane's own pointer; zeros if it is not valid.
+  KILN_DEVICE static void copy_direct(std::uint32_t address, const void* source, bool valid) {
+    amdgcn::global_load_b128_to_lds(address, source_or_zeros(source, valid));
   }
   // Until all but the wave's latest kPending copies are in.
   template <int kPending>

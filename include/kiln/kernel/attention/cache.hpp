@@ -36,16 +36,16 @@ struct CacheMap : KvCache {
 
   // The row is from 0 to below the sequence's room: table_rows, if there are pages.
   KILN_DEVICE CachePlace place(int sequence, int row) const {
-    return paged() ? place_in_page(sequence, row) : CachePlace{slot(sequence), row};
+    return paged() ? place_in_page(row, table_entry(sequence, row))
+                   : CachePlace{slot(sequence), row};
   }
 
-  KILN_DEVICE CachePlace place_in_page(int sequence, int row) const {
-    const int index = page_rows.quotient(row);
-    return {page(sequence, index), row - index * page_size};
+  // The two steps of that for pages, so that an entry can be fetched well before it is used.
+  KILN_DEVICE int table_entry(int sequence, int row) const {
+    return block_table[sequence * table_stride + page_rows.quotient(row)];
   }
-
-  KILN_DEVICE int page(int sequence, int index) const {
-    return within_pool(block_table[sequence * table_stride + index]);
+  KILN_DEVICE CachePlace place_in_page(int row, int entry) const {
+    return {within_pool(entry), row - page_rows.quotient(row) * page_size};
   }
 
   KILN_DEVICE int slot(int sequence) const {

@@ -1,5 +1,5 @@
 // Writes a wave's finished rows: the LSE as soon as the last scores are in, and O after the last
-// product.
+// product. A split call's go to its part of the partial states.
 #pragma once
 
 #include <cstdint>
@@ -21,10 +21,18 @@ class Epilogue {
 
   KILN_DEVICE Epilogue(const ForwardParams& params, const Work& work, int first_row,
                        const typename Softmax::Totals& totals, float gain)
-      : destination_(destination(params, work, first_row)), out_dtype_(params.out_dtype) {
+      : destination_(destination(params, work, first_row)),
+        out_dtype_(is_part(params) ? DataType::kFp32 : params.out_dtype) {
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) factors_[slot] = totals.reciprocal[slot] * gain;
-    if (enabled<Traits::kLse>(params.lse.data != nullptr)) {
+    if (is_part(params)) {
+      const LseView& lse = params.partials.lse;
+      if (lse.data == nullptr) return;
+      store_lse(lse.data + work.part * params.partials.lse_split_stride +
+                    work.sequence * lse.batch_stride + work.head * lse.head_stride +
+                    first_part_row(params, work) + first_row,
+                totals.lse);
+    } else if (enabled<Traits::kLse>(params.lse.data != nullptr)) {
       store_lse(params.lse.data + work.batch * params.lse.batch_stride +
                     work.head * params.lse.head_stride + work.queries.start + first_row,
                 totals.lse);
@@ -35,15 +43,33 @@ class Epilogue {
     o.scale_rows(Element::kType == DataType::kFp16 ? without_overflow(o) : factors_);
     if constexpr (Traits::kQuantized) {
       if (out_dtype_ == DataType::kBf16) return store_tile(destination_.template as<Bf16>(), o);
-      if (out_dtype_ == DataType::kFp32) return store_tile(destination_.template as<Fp32>(), o);
+    }
+    if constexpr (!Traits::kFp32 && (Traits::kQuantized || Traits::kSplit != Feature::kOff)) {
+      if (Traits::kSplit == Feature::kOn || out_dtype_ == DataType::kFp32)
+        return store_tile(destination_.template as<Fp32>(), o);
     }
     store_tile(destination_, o);
   }
 
  private:
-  // With 8-bit inputs the output's elements may be wider than the type says.
+  KILN_DEVICE static bool is_part(const ForwardParams& params) {
+    return enabled<Traits::kSplit>(is_split(params));
+  }
+  KILN_DEVICE static int first_part_row(const ForwardParams& params, const Work& work) {
+    return params.packed_partials ? work.queries.start : 0;
+  }
+
+  // For a part, or with 8-bit inputs, the output's elements may be wider than the type says.
   KILN_DEVICE static GlobalTile<Element> destination(const ForwardParams& params, const Work& work,
                                                      int first_row) {
+    if (is_part(params)) {
+      const TensorView<float>& o = params.partials.o;
+      float* const rows = o.data + work.part * params.partials.o_split_stride +
+                          work.sequence * o.batch_stride + work.head * o.head_stride +
+                          (first_part_row(params, work) + first_row) * o.row_stride;
+      return {reinterpret_cast<Element*>(rows), o.row_stride, work.queries.length - first_row,
+              params.head_dim_v, !Traits::kGeneral || params.vector_partials};
+    }
     int widening = 1;
     if (Traits::kQuantized && params.out_dtype == DataType::kBf16) widening = sizeof(Bf16);
     if (Traits::kQuantized && params.out_dtype == DataType::kFp32) widening = sizeof(Fp32);

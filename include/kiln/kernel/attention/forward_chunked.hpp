@@ -49,7 +49,11 @@ struct ChunkedForward {
   }
 
  private:
-  using Source = GlobalTile<const Element>;
+  using Queries = typename Inputs<Traits>::Matrix;
+  using Source = typename Inputs<Traits>::KvMatrix;
+  template <class Tile>
+  using KvCopy = TileCopy<Arch, Tile, kThreads, Element, Source>;
+  static_assert(Traits::kPaged != Feature::kOn, "its copies are not announced");
   template <int kColumns>
   using Accumulator = AccumulatorTile<Arch, Traits::kWaveRows, kColumns>;
   using Scores = Accumulator<Traits::kBlockN>;
@@ -73,7 +77,7 @@ struct ChunkedForward {
   }
 
   KILN_DEVICE static Scores products(const ForwardParams& params, const Work& work,
-                                     const Source& queries, const Source& keys, int wave_row) {
+                                     const Queries& queries, const Source& keys, int wave_row) {
     const QChunk q{Arch::shared_base()};
     const KChunk k{q.base + kPlanes * QChunk::kBytes};
     Scores s;
@@ -81,7 +85,7 @@ struct ChunkedForward {
     KILN_NO_UNROLL
     for (int first = 0; first < keys.columns; first += KChunk::kColumns) {
       TileCopy<Arch, QChunk, kThreads, Element> q_copy(q);
-      TileCopy<Arch, KChunk, kThreads, Element> k_copy(k);
+      KvCopy<KChunk> k_copy(k);
       Arch::sync_block();  // No wave still reads the last chunk.
       q_copy.start(queries.from_column(first));
       k_copy.start(keys.from_column(first));
@@ -102,7 +106,7 @@ struct ChunkedForward {
     const VChunk v{Arch::shared_base()};
     KILN_NO_UNROLL
     for (int chunk = 0; chunk * VChunk::kColumns < values.columns; ++chunk) {
-      TileCopy<Arch, VChunk, kThreads, Element> copy(v);
+      KvCopy<VChunk> copy(v);
       Arch::sync_block();  // No wave still reads the last chunk.
       copy.start(values.from_column(chunk * VChunk::kColumns));
       copy.finish();

@@ -37,9 +37,12 @@ class PingPongStages {
         values_(Inputs<Traits>(params, work).values(0), wave),
         block_(work.last_block),
         next_block_(work.visible_block_after<Traits>(params, block_)) {
+    announce(block_, kNoBlock);
     start(0, block_, kNoBlock);
+    announce(next_block_, block_);
     start(1, next_block_, block_);
     wait_for_older();
+    look_ahead(params, work);
   }
 
   // The current step's key block: negative in the last, which has only a V.
@@ -50,27 +53,37 @@ class PingPongStages {
   // Refills the previous step's stage, which no wave may still read, and waits for the wave's own
   // share of the next one.
   KILN_DEVICE void advance(const ForwardParams& params, const Work& work) {
-    const int later_block =
-        next_block_ < 0 ? kNoBlock : work.visible_block_after<Traits>(params, next_block_);
-    start(stage_ == 0 ? 2 : stage_ - 1, later_block, next_block_);
+    start(stage_ == 0 ? 2 : stage_ - 1, later_block_, next_block_);
     wait_for_older();
     stage_ = stage_ == 2 ? 0 : stage_ + 1;
     block_ = next_block_;
-    next_block_ = later_block;
+    next_block_ = later_block_;
+    look_ahead(params, work);
   }
 
   // A block must not give up its shared memory with a copy in flight.
   KILN_DEVICE static void drain() { Arch::template wait_direct_copies<0>(); }
 
  private:
-  using KCopy = DirectCopy<Arch, KTile, Traits::kWaves>;
-  using VCopy = DirectCopy<Arch, VTile, Traits::kWaves>;
+  using KCopy = DirectCopy<Arch, KTile, Traits::kWaves, typename Inputs<Traits>::KvMatrix>;
+  using VCopy = DirectCopy<Arch, VTile, Traits::kWaves, typename Inputs<Traits>::KvMatrix>;
+  static_assert(Traits::kPaged != Feature::kDynamic);
   // Its tile is filled with zeros, so that every stage takes the same number of instructions.
   static constexpr int kNoBlock = -1;
 
   KILN_DEVICE static KTile k_in(int stage) { return {Arch::shared_base() + stage * kStageBytes}; }
   KILN_DEVICE static VTile v_in(int stage) { return {k_in(stage).base + KTile::kBytes}; }
 
+  // Only after a wait: loads between a stage's copies and their wait would upset its count.
+  KILN_DEVICE void look_ahead(const ForwardParams& params, const Work& work) {
+    later_block_ =
+        next_block_ < 0 ? kNoBlock : work.visible_block_after<Traits>(params, next_block_);
+    announce(later_block_, next_block_);
+  }
+  KILN_DEVICE void announce(int k_block, int v_block) {
+    keys_.announce(k_block);
+    values_.announce(v_block);
+  }
   KILN_DEVICE void start(int stage, int k_block, int v_block) const {
     keys_.start(k_in(stage), k_block);
     values_.start(v_in(stage), v_block);
@@ -84,6 +97,7 @@ class PingPongStages {
   int stage_ = 0;
   int block_;
   int next_block_;
+  int later_block_ = kNoBlock;
 };
 
 template <class Instance>

@@ -43,15 +43,21 @@ struct PortableForward {
   }
 
  private:
+  template <class Tile>
+  using KvCopy =
+      TileCopy<Arch, Tile, kThreads, typename Traits::KvElement, typename Inputs<Traits>::KvMatrix>;
+
   KILN_DEVICE static void attend(const ForwardParams& params, const Work& work) {
     const int wave_row = Arch::uniform(Arch::thread_index() / Arch::kWaveSize) * Traits::kWaveRows;
     const int last_block = Arch::uniform(work.last_block);
     const Inputs<Traits> inputs(params, work);
     const KTile k{Arch::shared_base() + kKOffset};
     const VTile v{k.base + KTile::kBytes};
-    TileCopy<Arch, KTile, kThreads, Element> k_copy(k);
-    TileCopy<Arch, VTile, kThreads, Element> v_copy(v);
+    KvCopy<KTile> k_copy(k);
+    KvCopy<VTile> v_copy(v);
 
+    k_copy.announce(inputs.keys(last_block));
+    v_copy.announce(inputs.values(last_block));
     const auto q =
         load_queries(params, work, wave_row, [&] { k_copy.start(inputs.keys(last_block)); });
     WaveProbabilities<Traits> probabilities(params, work, work.first_row + wave_row);
@@ -65,13 +71,15 @@ struct PortableForward {
       k_copy.finish();
       Arch::sync_block();  // K is in, and no wave still reads the last V.
       v_copy.start(inputs.values(block));
+      const int next = work.visible_block_after<Traits>(params, block);
+      k_copy.announce(inputs.keys(max_of(next, 0)));
       s.clear();
       mma_abt(s, q, k);
 
       v_copy.finish();
       Arch::sync_block();  // V is in, and no wave still reads K.
-      const int next = work.visible_block_after<Traits>(params, block);
       k_copy.start_if(next >= 0, inputs.keys(max_of(next, 0)));
+      v_copy.announce(inputs.values(max_of(next, 0)));
       probabilities.update(params, work, s, block).apply(o);
       p.convert(s);
       mma_ab(o, p, v);

@@ -71,7 +71,9 @@ struct ForwardTraits {
   using Variant = typename VariantOf<Instance>::Type;
   using Hooks = VariantTraits<Variant>;
   using Element = ElementOf<Instance::kConfig.dtype>;
+  using KvElement = ElementOf<Instance::kConfig.kv_dtype>;
   static constexpr bool kQuantized = sizeof(Element) == 1;
+  static constexpr bool kDescaled = sizeof(KvElement) == 1;
   static constexpr bool kFp32 = sizeof(Element) == 4;
   static constexpr int kHeadDimQk = Instance::kConfig.head_dim_qk;
   static constexpr int kHeadDimV = Instance::kConfig.head_dim_v;
@@ -111,6 +113,11 @@ KILN_HOST_DEVICE bool is_ragged(const Sequences& sequences) {
 // Whether the kernel writes num_splits partial states, which a second kernel merges.
 KILN_HOST_DEVICE bool is_split(const ForwardParams& params) {
   return params.partials.o.data != nullptr;
+}
+
+// How many tiles share each block of query rows.
+KILN_HOST_DEVICE int parts_of(const ForwardParams& params) {
+  return is_split(params) ? params.num_splits : 1;
 }
 
 // Whether a feature is in use: a constant, unless the instance leaves it to the call.

@@ -53,9 +53,11 @@ class WaveProbabilities {
   // After the last block.
   KILN_DEVICE Epilogue<Traits> finish(const ForwardParams& params, const Work& work) const {
     auto totals = softmax_.finish(scores_.scale_log2(params));
-    if (params.sink_logits != nullptr) totals.add_score(params.sink_logits[work.head]);
+    const bool first_part = Traits::kSplit == Feature::kOff || work.part == 0;
+    if (params.sink_logits != nullptr && first_part)
+      totals.add_score(params.sink_logits[work.head]);
     float gain = WaveDropout<Traits>::gain(params);
-    if constexpr (Traits::kQuantized) gain *= work.descale(params, params.v_descale);
+    if constexpr (Traits::kDescaled) gain *= work.descale(params, params.v_descale);
     return {params, work, first_row_, totals, gain};
   }
 

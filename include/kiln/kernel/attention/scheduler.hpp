@@ -66,6 +66,7 @@ class PersistentScheduler {
       const int rows = RowRange::of<Traits::kGroupMode>(params_.queries, sequence_).length;
       order_.heads = params_.num_heads_q;
       order_.row_blocks = ceil_div(rows, Traits::kBlockM);
+      if constexpr (Traits::kSplit != Feature::kOff) order_.row_blocks *= parts_of(params_);
     }
     if (!schedule_.in_pairs || order_.row_blocks == 0) return;
     // Two rounds of single tiles at the very end even out the last round of pairs.

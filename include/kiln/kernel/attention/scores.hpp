@@ -20,7 +20,7 @@ class WaveScores {
 
   WaveScores() = default;
   KILN_DEVICE WaveScores(const ForwardParams& params, const Work& work) {
-    if constexpr (Traits::kQuantized) {
+    if constexpr (Traits::kDescaled) {
       descale_ = work.descale(params, params.q_descale) * work.descale(params, params.k_descale);
     }
     if (has_alibi(params)) {
@@ -93,10 +93,10 @@ class WaveScores {
   }
 
   KILN_DEVICE float scale(const ForwardParams& params) const {
-    return Traits::kQuantized ? params.scale * descale_ : params.scale;
+    return Traits::kDescaled ? params.scale * descale_ : params.scale;
   }
   KILN_DEVICE bool must_scale(const ForwardParams& params) const {
-    return (Traits::kGeneral || Traits::kQuantized) && !is_ordinary_scale(scale(params));
+    return (Traits::kGeneral || Traits::kDescaled) && !is_ordinary_scale(scale(params));
   }
   KILN_DEVICE float unit_before_bias(const ForwardParams& params) const {
     if (has_cap(params)) return params.soft_cap.cap;

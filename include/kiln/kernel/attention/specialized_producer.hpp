@@ -12,24 +12,21 @@ namespace kiln {
 // thread also picks the tiles; a Work with no key blocks ends the run.
 //
 // With 8-bit inputs one thread loads both K and V, which leaves two waves to widen V.
+//
+// Paged K and V take their whole waves: each lane looks up one page of a block, and copies it. That
+// comes before the wait for a free stage, which hides the table's latency.
 template <class Traits>
 class Producer {
  public:
   KILN_DEVICE static void run(const SpecializedParams& params) {
     const int wave = Arch::uniform(Arch::thread_index() / Arch::kWaveSize);
     if (Traits::kQuantized && wave >= kFirstWideningWave) return widen_values(params.call);
-    if (!Arch::elect_lane()) return;
-    const ForwardParams& call = params.call;
-    const Stream<typename Stages::KRing> keys{Stages::keys(), params.k, call.k};
     if (wave == 0) {
-      pick_tiles(params);
-    } else if constexpr (Traits::kQuantized) {
-      load_blocks(call, keys,
-                  Stream<typename Stages::NarrowVRing>{Stages::narrow_values(), params.v, call.v});
-    } else if (wave == 1) {
-      load_blocks(call, keys);
-    } else if (wave == 2) {
-      load_blocks(call, Stream<typename Stages::VRing>{Stages::values(), params.v, call.v});
+      if (Arch::elect_lane()) pick_tiles(params);
+    } else if (enabled<Traits::kPaged>(params.call.cache.paged())) {
+      load_streams<true>(params, wave);
+    } else if (Arch::elect_lane()) {
+      load_streams<false>(params, wave);
     }
   }
 
@@ -79,26 +76,66 @@ class Producer {
     }
   }
 
-  template <class... Streams>
-  KILN_DEVICE static void load_blocks(const ForwardParams& call, Streams... streams) {
+  template <bool kPaged>
+  KILN_DEVICE static void load_streams(const SpecializedParams& params, int wave) {
+    const ForwardParams& call = params.call;
+    const Stream<typename Stages::KRing> keys{Stages::keys(), params.k, call.k};
+    if constexpr (Traits::kQuantized) {
+      load_blocks<kPaged>(
+          params, keys,
+          Stream<typename Stages::NarrowVRing>{Stages::narrow_values(), params.v, call.v});
+    } else if (wave == 1) {
+      load_blocks<kPaged>(params, keys);
+    } else if (wave == 2) {
+      load_blocks<kPaged>(params,
+                          Stream<typename Stages::VRing>{Stages::values(), params.v, call.v});
+    }
+  }
+
+  template <bool kPaged, class... Streams>
+  KILN_DEVICE static void load_blocks(const SpecializedParams& params, Streams... streams) {
+    const ForwardParams& call = params.call;
     auto inbox = Stages::work();
     for (Work work = inbox.peek(); work.last_block >= 0; work = inbox.peek()) {
-      ((streams.source =
-            matrix(streams.tensor, work.key_offset(call, streams.tensor), work.keys.length)),
-       ...);
+      if constexpr (!kPaged) {
+        ((streams.source =
+              matrix(streams.tensor, work.key_offset(call, streams.tensor), work.keys.length)),
+         ...);
+      }
+      const int head = work.head / call.heads_per_kv;
       bool released = false;
       KILN_NO_UNROLL
       for (int block = work.last_block; block >= 0;) {
         const int next = work.visible_block_after<Traits>(call, block);
         // The next tile is picked with two blocks still to load. Sooner would balance less well.
         if (!released && (next < 0 || work.block_after(next) < 0)) {
-          inbox.release();
+          kPaged ? inbox.release_as_wave() : inbox.release();
           released = true;
         }
-        (streams.ring.load(streams.map, streams.source, block * Traits::kBlockN), ...);
+        if constexpr (kPaged) {
+          load_pages(params, work, head, block, streams...);
+        } else {
+          (streams.ring.load(streams.map, streams.source, block * Traits::kBlockN), ...);
+        }
         block = next;
       }
     }
+  }
+
+  // A box past the last key has no page. It is a matrix of no rows, and so gives zeros.
+  template <class... Streams>
+  KILN_DEVICE static void load_pages(const SpecializedParams& params, const Work& work, int head,
+                                     int block, Streams&... streams) {
+    const ForwardParams& call = params.call;
+    const int row = Arch::lane() * params.box_rows;
+    const int key = block * Traits::kBlockN + row;
+    const int rows = row < Traits::kBlockN ? max_of(work.keys.length - key, 0) : 0;
+    const CachePlace place =
+        call.cache.place_in_page(key, rows > 0 ? call.cache.table_entry(work.sequence, key) : 0);
+    (streams.ring.load_in_boxes(streams.map,
+                                matrix(streams.tensor, place.offset(streams.tensor, head), rows),
+                                params.box_rows),
+     ...);
   }
 
   KILN_DEVICE static void widen_values(const ForwardParams& call) {

@@ -18,6 +18,7 @@ struct SpecializedParams {
   arch::TensorMap v;
   ForwardParams call;
   Schedule schedule;
+  int box_rows;  // Of K's and V's maps: a block's, or so few that no box leaves its page.
 };
 
 // A ring of K tiles and a ring of V tiles for all consumer groups, a ring of Q tiles for each, and

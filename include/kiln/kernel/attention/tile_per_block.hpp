@@ -14,8 +14,12 @@ struct TilePerBlock {
   // As locate_work(), for this block.
   template <class Traits>
   KILN_DEVICE bool locate(Work& work) const {
-    return locate_work<Traits>(call, 0, order.place(first_tile + Traits::Arch::block_index()),
-                               work);
+    using Arch = typename Traits::Arch;
+    if (!locate_work<Traits>(call, 0, order.place(first_tile + Arch::block_index()), work))
+      return false;
+    // Or what the main loop derives from these loaded values would take vector instructions.
+    work.keys = {Arch::uniform(work.keys.start), Arch::uniform(work.keys.length)};
+    return true;
   }
 };
 

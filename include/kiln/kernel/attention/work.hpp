@@ -45,7 +45,7 @@ struct RowRange {
     const int span = packed ? max_of(keys.starts[sequence + 1] - start, 0) : keys.max_length;
     int length = span;
     if (keys.lengths != nullptr) {
-      length = clamp_to(keys.lengths[sequence], 0, kMaxLength) + cache.appended;
+      length = min_of(keys.lengths[sequence], kMaxLength) + cache.appended;
     } else if (const std::int32_t* totals = keys.cumulative_lengths; totals != nullptr) {
       length = max_of(totals[sequence + 1] - totals[sequence], 0);
     }
@@ -53,7 +53,7 @@ struct RowRange {
 
     const int room = paged ? cache.table_rows : span;
     const int first = cache.first_key(sequence, room);
-    if (cache.lengths_from_row_zero) length -= first;
+    if (cache.lengths_from_row_zero) length = max_of(length, first) - first;
     return {paged ? first : start + first,
             clamp_to(length, 0, min_of(room - first, keys.max_length))};
   }
@@ -114,6 +114,7 @@ struct Work : SequenceHead {
   int last_block;
   int window_block;
   int sink_blocks;
+  int part;  // Of the keys, if the call is split.
 
   // Negative after the final one.
   KILN_DEVICE int block_after(int block) const {
@@ -133,6 +134,18 @@ struct Work : SequenceHead {
     return block_after(block);
   }
 
+  // Keeps this part's share of the window's blocks. The first part also has the sink tokens. One
+  // that is left with nothing sees no key.
+  KILN_DEVICE void keep_part(int parts) {
+    const int blocks = last_block - window_block + 1;
+    const int share = ceil_div(max_of(blocks, 1), parts);
+    window_block += part * share;
+    last_block = min_of(last_block, window_block + share - 1);
+    if (part == 0) return;
+    sink_blocks = 0;
+    if (last_block < window_block) keys.length = last_block = window_block = 0;
+  }
+
   // Drops the variant's empty blocks from both ends of the window, but leaves one.
   template <class Traits>
   KILN_DEVICE void trim_window(const ForwardParams& params) {
@@ -143,15 +156,17 @@ struct Work : SequenceHead {
   }
 };
 
-// The place's head counts from the first head of `first_sequence`. False if its sequence ends
-// before it, or is skipped.
+// The place's head counts from the first head of `first_sequence`, and its row block counts
+// each part of a split. False if its sequence ends before it, or is skipped.
 template <class Traits>
 KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
                              TileOrder::Place place, Work& work) {
   constexpr int kRows = Traits::kBlockM;
   constexpr unsigned kBlockN = Traits::kBlockN;
   const int sequence = first_sequence + static_cast<int>(place.head / params.num_heads_q);
-  work.first_row = static_cast<int>(place.row_block) * kRows;
+  const unsigned parts = Traits::kSplit == Feature::kOff ? 1 : parts_of(params);
+  work.first_row = static_cast<int>(place.row_block / parts) * kRows;
+  work.part = static_cast<int>(place.row_block % parts);
   work.queries = RowRange::of<Traits::kGroupMode>(params.queries, sequence);
   if (work.first_row >= work.queries.length) return false;
   if (Traits::kSkip != Feature::kOff && work.queries.length <= params.skip_up_to) return false;
@@ -173,6 +188,7 @@ KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
   // need no path of their own.
   work.last_block = max_of(has_window ? static_cast<int>(end_block) : work.sink_blocks, 1) - 1;
   if constexpr (Traits::Hooks::kClassifies) work.trim_window<Traits>(params);
+  if (parts > 1) work.keep_part(static_cast<int>(parts));
   return true;
 }
 

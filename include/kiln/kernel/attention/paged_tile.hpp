@@ -1,0 +1,59 @@
+// Keys or values whose rows lie in pages, as the source of a copy.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/attention/cache.hpp"
+#include "kiln/tile/global_tile.hpp"
+
+namespace kiln {
+
+// A PagedSource. Its data is the first row of page 0. Unless kAlways, the call may have no pages,
+// and it is then the plain tile.
+template <class T, bool kAlways>
+struct PagedTile : GlobalTile<T> {
+  using Plain = GlobalTile<T>;
+  static constexpr bool kAlwaysPaged = kAlways;
+
+  const CacheMap* cache;
+  std::int64_t page_stride;
+  int sequence;
+  int first_row;  // Among the sequence's rows in the cache.
+
+  KILN_DEVICE bool paged() const { return kAlways || cache->paged(); }
+
+  KILN_DEVICE PagedTile from_row(int row) const {
+    Plain rest = Plain::from_row(paged() ? 0 : row);
+    rest.rows = this->rows - row;
+    return {rest, cache, page_stride, sequence, first_row + row};
+  }
+
+  KILN_DEVICE PagedTile from_column(int column) const {
+    return {Plain::from_column(column), cache, page_stride, sequence, first_row};
+  }
+
+  // Only loads, so nothing waits for it yet. A row past the end has the last one's entry.
+  KILN_DEVICE int table_entry(int row) const {
+    if (this->rows <= 0) return 0;
+    return cache->table_entry(sequence, first_row + min_of(row, this->rows - 1));
+  }
+
+  // A tile whose first row is that one. Its further rows mean nothing.
+  KILN_DEVICE Plain row_at(int row, int entry) const {
+    const CachePlace place = cache->place_in_page(first_row + row, entry);
+    // Factors that are plainly of 32 bits halve the multiplications.
+    const std::int64_t row_stride =
+        this->vectors ? static_cast<std::uint32_t>(this->row_stride) : this->row_stride;
+    Plain line = *this;
+    line.data += static_cast<std::uint32_t>(place.entry) * page_stride +
+                 static_cast<std::uint32_t>(place.row) * row_stride;
+    line.rows = this->rows - row;
+    return line;
+  }
+
+  KILN_DEVICE Piece<T> gather(int row, int column) const {
+    return (paged() ? row_at(row, table_entry(row)) : Plain::from_row(row)).gather(0, column);
+  }
+};
+
+}  // namespace kiln
