@@ -148,6 +148,8 @@ void Cluster::prepare_wave(Wave& wave) {
     lane.thread = wave.index * size + i;
     lane.copy_groups = 0;
     lane.copies.clear();
+    lane.stores.clear();
+    lane.committed_stores = 0;
     lane.waits_at = {};
     lane.fiber.start((*stacks_)[first_lane + i], lane_main);
   }
@@ -170,7 +172,7 @@ void Cluster::retire(Lane& lane) {
   Wave& wave = *lane.wave;
   lane.waits_at = {&kExit};
   if (wave.arrived != 0) report_divergence(wave, lane.waits_at);
-  if (!lane.copies.empty()) fault("the lane ends with a copy in flight");
+  if (!lane.copies.empty() || !lane.stores.empty()) fault("the lane ends with a copy in flight");
   wave.exited |= lane_bit(lane.index);
   if (wave.exited == wave.all) {
     count_logged_accesses(wave);

@@ -54,6 +54,8 @@ struct Lane {
   int thread = 0;  // In the block.
   int copy_groups = 0;
   std::vector<AsyncCopy> copies;
+  std::vector<TensorCopy> stores;
+  std::ptrdiff_t committed_stores = 0;
   Stop waits_at;  // Empty at a collective instruction, which the wave knows.
 
   Block& block() const;

@@ -21,6 +21,7 @@ constexpr Instruction kDsLoadTr{"ds_load_tr16_b128", only(Target::kGfx1250)};
 constexpr Instruction kMma{"mma_m16n8k16", kNvidia};
 constexpr Instruction kLdmatrix{"ldmatrix_x4", kNvidia};
 constexpr Instruction kLdmatrixTrans{"ldmatrix_x4.trans", kNvidia};
+constexpr Instruction kStmatrix{"stmatrix_x4", kHopper};
 
 template <class Layout>
 [[gnu::noinline]] void multiply_for_wave(DataType type, const Operands& operands) {
@@ -100,6 +101,30 @@ void load_and_exchange(const Instruction& instruction, std::uint32_t* d, std::ui
   finish(lane);
 }
 
+// The reverse of an ldmatrix with this layout.
+template <LayoutFunction kPlace>
+[[gnu::noinline]] void store_for_wave(Wave& wave) {
+  constexpr int kLanes = 32;
+  constexpr int kElements = 8;
+  constexpr std::uint32_t kBytes = kElements * sizeof(std::uint16_t);
+  std::uint16_t elements[kLanes * kElements];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    std::uint16_t given[kElements];
+    std::memcpy(given, &wave.operands.b[4 * lane], kBytes);
+    for_each_element<kPlace, kElements>(lane, {kElements, 1},
+                                        [&](int i, int at) { elements[at] = given[i]; });
+  }
+  WaveAccess banks{Direction::kStore, kBytes, wave.all, {}};
+  for (int lane = 0; lane < kLanes; ++lane) {
+    banks.addresses[lane] = wave.operands.a[lane];
+    running_lane = &wave.lanes[lane];
+    std::memcpy(wave.block->shared.write(banks.addresses[lane], kBytes, wave.access()),
+                &elements[lane * kElements], kBytes);
+  }
+  Cluster& cluster = *wave.block->cluster;
+  count_access(cluster.launch().target, banks, cluster.statistics());
+}
+
 }  // namespace
 
 void mfma_32x32x4(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
@@ -141,6 +166,17 @@ void ldmatrix_x4(std::uint32_t* d, std::uint32_t address, bool transposed) {
   } else {
     load_and_exchange<32, 8, ldmatrix_source>(kLdmatrix, d, address);
   }
+}
+
+void stmatrix_x4(std::uint32_t address, const std::uint32_t* registers, bool transposed) {
+  Lane& lane = issue(kStmatrix);
+  lane.wave->operands.a[lane.index] = address;
+  std::memcpy(&lane.wave->operands.b[4 * lane.index], registers, 4 * sizeof(*registers));
+  if (!gather(lane, kStmatrix, static_cast<int>(transposed))) return;
+  (transposed ? store_for_wave<ldmatrix_trans_source>
+              : store_for_wave<ldmatrix_source>)(*lane.wave);
+  running_lane = &lane;
+  finish(lane);
 }
 
 }  // namespace kiln::emulator

@@ -1,10 +1,11 @@
-// Hopper's copy engine: tensor maps, and loads of one box.
+// Hopper's copy engine: tensor maps, and loads and stores of one box.
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
 #include <optional>
+#include <utility>
 
 #include "cluster.hpp"
 #include "fault.hpp"
@@ -18,6 +19,7 @@ using arch::TensorMapSpec;
 
 constexpr Instruction kLoad{"tma_load", kHopper};
 constexpr Instruction kPrefetch{"tma_prefetch", kHopper};
+constexpr Instruction kStore{"tma_store", kHopper};
 
 constexpr int kRank = TensorMapSpec::kRank;
 constexpr std::uint32_t kElementBytes = 2;
@@ -86,18 +88,42 @@ std::optional<std::uint64_t> row_address(const TensorCopy& copy, std::uint32_t r
   return address;
 }
 
-std::array<std::byte, kRowBytes> fetch_row(const TensorCopy& copy, std::uint32_t row) {
-  std::array<std::byte, kRowBytes> bytes{};
+// The part of a box's row that lies within the tensor.
+struct RowPart {
+  std::byte* global = nullptr;
+  std::size_t offset = 0;  // In the box's row.
+  std::size_t bytes = 0;
+};
+
+RowPart inside_part(const TensorCopy& copy, std::uint32_t row) {
   const std::int64_t start = copy.coordinates[0];
   const std::int64_t first = std::max<std::int64_t>(start, 0);
   const std::int64_t end =
       std::min(start + kRowElements, static_cast<std::int64_t>(copy.map.extents[0]));
-  if (const auto address = row_address(copy, row); address && first < end) {
-    // NOLINTNEXTLINE(performance-no-int-to-ptr): a map holds an integer.
-    const auto* source = reinterpret_cast<const void*>(*address + first * kElementBytes);
-    std::memcpy(&bytes[(first - start) * kElementBytes], source, (end - first) * kElementBytes);
+  const auto address = row_address(copy, row);
+  if (!address || first >= end) return {};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a map holds an integer.
+  return {reinterpret_cast<std::byte*>(*address + first * kElementBytes),
+          static_cast<std::size_t>(first - start) * kElementBytes,
+          static_cast<std::size_t>(end - first) * kElementBytes};
+}
+
+void check_box(const TensorCopy& copy) {
+  if (copy.map.box[0] != kRowElements) fault("only TMA boxes with rows of 128 bytes are emulated");
+  if (copy.address % kRowBytes != 0) {
+    fault("misaligned TMA box at shared offset ", copy.address - kSharedBase);
   }
-  return bytes;
+}
+
+void write_out(const TensorCopy& copy, const Wave& wave) {
+  for (std::uint32_t row = 0; row < copy.bytes() / kRowBytes; ++row) {
+    const RowPart part = inside_part(copy, row);
+    for (std::size_t done = 0; done < part.bytes; done += kChunk) {
+      const auto address = swizzled(copy.address + row * kRowBytes + part.offset + done);
+      std::memcpy(part.global + done, wave.block->shared.read(address, kChunk, wave.access()),
+                  std::min<std::size_t>(kChunk, part.bytes - done));
+    }
+  }
 }
 
 }  // namespace
@@ -111,7 +137,9 @@ std::uint32_t TensorCopy::bytes() const {
 void TensorCopy::deliver(SharedMemory& shared) const {
   const std::uint32_t rows = bytes() / kRowBytes;
   for (std::uint32_t row = 0; row < rows; ++row) {
-    const auto data = fetch_row(*this, row);
+    std::array<std::byte, kRowBytes> data{};
+    const RowPart part = inside_part(*this, row);
+    std::copy_n(part.global, part.bytes, data.begin() + part.offset);
     for (std::uint32_t offset = 0; offset < kRowBytes; offset += kChunk) {
       std::memcpy(shared.at(swizzled(address + row * kRowBytes + offset)), &data[offset], kChunk);
     }
@@ -130,10 +158,7 @@ void tma_load(std::uint32_t address, const arch::TensorMap& map, const std::int3
               std::uint32_t barrier, std::uint16_t multicast_mask) {
   const Lane& lane = issue(kLoad);
   const TensorCopy copy = describe_copy(map, coordinates, address);
-  if (copy.map.box[0] != kRowElements) fault("only TMA boxes with rows of 128 bytes are emulated");
-  if (address % kRowBytes != 0) {
-    fault("misaligned TMA destination at shared offset ", address - kSharedBase);
-  }
+  check_box(copy);
   if (reaches_outside(copy) && !is_mapped(copy.map.address)) {
     fault("a TMA box that reaches outside its tensor reads the map's address, which is not mapped");
   }
@@ -147,6 +172,26 @@ void tma_load(std::uint32_t address, const arch::TensorMap& map, const std::int3
 void tma_prefetch(const arch::TensorMap& map, const std::int32_t* coordinates) {
   issue(kPrefetch);
   describe_copy(map, coordinates, 0);
+}
+
+void tma_store(const arch::TensorMap& map, const std::int32_t* coordinates, std::uint32_t address) {
+  Lane& lane = issue(kStore);
+  check_box(lane.stores.emplace_back(describe_copy(map, coordinates, address)));
+  if (std::any_of(coordinates, coordinates + kRank, [](std::int32_t at) { return at < 0; })) {
+    fault("a TMA store cannot start at a negative coordinate");
+  }
+}
+
+void bulk_commit_group() {
+  Lane& lane = issue(kStore);
+  lane.committed_stores = std::ssize(lane.stores);
+}
+
+void bulk_wait_read() {
+  Lane& lane = issue(kStore);
+  const auto end = lane.stores.begin() + std::exchange(lane.committed_stores, 0);
+  for (auto store = lane.stores.begin(); store != end; ++store) write_out(*store, *lane.wave);
+  lane.stores.erase(lane.stores.begin(), end);
 }
 
 }  // namespace kiln::emulator

@@ -81,6 +81,26 @@ TEST_F(EmulatorTma, SwizzlesABoxAndFillsTheOutsideWithZeros) {
   }
 }
 
+TEST_F(EmulatorTma, StoresOnlyTheInsideOfABoxAndOnlyAtTheWait) {
+  const auto before = elements_;
+  const auto store_box = [&](bool waits) {
+    return [&, waits] {
+      if (thread_index() != 0) return;
+      for (std::uint32_t offset = 0; offset < kBoxBytes; offset += 4) store(offset, 0U);
+      tma_store(map_, Coordinates{64, 9, 1}.data(), shared_base());
+      bulk_commit_group();
+      if (waits) bulk_wait_read();
+    };
+  };
+  EXPECT_THAT(run({}, store_box(false)), FaultsWith("ends with a copy in flight"));
+  EXPECT_EQ(elements_, before);
+  EXPECT_THAT(run({}, store_box(true)), Succeeds());
+  for (std::size_t i = 0; i < elements_.size(); ++i) {
+    const bool inside = i / 80 >= 29 && i % 80 >= 64 && i % 80 < 76;
+    ASSERT_EQ(elements_[i], inside ? 0 : before[i]) << "element " << i;
+  }
+}
+
 TEST_F(EmulatorTma, AddressesWrap) {
   spec_.extents[3] = 1ULL << 32;
   spec_.stride_bytes[2] = 1ULL << 34;
@@ -132,7 +152,7 @@ TEST_F(EmulatorTma, FaultsOnBadOperands) {
   const auto copying = [&](std::uint32_t offset, const Coordinates& at, std::uint16_t multicast) {
     return run({}, kernel([&] { copy(offset, at, multicast); }, [] {}));
   };
-  EXPECT_THAT(copying(64, {}, 0), FaultsWith("misaligned TMA destination"));
+  EXPECT_THAT(copying(64, {}, 0), FaultsWith("misaligned TMA box"));
   EXPECT_THAT(copying(47 << 10, {}, 0), FaultsWith("is outside"));
   EXPECT_THAT(copying(0, {4}, 0), FaultsWith("no multiple of 16 bytes"));
   EXPECT_THAT(copying(0, {}, 0b10), FaultsWith("no block of rank 1"));

@@ -87,6 +87,11 @@ bool encode_tensor_map(arch::TensorMap& map, const arch::TensorMapSpec& spec);
 void tma_load(std::uint32_t address, const arch::TensorMap& map, const std::int32_t* coordinates,
               std::uint32_t barrier, std::uint16_t multicast_mask);
 void tma_prefetch(const arch::TensorMap& map, const std::int32_t* coordinates);
+// It reads shared memory only at the wait that covers it.
+void tma_store(const arch::TensorMap& map, const std::int32_t* coordinates, std::uint32_t address);
+void bulk_commit_group();
+void bulk_wait_read();  // For every committed group.
+void stmatrix_x4(std::uint32_t address, const std::uint32_t* registers, bool transposed);
 
 // wgmma.mma_async m64nNk16 (k32 of an 8-bit type) into the n/2 floats at `d`. B is K-major unless
 // transposed_b.

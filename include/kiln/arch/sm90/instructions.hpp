@@ -103,6 +103,28 @@ KILN_DEVICE void tma_load(std::uint32_t address, const TensorMap& map, const Coo
            "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier) : "memory");
 }
 
+KILN_DEVICE void tma_store(const TensorMap& map, const Coordinates& at, std::uint32_t address) {
+  KILN_PTX(tma_store(map, at.data, address),
+           "cp.async.bulk.tensor.4d.global.shared::cta.bulk_group"
+           " [%0, {%1, %2, %3, %4}], [%5];" ::"l"(&map),
+           "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(address) : "memory");
+}
+
+KILN_DEVICE void bulk_commit_group() {
+  KILN_PTX(bulk_commit_group(), "cp.async.bulk.commit_group;" :: : "memory");
+}
+
+KILN_DEVICE void bulk_wait_read() {
+  KILN_PTX(bulk_wait_read(), "cp.async.bulk.wait_group.read 0;" :: : "memory");
+}
+
+// Four 8×8 matrices. Lanes 8i to 8i + 7 give the addresses of matrix i's rows.
+KILN_DEVICE void stmatrix_x4(std::uint32_t address, const Vector& a) {
+  KILN_PTX(stmatrix_x4(address, a.data, false),
+           "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+           "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]) : "memory");
+}
+
 KILN_DEVICE void tma_prefetch(const TensorMap& map, const Coordinates& at) {
   KILN_PTX(tma_prefetch(map, at.data),
            "cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),

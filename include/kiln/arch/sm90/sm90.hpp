@@ -98,6 +98,20 @@ struct Sm90 : Sm80 {
   KILN_DEVICE static void prefetch_box(const TensorMap& map, const Coordinates& at) {
     ptx::tma_prefetch(map, at);
   }
+
+  // The reverse of load_a().
+  template <class Tile>
+  KILN_DEVICE static void store_a(const Tile& tile, int m, int k, const Fragment& a) {
+    ptx::stmatrix_x4(tile.address(lane() % 16, lane() / 16 * 8, m, k), a);
+  }
+
+  // The thread that has stored and committed boxes may wait until their shared memory is free.
+  KILN_DEVICE static void store_box(const TensorMap& map, const Coordinates& at,
+                                    std::uint32_t address) {
+    ptx::tma_store(map, at, address);
+  }
+  KILN_DEVICE static void commit_boxes() { ptx::bulk_commit_group(); }
+  KILN_DEVICE static void wait_stored_boxes() { ptx::bulk_wait_read(); }
 };
 
 }  // namespace kiln::arch
