@@ -25,7 +25,10 @@ inline TileOrder tile_order(const ForwardParams& params, const ForwardConfig& co
   // Without a mask a head's tiles are alike, and do best side by side.
   std::int64_t kv_heads = 1;
   if (params.masked) {
-    const std::int64_t keys = std::max(params.likely_keys, 1);
+    // Under a window, only that much of a head is in use at a time.
+    const std::int64_t window =
+        std::int64_t{params.window_left} + params.window_right + config.block_m;
+    const std::int64_t keys = std::clamp<std::int64_t>(params.likely_keys, 1, window);
     const std::int64_t head_bytes = keys * (params.head_dim_qk + params.head_dim_v) * 2;
     kv_heads = std::max<std::int64_t>(device.l2_bytes / 3 / head_bytes, 1);
   }
