@@ -120,6 +120,10 @@ def features_of(tile: Tile, generic_masks: bool) -> Iterator[Features]:
         return iter(())
     either = (OFF, ON) if tile.family.crosses_features else (DYNAMIC,)
     mask = {"off": (OFF,), "on": (ON,), "any": either}[tile.mask]
+    if tile.features in ("cap", "alibi"):
+        cap, alibi = (ON, OFF) if tile.features == "cap" else (OFF, ON)
+        only = (either, mask, either, (cap,), (OFF,), (alibi,), (OFF,), either)
+        return filter(_is_worth_a_kernel, _combinations(only, generic_masks))
     cheap = (OFF,) if tile.features == "plain" else either
     costly = either if tile.features in ("all", "costly") else (OFF,)
     choices = (either, mask, either, cheap, costly, cheap, costly, cheap)

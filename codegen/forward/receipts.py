@@ -41,8 +41,8 @@ def _is_half_or_usual_fp8(instance: Instance) -> bool:
 
 def _is_lean(instance: Instance) -> bool:
     features = instance.features
-    is_hot = features.is_plain and (features.group_mode, features.lse) != (ON, ON)
-    return instance.tile.lean and is_hot
+    is_common = features.is_plain or instance.tile.features in ("cap", "alibi")
+    return instance.tile.lean and is_common and (features.group_mode, features.lse) != (ON, ON)
 
 
 # The data types and features that each bucket's rows are tested with. Together they hold every
@@ -79,6 +79,9 @@ def _is_tested(instance: Instance) -> bool:
         dtypes = tile.dtypes
     if tile.mask != "any":
         usual = replace(usual, mask=instance.features.mask)
+    if tile.features in ("cap", "alibi") and tile.bucket == (64, 64):
+        usual = replace(usual, soft_cap=instance.features.soft_cap, alibi=instance.features.alibi)
+        dtypes = dtypes[-1:]
     if tile.features == "costly":
         usual = replace(usual, bias=ON, dropout=ON)
         dtypes = dtypes[:1]

@@ -149,7 +149,7 @@ def _parse_row(row: Mapping[str, str]) -> Tile:
         head_dim_qk=number("qk"),
         head_dim_v=number("v"),
         mask=choice("mask", "off", "on", "any"),
-        features=choice("features", "none", "plain", "scores", "costly", "all"),
+        features=choice("features", "none", "plain", "cap", "alibi", "scores", "costly", "all"),
         block_m=number("m"),
         block_n=number("n"),
         waves=number("waves"),

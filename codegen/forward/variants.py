@@ -86,9 +86,9 @@ def parse_variant(
 
 
 def _is_worth_specialising(tile: Tile, tiles: list[Tile]) -> bool:
-    """Not if the row trades speed for a bias and dropout, which variants' fast instances lack."""
+    """Not if the row trades speed for features that variants' fast instances lack."""
     if tile.features != "all":
-        return tile.features not in ("none", "costly")
+        return tile.features not in ("none", "cap", "alibi", "costly")
     rivals = (
         each
         for each in tiles

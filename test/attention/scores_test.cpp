@@ -49,6 +49,20 @@ TEST_P(SoftCaps, OverManyWholeBlocks) {
   expect_right(c);
 }
 
+// The polynomial takes such scores for far less than −cap. Only under a large cap is that the same.
+TEST_P(SoftCaps, OverWholeBlocksWithScoresFarBelowTheCap) {
+  AttentionCase c = shaped(20, 384);
+  c.dtype = DataType::kBf16;
+  c.q.values = {Distribution::kPositive};
+  c.k.values.magnitude = 0.25F;
+  for (const float cap : {3.F, 50.F}) {
+    c.soft_cap.cap = cap;
+    expect_right_in_type(c, [&](auto& /*q*/, auto& k, auto& /*v*/) {
+      for (int row = 0; row < 256; row += 2) set_row(k, c.dtype, row, -40.F);
+    });
+  }
+}
+
 // Capping −∞ would give −cap, and let the hidden keys in.
 TEST_P(SoftCaps, ComeBeforeTheMask) {
   AttentionCase c = shaped(70, 50);
@@ -156,8 +170,10 @@ TEST_P(Slopes, SteepNegativeOrWithATinyScale) {
 
 TEST_P(Slopes, OverWholeBlocksOnEitherSideOfTheDiagonal) {
   AttentionCase c = shaped(270, 384);
-  c.alibi = {Per::kHead, 0.02F};
-  expect_right(c);
+  for (const float slope : {0.02F, -0.02F, 15.F, 1e30F}) {
+    c.alibi = {Per::kHead, slope};
+    expect_right(c);
+  }
 }
 
 TEST_P(Slopes, ComeAfterTheSoftCap) {

@@ -117,6 +117,16 @@ def test_a_row_says_which_features_it_serves(table, family, served, features, ex
         assert values == ({served} if name in expected else set())
 
 
+@pytest.mark.parametrize(
+    ("features", "on", "off"), [("cap", "soft_cap", "alibi"), ("alibi", "alibi", "soft_cap")]
+)
+def test_a_row_may_fix_one_feature(table, features, on, off):
+    tiles = table({"family": SM90.name, "features": features})
+    instances = select_instances(tiles, Request((SM90,), general_instances=False))
+    fixed = {(getattr(each.features, on), getattr(each.features, off)) for each in instances}
+    assert fixed == {(Feature.ON, Feature.OFF)}
+
+
 def test_a_costly_row_gives_what_a_scores_row_leaves_out(table):
     def features(*kinds):
         rows = [

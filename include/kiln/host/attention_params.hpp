@@ -84,6 +84,8 @@ inline ForwardParams make_params(const AttentionArgs& args) {
   const bool vector_qk =
       has_vector_rows(q, args.head_dim_qk) && has_vector_rows(k, args.head_dim_qk);
   const auto o = normalized(args.o, args, args.queries, args.num_heads_q, args.head_dim_v);
+  const float scale = args.scale.value_or(static_cast<float>(1 / std::sqrt(args.head_dim_qk)));
+  const float cap_reciprocal = args.soft_cap.cap == 0 ? 0 : 1 / args.soft_cap.cap;
   const CacheMap cache = make_cache_map(args.cache);
   const PartialStates partials = partials_of(args);
   return {
@@ -100,7 +102,7 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .heads_per_kv = args.num_heads_q / args.num_heads_kv,
       .head_dim_qk = args.head_dim_qk,
       .head_dim_v = args.head_dim_v,
-      .scale = args.scale.value_or(static_cast<float>(1 / std::sqrt(args.head_dim_qk))),
+      .scale = scale,
       .window_left = bound(args.mask.left),
       .window_right = bound(args.mask.right),
       .sink_tokens = args.mask.left < 0 ? 0 : bound(args.mask.sink_tokens),
@@ -117,7 +119,8 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .v_layout = args.v_layout,
       .v_column_stride = v_in_rows ? 1 : args.v.row_stride,
       .soft_cap = args.soft_cap,
-      .cap_reciprocal = args.soft_cap.cap == 0 ? 0 : 1 / args.soft_cap.cap,
+      .cap_reciprocal = cap_reciprocal,
+      .capping = ScaledTanh::of(scale * cap_reciprocal, args.soft_cap.cap * kLog2E),
       .bias = args.bias,
       .vector_bias = has_vector_bias(args),
       .alibi = args.alibi,

@@ -27,6 +27,11 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
       host::make_tensor_map(params.k, "k", call.k, call.head_dim_qk, kBytes, params.box_rows));
   KILN_RETURN_IF_ERROR(
       host::make_tensor_map(params.v, "v", call.v, call.head_dim_v, kBytes, params.box_rows));
+  if (!is_split(call) && bytes_of(call.out_dtype) == 2) {
+    const TensorView<const void> o{.data = call.o.data, .row_stride = call.o.row_stride};
+    KILN_RETURN_IF_ERROR(
+        host::make_tensor_map(params.o, "o", o, call.head_dim_v, 2, Stages::Output::kBoxRows));
+  }
 
   const std::int64_t tiles = host::tile_count(call, Instance::kConfig);
   const int blocks = static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units));

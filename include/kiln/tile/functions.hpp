@@ -61,38 +61,6 @@ KILN_DEVICE float rough_tanh_of(float x) {
   }
 }
 
-// gain · tanh(factor · x) / x as a polynomial in x², where factor · x is small. Its relative error
-// of 2.7e-4 is within rough_tanh_of()'s, and it leaves the unit for special functions to the
-// softmax.
-template <class Arch>
-class TanhSlope {
- public:
-  KILN_DEVICE TanhSlope(float factor, float gain) : factor_(factor) {
-    const float square = factor * factor;
-    constant_ = gain * factor;
-    second_ = -0.32788075F * constant_ * square;
-    fourth_ = 0.09964029F * constant_ * square * square;
-    // These bounds keep the coefficients normal numbers.
-    const bool ordinary =
-        square >= 0x1p-32F && square <= 0x1p32F && constant_ >= 0x1p-50F && constant_ <= 0x1p50F;
-    reach_ = ordinary ? 0.75F : -1.F;
-  }
-
-  KILN_DEVICE bool covers(float size) const { return size * __builtin_fabsf(factor_) <= reach_; }
-
-  KILN_DEVICE float operator()(float x) const {
-    const float square = x * x;
-    return Arch::fma(square, Arch::fma(square, fourth_, second_), constant_);
-  }
-
- private:
-  float factor_;
-  float constant_;
-  float second_;
-  float fourth_;
-  float reach_;
-};
-
 // gain · x / (1 + |x|), for a positive gain. Where that rounds to ±gain, the product would be a
 // unit off, and further out 0 or NaN.
 template <class Arch>

@@ -39,9 +39,10 @@ KILN_DEVICE void start_abt(GroupAccumulator<Arch, kColumns>& d, const A& a, cons
   Arch::commit_products();
 }
 
-// Starts d += a · b, with as many of b's columns as d has.
+// Starts d += a · b, with as many of b's columns as d has. A `fresh` d counts as zero.
 template <class Arch, int kColumns, class A, class B>
-KILN_DEVICE void start_ab_add(GroupAccumulator<Arch, kColumns>& d, const A& a, const B& b) {
+KILN_DEVICE void start_ab_add(GroupAccumulator<Arch, kColumns>& d, const A& a, const B& b,
+                              bool fresh = false) {
   static_assert(B::kColumns >= kColumns && B::kPitchBytes == 128);
   const auto rows = Arch::MatrixDescriptor::at(b.base, B::kPanelBytes);
   pin<Arch>(d);
@@ -49,7 +50,8 @@ KILN_DEVICE void start_ab_add(GroupAccumulator<Arch, kColumns>& d, const A& a, c
   KILN_UNROLL
   for (int step = 0; step < B::kRows / Arch::kMmaK; ++step) {
     Arch::template group_mma<typename B::Element, kColumns, true>(
-        d.data[0], columns_of(a, step), rows + B::origin_offset(step * Arch::kMmaK, 0), true);
+        d.data[0], columns_of(a, step), rows + B::origin_offset(step * Arch::kMmaK, 0),
+        step > 0 || !fresh);
   }
   Arch::commit_products();
 }

@@ -40,15 +40,21 @@ class Epilogue {
   }
 
   KILN_DEVICE void store(Output& o) const {
+    store(o, [](const auto& destination, const Output& tile) { store_tile(destination, tile); });
+  }
+
+  // `write` stands in for store_tile().
+  template <class Write>
+  KILN_DEVICE void store(Output& o, const Write& write) const {
     o.scale_rows(Element::kType == DataType::kFp16 ? without_overflow(o) : factors_);
     if constexpr (Traits::kQuantized) {
-      if (out_dtype_ == DataType::kBf16) return store_tile(destination_.template as<Bf16>(), o);
+      if (out_dtype_ == DataType::kBf16) return write(destination_.template as<Bf16>(), o);
     }
     if constexpr (!Traits::kFp32 && (Traits::kQuantized || Traits::kSplit != Feature::kOff)) {
       if (Traits::kSplit == Feature::kOn || out_dtype_ == DataType::kFp32)
-        return store_tile(destination_.template as<Fp32>(), o);
+        return write(destination_.template as<Fp32>(), o);
     }
-    store_tile(destination_, o);
+    write(destination_, o);
   }
 
  private:

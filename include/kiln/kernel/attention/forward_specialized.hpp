@@ -3,8 +3,8 @@
 // One block stays on each SM. Its first group picks tiles and drives the copy engine
 // (specialized_producer.hpp). That group gives its registers to two, three or four consumer groups
 // of 64 query rows each (specialized_consumer.hpp). A consumer lane holds block_n / 2 registers of
-// S, block_n / 4 of P and head_dim_v / 2 of O. Shared memory holds only Q, K and V
-// (specialized_stages.hpp); O leaves from registers.
+// S, block_n / 4 of P and head_dim_v / 2 of O. Q, K, V and O all pass through shared
+// memory (specialized_stages.hpp).
 #pragma once
 
 #include "kiln/kernel/attention/specialized_consumer.hpp"
@@ -46,7 +46,7 @@ struct SpecializedForward {
       Producer<Traits>::run(params);
     } else {
       Arch::template claim_registers<kConsumerRegisters>();
-      Consumer<Traits>(params.call, group - 1).run();
+      Consumer<Traits>(params, group - 1).run();
     }
   }
 };

@@ -30,10 +30,14 @@ class WaveMask {
       hide_unless(s, [&](int row, int column) { return column < end_key(row) - lane_key; });
     }
     if (cuts_start(block)) {
-      hide_unless(s, [&](int row, int column) {
-        const bool is_sink = column < params.sink_tokens - lane_key;
-        return is_sink || column >= first_key_ + row - lane_key;
-      });
+      const int sinks = params.sink_tokens - lane_key;
+      if (block_key < params.sink_tokens) {
+        hide_unless(s, [&](int row, int column) {
+          return column < sinks || column >= first_key_ + row - lane_key;
+        });
+      } else {
+        hide_unless(s, [&](int row, int column) { return column >= first_key_ + row - lane_key; });
+      }
     }
   }
 

@@ -7,6 +7,7 @@
 #include "kiln/kernel/attention/cache.hpp"
 #include "kiln/kernel/attention/variant_traits.hpp"
 #include "kiln/numeric/elements.hpp"
+#include "kiln/numeric/scaled_tanh.hpp"
 
 namespace kiln {
 
@@ -44,6 +45,7 @@ struct ForwardParams {
   std::int64_t v_column_stride;  // In either layout, v.row_stride steps from key to key.
   SoftCap soft_cap;
   float cap_reciprocal;
+  ScaledTanh capping;  // From Q·Kᵀ, with no descale, to a capped score times log₂ e.
   TensorView<const void> bias;
   bool vector_bias;  // Its rows start at multiples of four elements.
   Alibi alibi;

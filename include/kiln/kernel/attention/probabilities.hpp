@@ -5,6 +5,7 @@
 
 #include "kiln/kernel/attention/dropout.hpp"
 #include "kiln/kernel/attention/epilogue.hpp"
+#include "kiln/kernel/attention/fused_cap.hpp"
 #include "kiln/kernel/attention/mask.hpp"
 #include "kiln/kernel/attention/scores.hpp"
 #include "kiln/kernel/attention/softmax.hpp"
@@ -16,6 +17,7 @@ namespace kiln {
 template <class Traits>
 class WaveProbabilities {
  public:
+  using Arch = typename Traits::Arch;
   using Softmax = typename Epilogue<Traits>::Softmax;
   using Rescale = typename Softmax::Rescale;
   using Tile = typename WaveScores<Traits>::Tile;
@@ -29,25 +31,36 @@ class WaveProbabilities {
     dropout_.report(params, work);
   }
 
-  // Turns a block of Q·Kᵀ into unnormalised probabilities.
+  // Turns a block of Q·Kᵀ into unnormalised probabilities. A tile's first block is a little quicker
+  // if it is known as such.
+  template <bool kFirst = false>
   KILN_DEVICE Rescale update(const ForwardParams& params, const Work& work, Tile& s, int block) {
-    scores_.apply(params, work, first_row_, s, block);
+    const auto offsets = scores_.apply(params, work, first_row_, s, block);
     mask_.apply(params, s, block);
     apply_variant_mask<Traits>(params, work, first_row_, s, block);
-    const Rescale rescale = softmax_.update(s, scores_.scale_log2(params));
+    const Rescale rescale =
+        softmax_.template update<kFirst>(s, scores_.scale_log2(params), offsets);
     dropout_.apply(params, s, block);
     return rescale;
   }
 
-  // A quicker way through most blocks of a call with a soft cap, for a pipeline whose pace the
-  // softmax sets. It needs no rescaling. If it gives false, the block is still to be updated.
-  KILN_DEVICE bool try_quick_update(const ForwardParams& params, Tile& s, int block) {
+  // update() for a pipeline whose pace the softmax sets: most blocks of a call with a soft cap take
+  // a quicker way. Each way ends with its own then(rescale), so that the compiler can interleave
+  // them.
+  template <class Then>
+  KILN_DEVICE void update_then(const ForwardParams& params, const Work& work, Tile& s, int block,
+                               Then then) {
     if constexpr (Traits::kSoftCap != Feature::kOff && Traits::kDropout == Feature::kOff &&
                   !Traits::Hooks::kChangesScores && !Traits::Hooks::kMasks) {
-      return scores_.has_only_tanh(params) && !mask_.hides_any(block) &&
-             scores_.try_cap_in_softmax(params, s, softmax_);
+      const ScaledTanh tanh = scores_.capping(params);
+      const bool eligible = scores_.has_only_tanh(params) && !mask_.hides_any(block);
+      const FusedCap way = eligible ? choose_fused_cap<Arch>(tanh, s, softmax_) : FusedCap::kNone;
+      if (way == FusedCap::kPolynomial)
+        return then(update_with_cap<FusedCap::kPolynomial, Arch>(tanh, s, softmax_));
+      if (way == FusedCap::kTanh)
+        return then(update_with_cap<FusedCap::kTanh, Arch>(tanh, s, softmax_));
     }
-    return false;
+    then(update(params, work, s, block));
   }
 
   // After the last block.

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kiln/kernel/attention/softmax.hpp"
 #include "kiln/kernel/attention/work.hpp"
+#include "kiln/numeric/scaled_tanh.hpp"
 #include "kiln/tile/functions.hpp"
 #include "kiln/tile/register_tile.hpp"
 
@@ -17,6 +19,7 @@ class WaveScores {
  public:
   using Arch = typename Traits::Arch;
   using Tile = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN>;
+  using Offsets = RowOffsets<Arch, Traits::kWaveRows>;
 
   WaveScores() = default;
   KILN_DEVICE WaveScores(const ForwardParams& params, const Work& work) {
@@ -32,23 +35,16 @@ class WaveScores {
 
   KILN_DEVICE float scale_log2(const ForwardParams& params) const { return unit(params) * kLog2E; }
 
-  KILN_DEVICE void apply(const ForwardParams& params, const Work& work, int first_row, Tile& s,
-                         int block) const {
-    const int lane_key = block * Traits::kBlockN + Lanes::lane_column(Arch::lane());
+  KILN_DEVICE Offsets apply(const ForwardParams& params, const Work& work, int first_row, Tile& s,
+                            int block) const {
     if (has_cap(params)) {
       cap(s, scale(params) * params.cap_reciprocal, params.soft_cap.kind);
     } else if (must_scale(params)) {
       s.scale(scale(params));
     }
     if (has_bias(params)) add_bias(params, work, first_row, s, block);
-    if (has_alibi(params)) {
-      const int distance = work.diagonal(params, first_row) - lane_key;
-      s.for_each([&](float& score, int slot, int column) {
-        const float steps =
-            static_cast<float>(distance + Tile::Rows::row(slot)) - static_cast<float>(column);
-        score = Arch::fma(-slope_, __builtin_fabsf(steps), score);
-      });
-    }
+    if (!has_alibi(params)) return {};
+    return add_alibi(params, s, work.diagonal(params, first_row) - block * Traits::kBlockN);
   }
 
   KILN_DEVICE bool has_only_tanh(const ForwardParams& params) const {
@@ -56,24 +52,10 @@ class WaveScores {
            !has_alibi(params);
   }
 
-  // The soft cap as a part of the softmax, if the scores are small and move no peak. If not, the
-  // tile is as it was.
-  template <class Softmax>
-  KILN_DEVICE bool try_cap_in_softmax(const ForwardParams& params, Tile& s,
-                                      Softmax& softmax) const {
-    const TanhSlope<Arch> slope(scale(params) * params.cap_reciprocal,
-                                params.soft_cap.cap * kLog2E);
-    const Rows floor = s.row_floors();
-    Rows bound = s.row_ceilings();
-    KILN_UNROLL
-    for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      const float ceiling = bound[slot];
-      bound[slot] =
-          slope.covers(Arch::max(ceiling, -floor[slot])) ? ceiling * slope(ceiling) : kInfinity;
-    }
-    return softmax.try_update(s, scale_log2(params), bound, [&](float x, float addend) {
-      return Arch::fma(x, slope(x), addend);
-    });
+  // From Q·Kᵀ to a capped score times log₂ e.
+  KILN_DEVICE ScaledTanh capping(const ForwardParams& params) const {
+    if constexpr (!Traits::kQuantized) return params.capping;
+    return ScaledTanh::of(scale(params) * params.cap_reciprocal, scale_log2(params));
   }
 
  private:
@@ -114,6 +96,34 @@ class WaveScores {
     } else {
       s.for_each([&](float& score, int, int) { score = rough_tanh_of<Arch>(score * factor); });
     }
+  }
+
+  // `diagonal` is the column in which the wave's first row has no penalty. In a block that lies to
+  // one side of every row's, the penalty is a column's part plus a row's, and only the first is
+  // added.
+  KILN_DEVICE Offsets add_alibi(const ForwardParams& params, Tile& s, int diagonal) const {
+    const auto distance = [&](int slot) {
+      return static_cast<float>(diagonal + Rows::row(slot) - Lanes::lane_column(Arch::lane()));
+    };
+    const bool before = diagonal >= Traits::kBlockN;
+    const bool after = diagonal <= -Traits::kWaveRows;
+    // The two parts cancel, which costs the last bits and could overflow.
+    const bool gentle = !Traits::kFp32 && __builtin_fabsf(slope_) * unit(params) <= 16.F;
+    Offsets offsets{.any = gentle && (before || after)};
+    if (offsets.any) {
+      const float rise = before ? slope_ : -slope_;
+      s.for_each([&](float& score, int, int column) {
+        score = Arch::fma(rise, static_cast<float>(column), score);
+      });
+      KILN_UNROLL
+      for (int slot = 0; slot < Rows::kSlots; ++slot) offsets.values[slot] = -rise * distance(slot);
+    } else {
+      s.for_each([&](float& score, int slot, int column) {
+        const float steps = distance(slot) - static_cast<float>(column);
+        score = Arch::fma(-slope_, __builtin_fabsf(steps), score);
+      });
+    }
+    return offsets;
   }
 
   // Rows and keys past the sequence's end read its last ones, and are dropped or hidden later.

@@ -7,6 +7,13 @@
 
 namespace kiln {
 
+// What a lane's scores of one block still lack, row by row. The softmax adds it for free.
+template <class Arch, int kRows>
+struct RowOffsets {
+  bool any = false;
+  RowVector<Arch, kRows> values = RowVector<Arch, kRows>::filled(0.F);
+};
+
 // A score s becomes 2^((s − peak) · scale_log2). Any peak near the row's largest score will do, as
 // the final division cancels it. So the peak moves only when a score outgrows it by kHeadroom, and
 // nearly every block is spared the exchange between lanes and the rescaling of the output.
@@ -53,18 +60,15 @@ class OnlineSoftmax {
 
   // Turns a block of scores into unnormalised probabilities. scale_log2 is positive, and the same
   // for every block.
-  template <class Tile>
-  KILN_DEVICE Rescale update(Tile& s, float scale_log2) {
-    const Rows ceiling = s.row_ceilings();
-    Rows shift = shifts(scale_log2);
-    bool outgrown = false;
-    KILN_UNROLL
-    for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      outgrown |= Arch::fma(ceiling[slot], scale_log2, -shift[slot]) > kHeadroom;
-      outgrown |= is_huge(shift[slot]);
-    }
-    Rescale rescale{Arch::any(outgrown), Rows::filled(1.F)};
+  template <bool kFirst = false, class Tile>
+  KILN_DEVICE Rescale update(Tile& s, float scale_log2,
+                             const RowOffsets<Arch, kRows>& offsets = {}) {
+    Rows shift = shifts(scale_log2, offsets.values);
+    Rescale rescale{kFirst || Arch::any(is_outgrown(s.row_ceilings(), scale_log2, shift)),
+                    Rows::filled(1.F)};
     if (rescale.needed) {
+      if (offsets.any)
+        s.for_each([&](float& score, int slot, int) { score += offsets.values[slot]; });
       rescale.factors = raise_peak(s.fold_rows(Max{}), scale_log2);
       shift = shifts(scale_log2);
       subtract_huge_peaks(s, shift);
@@ -74,22 +78,30 @@ class OnlineSoftmax {
     return rescale;
   }
 
-  // The same for scores that are still to be worked out, if no peak has to move; else it does
-  // nothing. exponent(x, addend) gives score · scale_log2 + addend, and that product is within the
-  // row's bound. Its arithmetic then runs in the gaps between the exponentials, where it is all but
-  // free.
-  template <class Tile, class Exponent>
-  KILN_DEVICE bool try_update(Tile& s, float scale_log2, const Rows& bound, Exponent exponent) {
+  // Whether one of the lane's peaks would have to move for scores up to these.
+  KILN_DEVICE bool is_outgrown(const Rows& ceiling, float scale_log2) const {
+    return is_outgrown(ceiling, scale_log2, shifts(scale_log2));
+  }
+
+  // Whether such a score is lost in the rounding of each of the lane's sums.
+  KILN_DEVICE bool is_negligible(float score, float scale_log2) const {
     const Rows shift = shifts(scale_log2);
-    bool outgrown = false;
+    bool negligible = true;
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      outgrown |= bound[slot] - shift[slot] > kHeadroom;
-      outgrown |= is_huge(shift[slot]);
+      negligible &= Arch::fma(score, scale_log2, -shift[slot]) < -24.F;
     }
-    if (Arch::any(outgrown)) return false;
+    return negligible;
+  }
+
+  // update() for scores that are still to be worked out, and that outgrow no peak.
+  // exponent(x, addend) gives score · scale_log2 + addend. Its arithmetic runs in the gaps between
+  // the exponentials.
+  template <class Tile, class Exponent>
+  KILN_DEVICE Rescale update_below_peaks(Tile& s, float scale_log2, Exponent exponent) {
+    const Rows shift = shifts(scale_log2);
     exponentiate(s, [&](float x, int slot) { return exponent(x, -shift[slot]); });
-    return true;
+    return {false, Rows::filled(1.F)};
   }
 
   KILN_DEVICE Totals finish(float scale_log2) const {
@@ -125,12 +137,22 @@ class OnlineSoftmax {
     return kExactPeak || __builtin_fabsf(shift) > 0x1p22F;
   }
 
-  KILN_DEVICE Rows shifts(float scale_log2) const {
+  KILN_DEVICE Rows shifts(float scale_log2, const Rows& offset = Rows::filled(0.F)) const {
     Rows shift;
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot)
-      shift[slot] = Arch::multiply(peak_[slot], scale_log2);
+      shift[slot] = Arch::multiply(peak_[slot] - offset[slot], scale_log2);
     return shift;
+  }
+
+  KILN_DEVICE static bool is_outgrown(const Rows& ceiling, float scale_log2, const Rows& shift) {
+    bool outgrown = false;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      outgrown |= Arch::fma(ceiling[slot], scale_log2, -shift[slot]) > kHeadroom;
+      outgrown |= is_huge(shift[slot]);
+    }
+    return outgrown;
   }
 
   template <class Tile, class Exponent>

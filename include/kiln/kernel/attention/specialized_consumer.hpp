@@ -32,28 +32,39 @@ class PingPong {
 template <class Traits>
 class Consumer {
  public:
-  KILN_DEVICE Consumer(const ForwardParams& params, int group)
-      : params_(params), group_(group), turn_(group), queries_(Stages::queries(group)) {}
+  KILN_DEVICE Consumer(const SpecializedParams& params, int group)
+      : params_(params.call),
+        group_(group),
+        turn_(group),
+        queries_(Stages::queries(group)),
+        output_(
+            Stages::output(params, (group * Arch::kGroupRows + wave_row()) / Traits::kWaveRows)) {}
 
   KILN_DEVICE void run() {
     if (!next_tile()) return;
     o_.clear();
-    step<Step::kFirstOfAll>(work_.last_block);
+    start_scores();
+    turn_.pass();
+    begin_tile();
+    finish_step<Step::kFirstOfAll>(work_.last_block);
     while (true) {
+      bool fresh = true;
       KILN_NO_UNROLL
       for (int block = block_after(work_.last_block); block >= 0; block = block_after(block)) {
-        step<Step::kWithinTile>(block);
+        start_scores();
+        start_values(fresh);
+        finish_step<Step::kWithinTile>(block);
+        fresh = false;
       }
-      const Epilogue<Traits> epilogue = probabilities_.finish(params_, work_);
-      if (!next_tile()) {
-        start_ab_add<Arch>(o_, p_, values_.wait());
-        finish_values();
-        epilogue.store(o_);
-        return;
-      }
-      step<Step::kFirstOfTile>(work_.last_block);
-      epilogue.store(o_);
-      o_.clear();
+      const Work done = work_;
+      if (!next_tile()) return finish_last_tile(done, fresh);
+      start_scores();
+      // P·V could not start before Q·Kᵀ ends, so these two lines are free.
+      const Epilogue<Traits> epilogue = probabilities_.finish(params_, done);
+      begin_tile();
+      start_values(fresh);
+      finish_step<Step::kFirstOfTile>(work_.last_block);
+      epilogue.store(o_, output_);
       // The stores branch by lane. Unless the compiler sees the lanes join again, it keeps the
       // main loop's counters and descriptors out of uniform registers.
       Arch::sync_wave();
@@ -67,10 +78,7 @@ class Consumer {
 
   enum class Step { kFirstOfAll, kFirstOfTile, kWithinTile };
 
-  // Leaves the block's probabilities in p_, and the block before added to o_.
-  template <Step kStep>
-  KILN_DEVICE void step(int block) {
-    constexpr bool kAfterBlock = kStep != Step::kFirstOfAll;
+  KILN_DEVICE void start_scores() {
     const auto k = keys_.wait();
     turn_.wait();
     if constexpr (Traits::kQInRegisters) {
@@ -78,9 +86,18 @@ class Consumer {
     } else {
       start_abt<Stages::kDepth, Arch>(s_, queries_.tile(), k);
     }
-    if constexpr (kAfterBlock) start_ab_add<Arch>(o_, p_, values_.wait());
-    turn_.pass();
+  }
 
+  // A tile's first P·V is `fresh`.
+  KILN_DEVICE void start_values(bool fresh) {
+    start_ab_add<Arch>(o_, p_, values_.wait(), fresh);
+    turn_.pass();
+  }
+
+  // Leaves the block's probabilities in p_, and the block before added to o_.
+  template <Step kStep>
+  KILN_DEVICE void finish_step(int block) {
+    constexpr bool kAfterBlock = kStep != Step::kFirstOfAll;
     await_products<kAfterBlock ? 1 : 0, Arch>(s_);
     keys_.release();
     // A barrier does not hold the copy engine back for loads in flight, so a Q in registers keeps
@@ -89,15 +106,25 @@ class Consumer {
       queries_.release();
     }
 
-    if (kStep == Step::kWithinTile && probabilities_.try_quick_update(params_, s_, block)) {
-      finish_values();
+    if constexpr (kStep == Step::kWithinTile) {
+      probabilities_.update_then(params_, work_, s_, block, [&](const auto& rescale) {
+        finish_values();
+        p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
+        rescale.apply(o_);
+      });
+    } else {
+      probabilities_.template update<true>(params_, work_, s_, block);
+      if constexpr (kAfterBlock) finish_values();
       p_.convert(s_);
-      return;
     }
-    const auto rescale = probabilities_.update(params_, work_, s_, block);
-    if constexpr (kAfterBlock) finish_values();
-    p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
-    if constexpr (kStep == Step::kWithinTile) rescale.apply(o_);
+  }
+
+  KILN_DEVICE void finish_last_tile(const Work& work, bool fresh) {
+    start_ab_add<Arch>(o_, p_, values_.wait(), fresh);
+    const Epilogue<Traits> epilogue = probabilities_.finish(params_, work);
+    finish_values();
+    epilogue.store(o_, output_);
+    output_.wait();
   }
 
   KILN_DEVICE int block_after(int block) const {
@@ -117,8 +144,11 @@ class Consumer {
       q_.load(SharedOperand<Arch, typename Stages::QTile>{q, wave_row()});
       transform_queries<Traits>(params_, work_, q_);
     }
-    probabilities_ = {params_, work_, work_.first_row + group_ * Arch::kGroupRows + wave_row()};
     return true;
+  }
+
+  KILN_DEVICE void begin_tile() {
+    probabilities_ = {params_, work_, work_.first_row + group_ * Arch::kGroupRows + wave_row()};
   }
 
   KILN_DEVICE static int wave_row() {
@@ -134,6 +164,7 @@ class Consumer {
   typename Stages::QRing queries_;
   typename Stages::KRing keys_ = Stages::keys();
   typename Stages::VRing values_ = Stages::values();
+  typename Stages::Output output_;
 
   Work work_{};
   Probabilities probabilities_;

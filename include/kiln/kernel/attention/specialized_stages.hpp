@@ -8,6 +8,7 @@
 #include "kiln/kernel/attention/work.hpp"
 #include "kiln/tile/paired_tile.hpp"
 #include "kiln/tile/shared_tile.hpp"
+#include "kiln/tile/staged_store.hpp"
 #include "kiln/tile/tile_ring.hpp"
 
 namespace kiln {
@@ -16,13 +17,15 @@ struct SpecializedParams {
   arch::TensorMap q;
   arch::TensorMap k;
   arch::TensorMap v;
+  arch::TensorMap o;  // If it has 16-bit elements.
   ForwardParams call;
   Schedule schedule;
   int box_rows;  // Of K's and V's maps: a block's, or so few that no box leaves its page.
 };
 
 // A ring of K tiles and a ring of V tiles for all consumer groups, a ring of Q tiles for each, and
-// a mailbox that tells them and the producer the next Work.
+// a mailbox that tells them and the producer the next Work. What is left stages O, and then
+// goes to a second stage of Q.
 //
 // 8-bit Q and K are multiplied as they are. 8-bit V passes through a further ring, and is widened
 // to fp16: the 8-bit product cannot transpose it, would flush small probabilities, and keeps too
@@ -57,13 +60,19 @@ class SpecializedStages {
   static constexpr int kNarrowOffset = KRing::kTileBytes + VRing::kTileBytes;
   static constexpr int kQOffset =
       kNarrowOffset + (Traits::kQuantized ? NarrowVRing::kTileBytes : 0);
+  static constexpr int kAllQBytes = kGroups * QTile::kBytes;
+  static constexpr int kSpareBytes = Arch::kMaxSharedBytes - kControlBytes - kQOffset - kAllQBytes;
+  static constexpr int kOutputPanels = min_of(
+      ceil_div(Traits::kHeadDimV, 64), kSpareBytes / Traits::kWaves / StagedStore<Arch, 1>::kBytes);
 
  public:
+  using Output = StagedStore<Arch, kOutputPanels>;
   static constexpr int kQStages =
-      kQOffset + 2 * kGroups * QTile::kBytes + kControlBytes <= Arch::kMaxSharedBytes ? 2 : 1;
+      Traits::kWaves * Output::kBytes + kAllQBytes <= kSpareBytes ? 2 : 1;
   using QRing = TileRing<Arch, QTile, kQStages>;
   using WorkBox = Mailbox<Arch, Work>;
-  static constexpr int kBytes = kQOffset + kGroups * QRing::kTileBytes + kControlBytes;
+  static constexpr int kOutputOffset = kQOffset + kGroups * QRing::kTileBytes;
+  static constexpr int kBytes = kOutputOffset + Traits::kWaves * Output::kBytes + kControlBytes;
   static_assert(kBytes <= Arch::kMaxSharedBytes, "the stages do not fit: lower block_n or stages");
 
   KILN_DEVICE static KRing keys() { return {at(0), at(kBarrierOffset)}; }
@@ -76,6 +85,9 @@ class SpecializedStages {
   KILN_DEVICE static QRing queries(int group, std::uint32_t position = 0) {
     return {at(kQOffset + group * QRing::kTileBytes),
             at(kQBarrierOffset + group * QRing::kBarrierBytes), position};
+  }
+  KILN_DEVICE static Output output(const SpecializedParams& params, int wave) {
+    return {at(kOutputOffset + wave * Output::kBytes), params.o, params.call.o.data};
   }
   KILN_DEVICE static WorkBox work() { return WorkBox(at(kWorkOffset)); }
 

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kiln/kernel/attention/softmax.hpp"
 #include "kiln/kernel/attention/variant.hpp"
 #include "kiln/kernel/attention/work.hpp"
 #include "kiln/tile/register_tile.hpp"
@@ -59,14 +60,16 @@ class VariantScores {
     return Traits::Hooks::kBase2 ? 1.F : kLog2E;
   }
 
-  KILN_DEVICE void apply(const ForwardParams& params, const Work& work, int first_row, Tile& s,
-                         int block) const {
-    if (work.keys.length == 0) return;
+  KILN_DEVICE RowOffsets<Arch, Traits::kWaveRows> apply(const ForwardParams& params,
+                                                        const Work& work, int first_row, Tile& s,
+                                                        int block) const {
+    if (work.keys.length == 0) return {};
     const BoundVariant<Traits> variant(params, work);
     const int lane_key = block * Traits::kBlockN + Arch::Lanes::lane_column(Arch::lane());
     s.for_each([&](float& score, int slot, int column) {
       score = variant.score(score, first_row + Tile::Rows::row(slot), lane_key + column);
     });
+    return {};
   }
 };
 
