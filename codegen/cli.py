@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+from codegen.append import append_blobs
 from codegen.diagnostics import GeneratorError, report
 from codegen.families import family_of
 from codegen.forward.blobs import forward_blobs, paged_blobs, split_blobs
@@ -19,6 +20,7 @@ _FILTER_PARTS = {"fwd": 1, "fwd_splitkv": 2, "fwd_appendkv": 1, "pagedkv_prefill
 _BLOBS: dict[str, Callable[[Request], list[Blob]]] = {
     "fwd": forward_blobs,
     "fwd_splitkv": split_blobs,
+    "fwd_appendkv": append_blobs,
     "pagedkv_prefill": paged_blobs,
 }
 

@@ -18,12 +18,17 @@ struct Rotary {
   const void* cos = nullptr;  // [positions, dim / 2] of dtype, contiguous.
   const void* sin = nullptr;
   std::int32_t positions = kUnknownLength;
-  // Query i has position L + i, where L is the sequence's length. If false, every query has L.
+  // Query i has position L + i, with L as below. If false, every query has L.
   bool advance_queries = true;
 };
 
-// New row t of a sequence of length L becomes its key L + t, and has that position. The lengths
-// stay as they are: the attention call that follows sets cache.appended to new_length.
+// A sequence's new rows follow its keys. With L = lengths[batch], row t has position L + t, so left
+// padding counts if the lengths count it. The lengths stay as they are: the attention call that
+// follows sets cache.appended to new_length.
+//
+// A row is dropped if it lies past the capacity, the block table or the rotary tables, or if its
+// length, first key, slot or page is out of range. A query past the rotary tables takes their last
+// row. With KILN_CHECK=1 the call reads the arrays back first, and refuses all of these.
 struct AppendArgs {
   DataType dtype{};  // Of the queries, the new rows and the rotary tables.
   std::int32_t batch = 0;
@@ -38,18 +43,18 @@ struct AppendArgs {
   TensorView<const void> q{};              // Only with rotary.
   TensorView<void> rotated_q{};            // May be q itself.
   TensorView<const void> k_new{};
-  TensorView<const void> v_new{};
+  TensorView<const void> v_new{};  // Not needed if v.data is k.data, as in a latent cache.
   TensorView<void> k{};
   TensorView<void> v{};
   Layout v_layout = Layout::kRowMajor;  // Of v and v_new.
   KvCache cache{};
   Rotary rotary{};
-  // The cache's type, dtype if not given. Rows go into an 8-bit cache divided by their descale.
+  // The cache's type, dtype if not given. 16-bit rows go into an 8-bit cache divided by their
+  // descale.
   std::optional<DataType> kv_dtype{};
   Descale k_descale{};
   Descale v_descale{};
-  // Optional, in device memory: is raised by 1 for each sequence whose new rows do not all fit.
-  // Such rows are dropped.
+  // Optional, in device memory: is raised by 1 for each sequence whose rows are not all written.
   std::int32_t* overflows = nullptr;
 };
 

@@ -78,6 +78,7 @@ class Appender {
       result.k.push_back(quantized(rotated(args_.k_new.data, first, c, position), k_descale));
       result.k.back().element = row_offset(args_.k, to, head, 0) + c;
     }
+    if (args_.v.data == args_.k.data) return;
     const double v_descale = factor_of(args_.v_descale, from.batch, head);
     for (int c = 0; c < args_.head_dim_v; ++c) {
       const double value = value_at(args_.dtype, args_.v_new.data,

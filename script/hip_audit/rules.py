@@ -35,7 +35,7 @@ def ceiling(kernel: Kernel) -> float:
 
 def faults(kernel: Kernel) -> Iterator[str]:
     products = {each.opcode for each in kernel.loop if each.kind is Kind.MATRIX}
-    if not products and not kernel.has("combine"):
+    if not products and not (kernel.has("combine") or kernel.has("appendkv")):
         yield "has no loop of matrix instructions"
     if kernel.has("general"):
         return

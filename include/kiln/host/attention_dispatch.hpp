@@ -11,6 +11,7 @@
 #include "kiln/host/attention_validation.hpp"
 #include "kiln/host/environment.hpp"
 #include "kiln/host/find_device.hpp"
+#include "kiln/host/index_check.hpp"
 #include "kiln/host/optional_apis.hpp"
 #include "kiln/host/runtime.hpp"
 
@@ -93,6 +94,7 @@ inline Status launch(const ForwardInstance& instance, const ForwardCall& call, S
   if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance.name);
   runtime::DeviceGuard guard;
   KILN_RETURN_IF_ERROR(guard.enter(call.device.index));
+  KILN_RETURN_IF_ERROR(check_if_asked(call.params, stream));
   KILN_RETURN_IF_ERROR(instance.launch(call.params, call.device, stream));
   return is_split(call.params) ? call.table.merge(call.params, call.device, stream) : Status{};
 }

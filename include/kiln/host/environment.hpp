@@ -12,6 +12,7 @@ namespace kiln::host {
 struct Environment {
   Status status;  // Not ok if a variable holds something that it cannot.
   bool log = false;
+  bool check = false;
   Pipeline pipeline = Pipeline::kAuto;
 };
 
@@ -26,9 +27,13 @@ inline Environment read_environment() {
     result.status = invalid_argument(name, '\'' + std::string(value) + "' is not " + choices);
   };
 
-  const std::string_view log = environment_variable("KILN_LOG");
-  result.log = log == "1";
-  if (!result.log && !log.empty() && log != "0") refuse("KILN_LOG", log, "0 or 1");
+  const auto is_on = [&](const char* name) {
+    const std::string_view value = environment_variable(name);
+    if (!value.empty() && value != "0" && value != "1") refuse(name, value, "0 or 1");
+    return value == "1";
+  };
+  result.log = is_on("KILN_LOG");
+  result.check = is_on("KILN_CHECK");
 
   const std::string_view pipeline = environment_variable("KILN_PIPELINE");
   if (pipeline == "v2") {

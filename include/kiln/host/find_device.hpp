@@ -1,4 +1,4 @@
-// Which device a call runs on.
+// Which device a call runs on, and which instance runs there.
 #pragma once
 
 #include <span>
@@ -27,6 +27,23 @@ inline Status find_device(std::span<const NamedPointer> pointers, Device& device
     }
   }
   return runtime::describe_device(owner == kEveryDevice ? current : owner, device);
+}
+
+// The first of the device's instances that suits the call, or null. Hopper runs sm_80 code too.
+template <class Instance, class Suits>
+const Instance* first_for(const Device& device, std::span<const Instance> instances, Suits suits) {
+  const Family own = family_of(device.target);
+  for (const Family family : {own, own == Family::kSm90 ? Family::kSm80 : own}) {
+    for (const Instance& instance : instances) {
+      if (instance.family == family && suits(instance)) return &instance;
+    }
+  }
+  return nullptr;
+}
+
+template <class Instance>
+const Instance* first_for(const Device& device, std::span<const Instance> instances) {
+  return first_for(device, instances, [](const Instance& /*instance*/) { return true; });
 }
 
 }  // namespace kiln::host

@@ -1,12 +1,11 @@
 // Starts the merge kernel, for merge_attention_states() and after a split forward call.
 #pragma once
 
-#include <algorithm>
 #include <cstdio>
 #include <string>
 
-#include "kiln/host/device.hpp"
 #include "kiln/host/environment.hpp"
+#include "kiln/host/find_device.hpp"
 #include "kiln/kernel/attention/merge_params.hpp"
 #include "kiln/kernel/attention/params.hpp"
 #include "kiln/merge.hpp"
@@ -52,13 +51,8 @@ inline MergeParams merge_params(const ForwardParams& call) {
 
 // The device must be the current one.
 inline Status launch_merge(const MergeParams& params, const Device& device, Stream stream) {
-  const auto instances = merge_instances();
-  const Family family = family_of(device.target);
-  auto instance = std::ranges::find(instances, family, &MergeInstance::family);
-  if (instance == instances.end() && family == Family::kSm90) {  // Hopper runs sm_80 code too.
-    instance = std::ranges::find(instances, Family::kSm80, &MergeInstance::family);
-  }
-  if (instance == instances.end()) {
+  const MergeInstance* instance = first_for(device, merge_instances());
+  if (instance == nullptr) {
     return {StatusCode::kUnsupported, "this build has no merge kernel for " +
                                           std::string(name_of(device.target)) +
                                           "; add it to GPU_TARGETS"};

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kiln/host/find_device.hpp"
+#include "kiln/host/index_check.hpp"
 #include "kiln/host/merge_dispatch.hpp"
 #include "kiln/host/merge_validation.hpp"
 
@@ -17,7 +18,9 @@ Status merge_attention_states(const MergeArgs& args, Stream stream) {
   KILN_RETURN_IF_ERROR(host::find_device(host::pointers_of(args), device));
   runtime::DeviceGuard guard;
   KILN_RETURN_IF_ERROR(guard.enter(device.index));
-  return host::launch_merge(host::merge_params(args), device, stream);
+  const MergeParams params = host::merge_params(args);
+  KILN_RETURN_IF_ERROR(host::check_if_asked(params, stream));
+  return host::launch_merge(params, device, stream);
 }
 
 namespace host {

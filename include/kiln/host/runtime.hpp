@@ -10,6 +10,7 @@
 //   Status copy(to, from, bytes)          either way; returns when it is done
 //   Status fill_async(data, byte, bytes, Stream)
 //   Status create_stream(Stream&), destroy_stream(Stream), synchronize(Stream)
+//   Status is_capturing(Stream, bool&)    whether its work goes into a graph
 //   class Timer                           start(Stream), stop(Stream, float& milliseconds)
 #pragma once
 

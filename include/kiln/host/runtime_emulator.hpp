@@ -66,6 +66,11 @@ inline Status create_stream(Stream& stream) {
 inline Status destroy_stream(Stream /*stream*/) { return {}; }
 inline Status synchronize(Stream /*stream*/) { return {}; }
 
+inline Status is_capturing(Stream /*stream*/, bool& capturing) {
+  capturing = false;
+  return {};
+}
+
 class Timer {
  public:
   Status start(Stream /*stream*/) {

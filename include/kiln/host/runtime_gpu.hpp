@@ -92,6 +92,13 @@ inline Status destroy_stream(Stream stream) {
   return check(KILN_GPU(StreamDestroy)(native(stream)), "destroying a stream");
 }
 
+inline Status is_capturing(Stream stream, bool& capturing) {
+  auto state = KILN_GPU(StreamCaptureStatusNone);
+  const auto error = KILN_GPU(StreamIsCapturing)(native(stream), &state);
+  capturing = state != KILN_GPU(StreamCaptureStatusNone);
+  return check(error, "asking whether the stream is captured");
+}
+
 // Measures the device's time between two points of a stream.
 class Timer {
  public:

@@ -94,6 +94,10 @@ struct AmdWave {
     __builtin_amdgcn_global_atomic_fadd_f32(global_pointer<float>(sum), value);
   }
 
+  KILN_DEVICE static std::uint32_t atomic_increment(std::uint32_t* counter) {
+    return __atomic_fetch_add(counter, 1U, __ATOMIC_RELAXED);
+  }
+
   KILN_DEVICE static float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
   // Rounded: never fused with an addition.
   KILN_DEVICE static float multiply(float a, float b) { return __builtin_fmaf(a, b, 0.F); }

@@ -136,6 +136,28 @@ struct NvidiaWave {
     }
     return word;
   }
+
+#if __CUDA_ARCH__ >= 890
+  // To OCP's 8-bit formats, as Float8::from_float() rounds.
+  template <class T>
+    requires(T::kType == DataType::kE4m3 || T::kType == DataType::kE5m2)
+  KILN_DEVICE static std::uint32_t narrow(const Array<float, 4>& x) {
+    Array<std::uint16_t, 2> pairs;
+    KILN_UNROLL
+    for (int i = 0; i < 2; ++i) {
+      if constexpr (T::kType == DataType::kE4m3) {
+        asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;"
+            : "=h"(pairs[i])
+            : "f"(x[2 * i + 1]), "f"(x[2 * i]));
+      } else {
+        asm("cvt.rn.satfinite.e5m2x2.f32 %0, %1, %2;"
+            : "=h"(pairs[i])
+            : "f"(x[2 * i + 1]), "f"(x[2 * i]));
+      }
+    }
+    return bit_cast<std::uint32_t>(pairs);
+  }
+#endif
 };
 
 }  // namespace kiln::arch

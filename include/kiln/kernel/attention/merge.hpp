@@ -114,9 +114,7 @@ struct Merge {
       }
       KILN_UNROLL
       for (int i = 0; i < kPartsInFlight; ++i) {
-        const QuadOf<T>& quad = quads[i];
-        state.add(lses[i],
-                  {to_float(quad[0]), to_float(quad[1]), to_float(quad[2]), to_float(quad[3])});
+        state.add(lses[i], widen_quad<Arch>(quads[i]));
       }
     }
   }
@@ -133,12 +131,6 @@ struct Merge {
           state.store(static_cast<decltype(element)*>(call.o.data) + offset,
                       call.head_dim - place.column, place.query * call.head_dim + place.column);
         });
-  }
-
-  KILN_DEVICE static float to_float(Fp32 value) { return value.to_float(); }
-  template <class T>
-  KILN_DEVICE static float to_float(T value) {
-    return Arch::to_float(value);
   }
 };
 

@@ -44,7 +44,7 @@ class MergedState {
       // Rounded probabilities can lift a mean of values near fp16's largest by 2⁻¹¹.
       if (T::kType == DataType::kFp16 && __builtin_fabsf(o[i]) >= 65520.F) o[i] *= 1.F - 0x1p-11F;
     }
-    store_quad<Arch>(address, columns, o, place);
+    store_quad(address, columns, round_quad<Arch, T>(o, place));
   }
 
  private:
