@@ -58,6 +58,7 @@ TEST(ServingReference, AppendsAndRotatesByHand) {
   const float cos[] = {0, 0, 0, 0.6F};  // Position 1 turns the first pair by a right angle.
   const float sin[] = {0, 0, 1, 0.8F};
   const std::int32_t length = 1;
+  float v = 0;
   AppendArgs args{.dtype = DataType::kFp32,
                   .batch = 1,
                   .num_heads_kv = 1,
@@ -69,7 +70,7 @@ TEST(ServingReference, AppendsAndRotatesByHand) {
                   .k_new = {.data = rows, .row_stride = 5},
                   .v_new = {.data = rows, .row_stride = 5},
                   .k = {.row_stride = 10},
-                  .v = {.row_stride = 7},
+                  .v = {.data = &v, .row_stride = 7},
                   .rotary = {.dim = 4, .cos = cos, .sin = sin}};
   const reference::AppendResult result = reference::append_kv(args);
   EXPECT_THAT(result.k, testing::ElementsAre(holds(10, -2), holds(11, 1), holds(12, -1.4),

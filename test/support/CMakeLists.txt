@@ -1,7 +1,7 @@
 # The harness behind the GoogleTest cases and the sweep. Include it as "support/<file>.hpp".
 add_library(kiln_test_support STATIC
-  attention_call.cpp attention_case.cpp attention_tensors.cpp guarded_buffer.cpp
-  sequence_table.cpp switches.cpp targets.cpp tensor.cpp values.cpp)
+  append_call.cpp attention_call.cpp attention_case.cpp attention_tensors.cpp guarded_buffer.cpp
+  merge_call.cpp sequence_table.cpp switches.cpp targets.cpp tensor.cpp tensor_set.cpp values.cpp)
 target_include_directories(kiln_test_support PUBLIC ..)
 target_link_libraries(kiln_test_support PUBLIC kiln_reference tile_fmha_fwd_instances)
 kiln_compile_as_one(kiln_test_support)

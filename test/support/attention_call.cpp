@@ -1,20 +1,12 @@
 #include "support/attention_call.hpp"
 
-#include <stdexcept>
 #include <utility>
 
 #include "kiln/host/runtime.hpp"
+#include "support/rules.hpp"
 #include "support/targets.hpp"
 
 namespace kiln::test {
-namespace {
-
-AttentionCase checked(const AttentionCase& c) {
-  if (const std::string flaw = flaw_of(c); !flaw.empty()) throw std::invalid_argument(flaw);
-  return c;
-}
-
-}  // namespace
 
 AttentionCall::AttentionCall(const AttentionCase& c, const Edit& edit)
     : seed_(c.seed),

@@ -3,20 +3,12 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
-#include <ranges>
 
 #include "kiln/reference/format.hpp"
 #include "support/random.hpp"
 
 namespace kiln::test {
 namespace {
-
-// Each tensor has its own stream, so that its values do not depend on which others there are.
-Random random_for(const AttentionCase& c, const std::string& name) {
-  std::uint64_t stream = 0;
-  for (const char letter : name) stream = stream * 131 + letter;
-  return Random(c.seed, stream);
-}
 
 bool is_hole(Holes holes, int row, int key, int keys, Random& random) {
   switch (holes) {
@@ -32,7 +24,10 @@ bool is_hole(Holes holes, int row, int key, int keys, Random& random) {
 }  // namespace
 
 AttentionTensors::AttentionTensors(const AttentionCase& c, const Edit& edit)
-    : case_(c), queries_(c.queries, c.mode, c.batch), keys_(c.keys, c.mode, c.batch, c.cache) {
+    : TensorSet(c.batch, c.seed),
+      case_(c),
+      queries_(c.queries, c.mode, c.batch),
+      keys_(c.keys, c.mode, c.batch, c.cache) {
   const int heads = c.num_heads_q();
   Shape v = keys_.shape(c.num_heads_kv, c.head_dim_v, Element::of(c.cache_type()));
   v.transposed = c.v_layout == kiln::Layout::kColumnMajor;
@@ -51,7 +46,7 @@ AttentionTensors::AttentionTensors(const AttentionCase& c, const Edit& edit)
     edit(view<void>("Q", Memory::kHost), view<void>("K", Memory::kHost),
          view<void>("V", Memory::kHost));
   }
-  for (Tensor& input : std::views::values(inputs_)) input.buffer().upload();
+  upload_inputs();
 
   const Element out = Element::of(c.out_dtype.value_or(c.dtype));
   add(Role::kOutput, "O", queries_.shape(heads, c.head_dim_v, out), c.o);
@@ -61,25 +56,6 @@ AttentionTensors::AttentionTensors(const AttentionCase& c, const Edit& edit)
     add(Role::kOutput, "a random byte", queries_.shape(heads, std::max(keys_.widest(), 1), {1}),
         c.dropout.layout);
   }
-}
-
-Tensor& AttentionTensors::add(Role role, const std::string& name, const Shape& shape,
-                              const Layout& layout) {
-  auto& tensors = role == Role::kInput ? inputs_ : outputs_;
-  return tensors.try_emplace(name, shape, layout, role).first->second;
-}
-
-void AttentionTensors::add_rows(const std::string& name, const SequenceTable& table,
-                                const Shape& shape, const Input& input, DataType type) {
-  const Tensor& tensor = add(Role::kInput, name, shape, input.layout);
-  Random random = random_for(case_, name);
-  table.for_each_row(tensor.heads(), [&](int sequence, auto&, int head, int row) {
-    const reference::Extent place = table.row(sequence, row);
-    for (int channel = 0; channel < shape.channels; ++channel) {
-      reference::encode(type, draw_value(input.values, type, row, random),
-                        tensor.at(place, head, 0, channel));
-    }
-  });
 }
 
 // Each split's batch entries follow those of the one before.
@@ -100,7 +76,7 @@ void AttentionTensors::add_bias() {
                                        : -std::numeric_limits<float>::infinity();
   const Shape shape = queries_.shape(case_.num_heads_q(), keys_.widest(), Element::of(type));
   const Tensor& tensor = add(Role::kInput, "the bias", shape, bias.layout);
-  Random random = random_for(case_, "the bias");
+  Random random = random_for("the bias");
   const auto fill_row = [&](int sequence, const reference::Extent& extent, int head, int row) {
     const int keys = keys_.extent(sequence).length;
     for (int key = 0; key < keys; ++key) {
@@ -112,32 +88,9 @@ void AttentionTensors::add_bias() {
   queries_.for_each_row(tensor.heads(), fill_row);
 }
 
-void AttentionTensors::add_factors(const std::string& name, const Factors& factors, int heads) {
-  if (factors.per == Per::kNone) return;
-  const auto step = [](bool varies) { return varies ? Step::kForward : Step::kBroadcast; };
-  const Tensor& tensor = add(Role::kInput, name, {{case_.batch, heads, 1}, 1, {4}},
-                             {.batch = {.gap = 1, .step = step(factors.per == Per::kSequence)},
-                              .head = {.step = step(factors.per != Per::kTensor)}});
-  Random random = random_for(case_, name);
-  for (int sequence = 0; sequence < case_.batch; ++sequence) {
-    for (int head = 0; head < heads; ++head) {
-      reference::encode(DataType::kFp32, factors.magnitude * (1 - random.uniform() / 2),
-                        tensor.at({sequence, 0, 1}, head, 0));
-    }
-  }
-}
-
 void AttentionTensors::add_word(const std::string& name, std::uint64_t value) {
   const Tensor& tensor = add(Role::kInput, name, {{1, 1, 1}, 1, {sizeof(value)}}, {.offset = 1});
   std::memcpy(tensor.view(Memory::kHost).data, &value, sizeof(value));
-}
-
-template <class T>
-TensorView<T> AttentionTensors::view(const std::string& name, Memory memory) const {
-  const auto& tensors = inputs_.contains(name) ? inputs_ : outputs_;
-  if (!tensors.contains(name)) return {};
-  const auto [data, batch_stride, head_stride, row_stride] = tensors.at(name).view(memory);
-  return {static_cast<T*>(data), batch_stride, head_stride, row_stride};
 }
 
 template <class T>
@@ -163,10 +116,6 @@ PartialStates AttentionTensors::partials(Memory memory) const {
 }
 
 AttentionArgs AttentionTensors::args_in(Memory memory) const {
-  const auto descale = [&](const std::string& name) -> Descale {
-    const auto factors = view<const float>(name, memory);
-    return {factors.data, factors.batch_stride, factors.head_stride};
-  };
   const auto lse = rows<float>("LSE", memory);
   const auto slopes = view<const float>("a slope", memory);
   const DropoutCase& dropout = case_.dropout;
@@ -187,9 +136,9 @@ AttentionArgs AttentionTensors::args_in(Memory memory) const {
           .mask = case_.mask,
           .pipeline = case_.pipeline,
           .out_dtype = case_.out_dtype,
-          .q_descale = descale("Q's descale"),
-          .k_descale = descale("K's descale"),
-          .v_descale = descale("V's descale"),
+          .q_descale = descale("Q's descale", memory),
+          .k_descale = descale("K's descale", memory),
+          .v_descale = descale("V's descale", memory),
           .v_layout = case_.v_layout,
           .soft_cap = case_.soft_cap,
           .bias = rows<const void>("the bias", memory),
@@ -210,19 +159,6 @@ AttentionArgs AttentionTensors::args_in(Memory memory) const {
           .batch_invariant = case_.batch_invariant};
 }
 
-void AttentionTensors::download_outputs() {
-  for (Tensor& output : std::views::values(outputs_)) output.buffer().download();
-}
-
-void AttentionTensors::poison_outputs() {
-  for (Tensor& output : std::views::values(outputs_)) output.buffer().poison();
-}
-
-bool AttentionTensors::outputs_untouched() const {
-  return std::ranges::all_of(
-      outputs_, [](const auto& output) { return output.second.buffer().device_matches_host(); });
-}
-
 // Poisons, in the mirrors, all that the call may write. Whatever is then not poison, it may not.
 std::string AttentionTensors::stray_write() {
   for (auto& [name, output] : outputs_) {
@@ -236,13 +172,8 @@ std::string AttentionTensors::stray_write() {
       }
     };
     queries_.for_each_row(output.heads(), poison_row);
-    if (const auto element = output.first_written()) {
-      return name + " was written outside its rows, at element " + std::to_string(*element);
-    }
   }
-  for (const auto& [name, input] : inputs_) {
-    if (!input.buffer().device_matches_host()) return name + " was overwritten";
-  }
+  if (std::string stray = TensorSet::stray_write(); !stray.empty()) return stray;
   return queries_.intact() && keys_.intact() ? "" : "an array of indices was overwritten";
 }
 

@@ -2,17 +2,16 @@
 #pragma once
 
 #include <functional>
-#include <map>
 #include <string>
 
 #include "kiln/attention.hpp"
 #include "support/attention_case.hpp"
 #include "support/sequence_table.hpp"
-#include "support/tensor.hpp"
+#include "support/tensor_set.hpp"
 
 namespace kiln::test {
 
-class AttentionTensors {
+class AttentionTensors : public TensorSet {
  public:
   // May overwrite the drawn inputs, through views of the host's copy.
   using Edit = std::function<void(const TensorView<void>& q, const TensorView<void>& k,
@@ -23,25 +22,14 @@ class AttentionTensors {
   // All but the workspace.
   AttentionArgs args_in(Memory memory) const;
 
-  void download_outputs();
-  void poison_outputs();
-  bool outputs_untouched() const;
-
   // What was written that should not have been, if anything. It spoils the outputs' mirrors.
   std::string stray_write();
 
  private:
-  Tensor& add(Role role, const std::string& name, const Shape& shape, const Layout& layout);
-  void add_rows(const std::string& name, const SequenceTable& table, const Shape& shape,
-                const Input& input, DataType type);
   void add_partials();
   void add_bias();
-  void add_factors(const std::string& name, const Factors& factors, int heads);
   void add_word(const std::string& name, std::uint64_t value);
 
-  // Empty if the case has no such tensor.
-  template <class T>
-  TensorView<T> view(const std::string& name, Memory memory) const;
   template <class T>
   TensorView<T> rows(const std::string& name, Memory memory) const;
   TensorView<const void> cached(const std::string& name, Memory memory) const;
@@ -50,8 +38,6 @@ class AttentionTensors {
   AttentionCase case_;
   SequenceTable queries_;
   SequenceTable keys_;
-  std::map<std::string, Tensor> inputs_;
-  std::map<std::string, Tensor> outputs_;
 };
 
 }  // namespace kiln::test

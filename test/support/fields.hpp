@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "kiln/attention.hpp"
+#include "kiln/kv_cache.hpp"
 
 namespace kiln::test {
 
@@ -61,6 +62,10 @@ inline Names<Pipeline> names_of(Pipeline /*tag*/) {
 
 inline Names<Mask::Alignment> names_of(Mask::Alignment /*tag*/) {
   return {{Mask::Alignment::kBottomRight, "bottom_right"}, {Mask::Alignment::kTopLeft, "top_left"}};
+}
+
+inline Names<Rotary::Pairs> names_of(Rotary::Pairs /*tag*/) {
+  return {{Rotary::Pairs::kInterleaved, "interleaved"}, {Rotary::Pairs::kHalves, "halves"}};
 }
 
 template <class T>

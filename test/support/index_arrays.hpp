@@ -31,4 +31,12 @@ class IndexArrays {
   std::vector<std::unique_ptr<GuardedBuffer>> buffers_;
 };
 
+// Changes an entry of such an array.
+inline void overwrite(const std::int32_t* host, const std::int32_t* device, int index,
+                      std::int32_t value) {
+  const_cast<std::int32_t*>(host)[index] = value;
+  reference::throw_if_error(
+      runtime::copy(const_cast<std::int32_t*>(device) + index, &value, sizeof(value)));
+}
+
 }  // namespace kiln::test

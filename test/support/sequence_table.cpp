@@ -61,7 +61,7 @@ void SequenceTable::add_cache(const Side& side, int batch, const CacheCase& cach
   device_cache_ = host_cache_;
   if (cache.page_size > 0) add_pages(side, batch, cache);
   if (cache.slots) {
-    batch_entries_ = batch + cache.spare;
+    batch_entries_ = std::max(batch + cache.spare, 1);
     std::vector<std::int32_t> slots = shuffled(batch + cache.spare);
     slots.resize(batch);
     arrays_.add(slots, host_cache_.slots, device_cache_.slots);

@@ -101,6 +101,11 @@ void Tensor::poison_row(const reference::Extent& extent, int head, int row, int 
   std::memset(at(extent, head, row), shape_.element.poison_byte, channels * shape_.element.bytes);
 }
 
+void Tensor::poison_element(std::int64_t element) {
+  const auto [bytes, poison_byte] = shape_.element;
+  std::memset(buffer_.host() + (offset_bytes_ + element * bytes), poison_byte, bytes);
+}
+
 std::optional<std::int64_t> Tensor::first_written() const {
   const std::optional<std::int64_t> byte = buffer_.first_written();
   if (!byte) return std::nullopt;

@@ -92,8 +92,10 @@ class Tensor {
   // In the mirror.
   std::byte* at(const reference::Extent& extent, int head, int row, int channel = 0) const;
   void poison_row(const reference::Extent& extent, int head, int row, int channels);
+  void poison_element(std::int64_t element);  // Counted from the view's data.
 
   int channels() const { return shape_.channels; }
+  int rows() const { return static_cast<int>(shape_.counts[2]); }
   int heads() const { return static_cast<int>(shape_.counts[1]); }
 
   GuardedBuffer& buffer() { return buffer_; }

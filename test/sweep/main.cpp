@@ -8,6 +8,7 @@
 
 #include "sweep/draw_attention.hpp"
 #include "sweep/draw_backward.hpp"
+#include "sweep/draw_serving.hpp"
 #include "sweep/options.hpp"
 #include "sweep/sweep.hpp"
 
@@ -52,9 +53,10 @@ struct OperationList {
 };
 
 #if defined(KILN_SWEEP_BACKWARD)
-using Operations = OperationList<AttentionOperation, BackwardOperation>;
+using Operations =
+    OperationList<AttentionOperation, AppendOperation, MergeOperation, BackwardOperation>;
 #else
-using Operations = OperationList<AttentionOperation>;
+using Operations = OperationList<AttentionOperation, AppendOperation, MergeOperation>;
 #endif
 
 int run(const SweepOptions& options) {

@@ -27,7 +27,7 @@ class Sweep {
   template <class Operation>
   void draw_and_run(int index, Target target) {
     Random random(options_.seed, index);
-    const auto* aim = Operation::aim(random, target, options_.instance);
+    const auto aim = Operation::aim(random, target, options_.instance);
     const auto c = Operation::draw(random, options_.max_length, aim);
     const std::string culprit = run<Operation>(c, target);
     if (!culprit.empty()) print_shrunk<Operation>(c, target, culprit);
