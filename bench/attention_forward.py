@@ -61,7 +61,7 @@ class ForwardCase:
 
     def call(self, contender: str) -> Call:
         options = attention_inputs.options_of(self.shape)
-        if "group" in self.shape.features:
+        if self.shape.is_packed:
             longest = map(max, zip(*self.shape.lengths, strict=True))
             options["max_seqlen_q"], options["max_seqlen_k"] = longest
         return functools.partial(CONTENDERS[contender], **options)

@@ -41,7 +41,7 @@ def draw_inputs(shape: Shape, device: str) -> Inputs:
     draw = functools.partial(torch.randn, dtype=_DTYPES[s.plain.dtype], device=device)
     inputs = _draw_feature_inputs(shape, device)
     rows_q, rows_k = [s.batch, s.seqlen_q], [s.batch, s.seqlen_k]
-    if "group" in s.features:
+    if s.is_packed:
         starts_q, starts_k = ([0, *accumulate(side)] for side in zip(*s.lengths, strict=True))
         rows_q, rows_k = starts_q[-1:], starts_k[-1:]
         inputs["cu_seqlens_q"] = torch.tensor(starts_q, dtype=torch.int32, device=device)
@@ -52,7 +52,25 @@ def draw_inputs(shape: Shape, device: str) -> Inputs:
     if s.is_quantized:
         for name in "qkv":
             inputs[name], inputs[f"{name}_descale"] = _quantize(inputs[name], _DTYPES[s.dtype])
+    if page_size := s.number("pages:", 0):
+        width = math.ceil(max(keys for _, keys in s.lengths) / page_size)
+        table = torch.randperm(s.batch * width, dtype=torch.int32, device=device)
+        inputs["block_table"] = table.view(s.batch, width)
+        for name in "kv":
+            pool = inputs[name].new_empty(len(table), page_size, *inputs[name].shape[1:])
+            pool.view(torch.uint8)[_places(s, inputs["block_table"])] = inputs[name].view(
+                torch.uint8
+            )
+            inputs[name] = pool
     return inputs
+
+
+def _places(shape: Shape, table: Tensor) -> tuple[Tensor, Tensor]:
+    """The page and the row of every key, sequence after sequence."""
+    page_size = shape.number("pages:", 0)
+    keys = [torch.arange(count, device=table.device) for _, count in shape.lengths]
+    pages = [row[each // page_size] for row, each in zip(table, keys, strict=True)]
+    return torch.cat(pages), torch.cat(keys) % page_size
 
 
 def _draw_feature_inputs(shape: Shape, device: str) -> Inputs:
@@ -80,9 +98,13 @@ def _quantize(tensor: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
 def make_judge(shape: Shape, inputs: Inputs) -> Callable[[Tensor], Accuracy]:
     """Checks the first, the last and some random rows, of every sequence and head."""
     arguments: dict[str, Any] = options_of(shape) | inputs
-    if "group" not in shape.features:
+    if not shape.is_packed:
         return Reference(**arguments, rows=_pick_rows(shape.seqlen_q)).judge
 
+    if (table := arguments.pop("block_table", None)) is not None:
+        for name in "kv":
+            pool = arguments[name]
+            arguments[name] = pool.view(torch.uint8)[_places(shape, table)].view(pool.dtype)
     spans_q, spans_k = (
         [slice(*span) for span in pairwise(arguments.pop(name).tolist())]
         for name in ("cu_seqlens_q", "cu_seqlens_k")

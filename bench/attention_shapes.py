@@ -8,6 +8,7 @@ SHAPE_HELP = 'such as "b4 s4096 h32/8 d128 causal e4m3" or "b2 s512/8192 h16 d19
 # In the order that a name has them. Those with a colon take a number.
 FEATURES = (
     "group",
+    "pages:",
     "window:",
     "sink-tokens:",
     "sinks",
@@ -66,6 +67,11 @@ class Shape:
         return self.dtype in ("e4m3", "e5m2")
 
     @property
+    def is_packed(self) -> bool:
+        """Whether it takes the varlen call."""
+        return "group" in self.features or self.number("pages:", 0) > 0
+
+    @property
     def plain(self) -> "Shape":
         """The same sizes and causal mask in a 16-bit type, with no feature."""
         return replace(self, dtype="bf16" if self.is_quantized else self.dtype, features=())
@@ -122,6 +128,8 @@ def _parse_features(words: list[str]) -> tuple[str, ...]:
         raise ValueError("sink tokens need a window")
     if len(found.keys() & {"group", "bias", "head-bias"}) > 1:
         raise ValueError("a shape may have only one of group, bias and head-bias")
+    if "pages:" in found and found.keys() & {"bias", "head-bias"}:
+        raise ValueError("a shape with pages may have no bias")
     return tuple(found[name] for name in FEATURES if name in found)
 
 
@@ -194,7 +202,17 @@ _FEATURES = [
     ),
 ]
 
-GRIDS = {
-    grid: [Shape.parse(name) for name in names]
-    for grid, names in {"main": _MAIN, "odd": _ODD, "fp8": _FP8, "features": _FEATURES}.items()
-}
+# Prefill from a shuffled pool: whole prompts, and a chunk of a long one.
+_PAGED = [
+    "b16 s1024 h16 d128 causal pages:16",
+    "b4 s4096 h16 d128 full pages:16",
+    "b4 s4096 h16 d128 causal pages:16",
+    "b1 s16384 h16 d128 causal pages:16",
+    "b4 s512/8192 h32/8 d128 causal pages:16",
+    "b4 s4096 h32 d64 causal pages:16",
+    "b4 s4096 h8 d256 causal pages:16",
+    *(f"b1 s8192 h32/8 d128 causal pages:{rows}" for rows in (1, 8, 16, 48, 256)),
+]
+
+_NAMES = {"main": _MAIN, "odd": _ODD, "fp8": _FP8, "features": _FEATURES, "paged": _PAGED}
+GRIDS = {grid: [Shape.parse(name) for name in names] for grid, names in _NAMES.items()}

@@ -104,7 +104,12 @@ def test_whole_run_survives_a_refusal(run, tmp_path, hopper):
 
 @pytest.mark.parametrize(
     "features",
-    ["group window:20 sink-tokens:3 sinks dropout", "softcap:3 alibi bias", "head-bias"],
+    [
+        "group window:20 sink-tokens:3 sinks dropout",
+        "softcap:3 alibi bias",
+        "head-bias",
+        "pages:16",
+    ],
 )
 def test_features_are_raced_against_plain_attention(run, tmp_path, features):
     shape = f"b2 s70/90 h4/2 d64 causal {features}"
