@@ -11,7 +11,8 @@ from hip_audit.code_objects import Kernel
 # score its softmax and features.
 _PER_PRODUCT = 3.0
 _PER_SCORE = 7.0
-_MORE_PER_SCORE = {"logits": 14.0, "bias": 3.0, "alibi": 3.0, "dropout": 11.0, "pagedkv": 5.0}
+_MORE_PER_SCORE = {"logits": 14.0, "bias": 3.0, "alibi": 3.0, "dropout": 11.0}
+_PER_PAGED_LOAD = 25.0  # Its row's entry in the table, its own address and its range check.
 _ROUNDING_BY_HAND = 1.0  # Of a probability to bf16, on a chip with no instruction for that.
 _ROUNDS_TO_BF16 = ("gfx950", "gfx1250")
 _MOVES_ON_GFX908 = 6.0  # Its results lie in registers that no other instruction can use.
@@ -30,7 +31,8 @@ def ceiling(kernel: Kernel) -> float:
         per_score += _ROUNDING_BY_HAND
     if kernel.target == "gfx908":
         per_score += _MOVES_ON_GFX908
-    return _PER_PRODUCT + per_score * scores / max(kernel.mix[Kind.MATRIX], 1)
+    paging = _PER_PAGED_LOAD * kernel.mix[Kind.GLOBAL] if kernel.has("pagedkv") else 0
+    return _PER_PRODUCT + (per_score * scores + paging) / max(kernel.mix[Kind.MATRIX], 1)
 
 
 def faults(kernel: Kernel) -> Iterator[str]:

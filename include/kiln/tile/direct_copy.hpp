@@ -32,10 +32,8 @@ class DirectCopy {
   // in flight.
   KILN_DEVICE void announce([[maybe_unused]] int index) {
     if constexpr (PagedSource<Source>) {
-      const Source source = paged_tile(index);
-      KILN_UNROLL
-      for (int pass = 0; pass < kRowPasses; ++pass)
-        entries_[pass] = source.table_entry(row_of(pass));
+      entries_ = paged_tile(index).template table_entries<kRowPasses>(
+          [](int pass) { return row_of(pass); });
     }
   }
 
@@ -83,7 +81,7 @@ class DirectCopy {
   Source matrix_;
   int wave_;
   std::uint32_t offsets_[kInstructions];  // For a plain matrix.
-  int entries_[kRowPasses];               // For a paged one.
+  Array<int, kRowPasses> entries_;        // For a paged one.
 };
 
 }  // namespace kiln

@@ -77,7 +77,8 @@ struct GlobalTile {
   }
 };
 
-// A GlobalTile whose rows, if it is paged(), are found in two steps: row_at(row, table_entry(row)).
+// A GlobalTile whose rows, if it is paged(), are found in two steps: table_entries(), then
+// row_at().
 template <class Source>
 concept PagedSource = requires { Source::kAlwaysPaged; };
 

@@ -74,6 +74,7 @@ class TileCopy {
   static constexpr int kPasses = ceil_div(kPatches, kThreads);
   static constexpr int kRowPasses =
       ceil_div(kPanelPatches, kThreads);  // Later ones repeat their rows.
+  static constexpr int kOwnRows = kRowPasses * Tile::kPatchRows;
   static_assert(kPanelPatches % kThreads == 0 || kThreads % kPanelPatches == 0,
                 "a pass must cover whole panels or an even part of one: change the tile or waves");
 
@@ -122,27 +123,25 @@ class TileCopy {
     }
   }
 
-  KILN_DEVICE static int own_row(int pass) {
-    return place_of(Arch::thread_index()).row + place_of(pass * kThreads).row;
+  // The thread's rows are those of its first patch, then of its second, and so on.
+  KILN_DEVICE static int own_row(int i) {
+    return place_of(Arch::thread_index()).row + place_of(i / Tile::kPatchRows * kThreads).row +
+           i % Tile::kPatchRows;
   }
 
   KILN_DEVICE void fetch_entries(const Source& source) {
-    KILN_UNROLL
-    for (int i = 0; i < kRowPasses * Tile::kPatchRows; ++i) {
-      entries_[i] = source.table_entry(own_row(i / Tile::kPatchRows) + i % Tile::kPatchRows);
-    }
+    entries_ = source.template table_entries<kOwnRows>([](int i) { return own_row(i); });
   }
 
   // Pages may lie anywhere, so each row has an address of its own.
   KILN_DEVICE void start_paged() {
     if constexpr (!Source::kAlwaysPaged) fetch_entries(source_);
     KILN_UNROLL
-    for (int i = 0; i < kRowPasses * Tile::kPatchRows; ++i) {
-      const int row = i % Tile::kPatchRows;
-      const auto line = source_.row_at(own_row(i / Tile::kPatchRows) + row, entries_[i]);
+    for (int i = 0; i < kOwnRows; ++i) {
+      const auto line = source_.row_at(own_row(i), entries_[i]);
       KILN_UNROLL
       for (int pass = i / Tile::kPatchRows; pass < kPasses; pass += kRowPasses) {
-        if (takes_part(pass)) start_piece(pass, row, line);
+        if (takes_part(pass)) start_piece(pass, i % Tile::kPatchRows, line);
       }
     }
     if constexpr (kAsync) Arch::commit_copies();
@@ -193,7 +192,7 @@ class TileCopy {
   Tile tile_;
   Source source_{};
   Patch staged_[kAsync ? 1 : kPasses]{};
-  int entries_[PagedSource<Source> ? kRowPasses * Tile::kPatchRows : 1]{};  // Of the thread's rows.
+  Array<int, PagedSource<Source> ? kOwnRows : 1> entries_{};
 };
 
 }  // namespace kiln

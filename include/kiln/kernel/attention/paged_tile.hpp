@@ -32,10 +32,17 @@ struct PagedTile : GlobalTile<T> {
     return {Plain::from_column(column), cache, page_stride, sequence, first_row};
   }
 
-  // Only loads, so nothing waits for it yet. A row past the end has the last one's entry.
-  KILN_DEVICE int table_entry(int row) const {
-    if (this->rows <= 0) return 0;
-    return cache->table_entry(sequence, first_row + min_of(row, this->rows - 1));
+  // Of the rows row_of(0), row_of(1) and so on. It only loads, so nothing waits for them yet. A row
+  // past the end has the last one's entry.
+  template <int kCount, class RowOf>
+  KILN_DEVICE Array<int, kCount> table_entries(RowOf row_of) const {
+    Array<int, kCount> entries{};
+    if (this->rows <= 0) return entries;
+    KILN_UNROLL
+    for (int i = 0; i < kCount; ++i) {
+      entries[i] = cache->table_entry(sequence, first_row + min_of(row_of(i), this->rows - 1));
+    }
+    return entries;
   }
 
   // A tile whose first row is that one. Its further rows mean nothing.
@@ -52,7 +59,9 @@ struct PagedTile : GlobalTile<T> {
   }
 
   KILN_DEVICE Piece<T> gather(int row, int column) const {
-    return (paged() ? row_at(row, table_entry(row)) : Plain::from_row(row)).gather(0, column);
+    const auto only = [row](int) { return row; };
+    return (paged() ? row_at(row, table_entries<1>(only)[0]) : Plain::from_row(row))
+        .gather(0, column);
   }
 };
 
