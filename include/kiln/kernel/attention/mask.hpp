@@ -33,7 +33,9 @@ class WaveMask {
       const int sinks = params.sink_tokens - lane_key;
       if (block_key < params.sink_tokens) {
         hide_unless(s, [&](int row, int column) {
-          return column < sinks || column >= first_key_ + row - lane_key;
+          // One test for the gap. AMD's compiler would hoist any that the other branch shares.
+          const unsigned gap = max_of(first_key_ + row - params.sink_tokens, 0);
+          return static_cast<unsigned>(column - sinks) >= gap;
         });
       } else {
         hide_unless(s, [&](int row, int column) { return column >= first_key_ + row - lane_key; });
