@@ -195,6 +195,7 @@ struct AttentionArgs {
   // A sequence's results have the same bits whatever else is in the batch, and however large that
   // is.
   bool batch_invariant = false;
+  float out_scale = 1;  // For 8-bit queries only: O is multiplied by it before it is rounded.
 };
 
 // The workspace that lets this call use its fastest schedule.

@@ -105,7 +105,8 @@ class Gatherer {
     row_.slope = alibi.slopes != nullptr ? alibi.slopes[sequence * alibi.batch_stride + head] : 0;
     row_.sink_logit = args_.sink_logits != nullptr ? args_.sink_logits[head]
                                                    : -std::numeric_limits<double>::infinity();
-    row_.gain = factor_of(args_.v_descale, sequence, key_head) / (1.0 - args_.dropout.probability);
+    row_.gain = args_.out_scale * factor_of(args_.v_descale, sequence, key_head) /
+                (1.0 - args_.dropout.probability);
     row_.random_bytes = RandomBytes::of(args_, sequence, head);
   }
 

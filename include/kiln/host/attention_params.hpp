@@ -116,6 +116,7 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .q_descale = args.q_descale,
       .k_descale = args.k_descale,
       .v_descale = args.v_descale,
+      .out_scale = args.out_scale,
       .v_layout = args.v_layout,
       .v_column_stride = v_in_rows ? 1 : args.v.row_stride,
       .soft_cap = args.soft_cap,

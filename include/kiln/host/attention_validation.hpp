@@ -90,6 +90,9 @@ inline Status check_types(const AttentionArgs& args) {
   KILN_RETURN_IF_ERROR(check_descale("q_descale", args.q_descale, args.dtype));
   KILN_RETURN_IF_ERROR(check_descale("k_descale", args.k_descale, kv_dtype(args)));
   KILN_RETURN_IF_ERROR(check_descale("v_descale", args.v_descale, kv_dtype(args)));
+  if (!std::isfinite(args.out_scale)) return invalid_argument("out_scale", "must be finite");
+  if (args.out_scale != 1 && !quantized)
+    return invalid_argument("out_scale", "needs 8-bit queries");
   if (args.v_layout != Layout::kRowMajor && args.v_layout != Layout::kColumnMajor) {
     return invalid_argument("v_layout", "must be row-major or column-major");
   }

@@ -41,6 +41,7 @@ struct ForwardParams {
   Descale q_descale;
   Descale k_descale;
   Descale v_descale;
+  float out_scale;
   Layout v_layout;
   std::int64_t v_column_stride;  // In either layout, v.row_stride steps from key to key.
   SoftCap soft_cap;

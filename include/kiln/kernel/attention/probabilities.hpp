@@ -71,6 +71,7 @@ class WaveProbabilities {
       totals.add_score(params.sink_logits[work.head]);
     float gain = WaveDropout<Traits>::gain(params);
     if constexpr (Traits::kDescaled) gain *= work.descale(params, params.v_descale);
+    if constexpr (Traits::kQuantized) gain *= params.out_scale;
     return {params, work, first_row_, totals, gain};
   }
 
