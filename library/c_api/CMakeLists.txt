@@ -1,6 +1,6 @@
 # lib/libkiln.so: the C ABI of include/kiln/kiln.h, with the kernels inside.
 
-add_library(kiln_c_api OBJECT EXCLUDE_FROM_ALL attention.cpp library.cpp)
+add_library(kiln_c_api OBJECT EXCLUDE_FROM_ALL attention.cpp library.cpp serving.cpp)
 set_target_properties(kiln_c_api PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(kiln_c_api PRIVATE kiln_runtime)
 list(JOIN KILN_TARGETS "," target_list)

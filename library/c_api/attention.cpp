@@ -98,7 +98,8 @@ Status convert(const kiln_attention_args* given, Call& call) {
           .num_splits = c.num_splits,
           .partials = {to_typed_view<float>(c.partials.o), to_lse(c.partials.lse),
                        c.partials.o_split_stride, c.partials.lse_split_stride},
-          .batch_invariant = c.batch_invariant != 0};
+          .batch_invariant = c.batch_invariant != 0,
+          .out_scale = c.out_scale == 0 ? 1 : c.out_scale};
   if (c.has_scale != 0) {
     args.scale = c.scale;
   } else if (c.scale != 0) {

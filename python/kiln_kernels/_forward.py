@@ -36,7 +36,7 @@ _ARGS = struct.Struct(
     f"{CACHE_FORMAT}"  # cache
     "2i"  # kv_dtype, num_splits
     "P3q P2q 2q"  # partials
-    "i0P"  # batch_invariant
+    "if"  # batch_invariant, out_scale
 )
 _MASK_BOTTOM_RIGHT = 1
 _MASK_TOP_LEFT = 2
@@ -113,7 +113,7 @@ def forward(
         *cache.fields(),
         *(0 if k.dtype == q.dtype else DTYPES[k.dtype], options.num_splits),
         *_NO_PARTIALS,
-        options.batch_invariant,
+        *(options.batch_invariant, 0.0),
     )
     _launch(library, before_workspace, after_workspace, q)
     return out if lse is None else (out, lse, random_bytes)

@@ -21,6 +21,17 @@ _ARGUMENTS = {
     "scale": "softmax_scale",
     "soft_cap.cap": "softcap",
     "dropout.probability": "dropout_p",
+    "queries.starts": "cu_seqlens_q",
+    "queries.lengths": "seqused_q",
+    "keys.starts": "cu_seqlens_k",
+    "keys.lengths": "cache_seqlens or seqused_k",
+    "lengths": "cache_seqlens",
+    "cache.block_table": "block_table",
+    "cache.slots": "cache_batch_idx",
+    "cache.first_keys": "cache_leftpad",
+    "rotary.dim": "rotary_cos",
+    "rotary.positions": "rotary_cos",
+    "num_parts": "outs",
 }
 
 
@@ -55,7 +66,10 @@ class Library:
         self._last_error_message = dll.kiln_last_error_message
         self.current_target = dll.kiln_current_target
         self.forward = dll.kiln_attention_forward
-        self.forward.argtypes = (ctypes.c_char_p, ctypes.c_void_p)
+        self.append_kv = dll.kiln_append_kv
+        self.merge_attention_states = dll.kiln_merge_attention_states
+        for launch in (self.forward, self.append_kv, self.merge_attention_states):
+            launch.argtypes = (ctypes.c_char_p, ctypes.c_void_p)
         self.forward_workspace_bytes = dll.kiln_attention_forward_workspace_bytes
         self.explain_forward = dll.kiln_explain_attention_forward
 
@@ -67,8 +81,8 @@ class Library:
         """Raises the failure that this thread's latest call returned."""
         message = self._last_error_message().decode(errors="replace")
         field, _, reason = message.partition(": ")
-        if field in _ARGUMENTS:
-            message = f"{_ARGUMENTS[field]}: {field} {reason}"
+        if argument := _ARGUMENTS.get(field.partition("[")[0]):
+            message = f"{argument}: {field} {reason}"
         raise _EXCEPTIONS.get(status, RuntimeError)(message)
 
 

@@ -31,7 +31,8 @@ class Reference:
 
     `rows` picks the query rows to judge, which keeps long sequences cheap. The default is all.
     To judge one sequence of a packed batch, pass it as a batch of one, and its index as
-    `first_sequence`: dropout depends on it. Likewise, cut off the rows that are not used.
+    `first_sequence`: dropout depends on it. Likewise, cut off the rows that are not used,
+    and take a cache's from cached_rows().
     """
 
     def __init__(
@@ -96,7 +97,7 @@ class Reference:
         if q.itemsize == 1:
             plain = _weigh(_rounded(probabilities, q.dtype), exact_v)
         else:
-            plain = _weigh(softmax(q[:, self._rows], k)[0], v)
+            plain = _weigh(softmax(q[:, self._rows], exact_k.to(q.dtype))[0], exact_v.to(q.dtype))
         self._plain_error = _largest((plain.double() - self.out).abs())
         self._bounds = _last_place(self.out, self._dtype) + (
             _rounding_bound(probabilities, exact_v, self.out, q.dtype)
@@ -114,6 +115,35 @@ class Reference:
         errors = (out[:, self._rows].double() - self.out).abs()
         ok = bool((errors <= self._bounds).all() and out.isfinite().all())
         return Accuracy(_largest(errors), self._plain_error, ok)
+
+
+def cached_rows(
+    cache: Tensor,
+    sequence: int,
+    length: int,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+) -> Tensor:
+    """One sequence's keys or values, as a batch of one. `length` includes its left padding."""
+    first = 0 if cache_leftpad is None else int(cache_leftpad[sequence])
+    if block_table is None:
+        slot = sequence if cache_batch_idx is None else int(cache_batch_idx[sequence])
+        return cache[None, slot, first:length]
+    pages = block_table[sequence, : math.ceil(length / cache.shape[1])]
+    rows = cache.view(torch.uint8)[pages].view(cache.dtype)  # Not every PyTorch indexes float8.
+    return rows.flatten(0, 1)[None, first:length]
+
+
+def rotated(x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor, interleaved: bool) -> Tensor:
+    """Rotary embedding of [batch, row, head, channel] at [batch, row] positions, rounded once."""
+    pairs = cos.shape[1]
+    first = slice(0, 2 * pairs, 2) if interleaved else slice(0, pairs)
+    second = slice(1, 2 * pairs, 2) if interleaved else slice(pairs, 2 * pairs)
+    cos, sin = cos[positions][:, :, None].double(), sin[positions][:, :, None].double()
+    a, b, result = x[..., first].double(), x[..., second].double(), x.clone()
+    result[..., first], result[..., second] = a * cos - b * sin, b * cos + a * sin
+    return result
 
 
 @dataclass(frozen=True)

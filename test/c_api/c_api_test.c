@@ -188,6 +188,78 @@ static void test_workspace(kiln_attention_args args) {
                  "bytes:");
 }
 
+static void test_cache(kiln_attention_args args) {
+  const int32_t host[] = {2, 3, 3, 1}; /* Two pages, a length and a first key. */
+  int32_t* numbers = to_device(host, sizeof host);
+  args.keys.lengths = numbers + 2;
+  args.cache =
+      (kiln_kv_cache){.first_keys = numbers + 3, .lengths_from_row_zero = 1, .appended = 2};
+  EXPECT(sees(&args, 1, 4, 8));
+  args.k.batch_stride = args.v.batch_stride = 2 * kDim;
+  args.cache =
+      (kiln_kv_cache){.block_table = numbers, .table_width = 2, .page_size = 2, .entries = 4};
+  EXPECT(sees(&args, 4, 6, 8));
+  release(numbers);
+}
+
+static void test_splits_and_merging(kiln_attention_args args) {
+  static const float zeros[2 * kQueries * (kDim + 1)];
+  float* parts = to_device(zeros, sizeof zeros);
+  const kiln_lse lses = {parts + 2 * kQueries * kDim, 0, 0};
+  args.num_splits = 2;
+  args.partials = (kiln_partial_states){{parts, 0, 0, kDim}, lses, kQueries * kDim, kQueries};
+  EXPECT(sees(&args, 0, 7, 8));
+
+  const kiln_attention_args fresh = make_call();
+  const kiln_merge_args merge = {.struct_size = sizeof merge,
+                                 .dtype = KILN_DTYPE_FP32,
+                                 .out_dtype = KILN_DTYPE_BF16,
+                                 .batch = 1,
+                                 .num_heads = 1,
+                                 .head_dim = kDim,
+                                 .num_parts = 2,
+                                 .queries = args.queries,
+                                 .part_o = {parts, 0, 0, kDim},
+                                 .part_lse = lses,
+                                 .o_part_stride = kQueries * kDim,
+                                 .lse_part_stride = kQueries,
+                                 .o = fresh.o};
+  EXPECT(kiln_merge_attention_states(&merge, NULL) == KILN_OK);
+  EXPECT(first_output(&fresh) == bf16_of(7));
+  EXPECT_REFUSAL(kiln_merge_attention_states(NULL, NULL), KILN_INVALID_ARGUMENT, "args:");
+  free_call(&fresh);
+  release(parts);
+}
+
+/* O stands in for V's cache, and has room for one of the two new rows: V's rows 3 and 4. */
+static void test_appending(kiln_attention_args args) {
+  int32_t host[] = {0, 0};
+  int32_t* numbers = to_device(host, sizeof host);
+  const kiln_attention_args other = make_call();
+  kiln_append_args append = {.struct_size = sizeof append,
+                             .dtype = KILN_DTYPE_BF16,
+                             .batch = 1,
+                             .num_heads_q = 1,
+                             .num_heads_kv = 1,
+                             .head_dim_qk = kDim,
+                             .head_dim_v = kDim,
+                             .new_length = 2,
+                             .capacity = 1,
+                             .lengths = numbers,
+                             .k_new = args.k,
+                             .v_new = {(const uint16_t*)args.v.data + 3 * kDim, 0, 0, kDim},
+                             .k = other.o,
+                             .v = args.o,
+                             .overflows = numbers + 1};
+  EXPECT(kiln_append_kv(&append, NULL) == KILN_OK);
+  to_host(host, numbers, sizeof host);
+  EXPECT(first_output(&other) == bf16_of(1) && first_output(&args) == bf16_of(6) && host[1] == 1);
+  append.struct_size = 8;
+  EXPECT_REFUSAL(kiln_append_kv(&append, NULL), KILN_INVALID_ARGUMENT, "struct_size:");
+  free_call(&other);
+  release(numbers);
+}
+
 static void test_explanation(kiln_attention_args args) {
   const kiln_choice* choice = NULL;
   args.pipeline = KILN_PIPELINE_V2;
@@ -254,14 +326,25 @@ static void test_bad_calls(kiln_attention_args args) {
   EXPECT_INVALID(k_descale.data = args.lse.data, "k_descale:");
   EXPECT_INVALID(soft_cap.kind = 2, "soft_cap.kind:");
   EXPECT_INVALID(dropout.probability = 1, "dropout.probability:");
+  EXPECT_INVALID(kv_dtype = KILN_DTYPE_FP16, "kv_dtype:");
+  EXPECT_INVALID(out_scale = 2, "out_scale:");
   EXPECT(first_output(&args) == kPoison);
 }
 
 int main(void) {
-  void (*const tests[])(kiln_attention_args) = {
-      test_masks_and_scale, test_sequences, test_scores,      test_sink_tokens_and_skipping,
-      test_dropout,         test_workspace, test_explanation, test_older_header,
-      test_newer_header,    test_bad_calls};
+  void (*const tests[])(kiln_attention_args) = {test_masks_and_scale,
+                                                test_sequences,
+                                                test_scores,
+                                                test_sink_tokens_and_skipping,
+                                                test_dropout,
+                                                test_workspace,
+                                                test_explanation,
+                                                test_older_header,
+                                                test_newer_header,
+                                                test_cache,
+                                                test_splits_and_merging,
+                                                test_appending,
+                                                test_bad_calls};
   test_library();
   for (size_t i = 0; i < sizeof tests / sizeof *tests; ++i) {
     const kiln_attention_args args = make_call();

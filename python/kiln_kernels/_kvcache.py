@@ -1,0 +1,149 @@
+"""flash-attn 2's attention over a cache of keys and values."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln_kernels import _checks, _library
+from kiln_kernels._append import append, check_new_rows, check_rotary
+from kiln_kernels._cache import Cache, check_cache_inputs, check_indices, paged_cache, slotted_cache
+from kiln_kernels._compile import runs_eagerly
+from kiln_kernels._forward import Sequences, forward
+from kiln_kernels._options import Options
+
+
+@runs_eagerly
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: tuple[int, int] = (-1, -1),
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    alibi_slopes: Tensor | None = None,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
+    *,
+    bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    sink_tokens: int = 0,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    softcap_kind: str = "tanh",
+    batch_invariant: bool = False,
+    overflows: Tensor | None = None,
+) -> Any:
+    """Appends k and v to the caches in place, if they are given, and attends over the caches.
+
+    The options that are not described here are flash_attn_func's.
+
+    Args:
+        q: [batch, seqlen_q, heads, head_dim]. It is never changed.
+        k_cache: [slots, seqlen_cache, heads_kv, head_dim], or with block_table [pages, page_size,
+            heads_kv, head_dim]. It has q's type, or a float8 type if q has 16 bits.
+        v_cache: The same with head_dim_v. For latent attention, it is k_cache[..., :head_dim_v].
+        k, v: [batch, seqlen_new, heads_kv, head_dim or head_dim_v] of q's type. They become the
+            rows from cache_seqlens on, divided by their descale if only the cache is of float8.
+            If v_cache is a view of k_cache, v is None or the same view of k.
+        rotary_cos, rotary_sin: [positions, rotary_dim / 2] of q's type. They turn the first
+            rotary_dim channels of q and k. New key t has position cache_seqlens + t. So has query
+            t if there is a mask; if not, every query has position cache_seqlens.
+        cache_seqlens: Each sequence's rows before the append, left padding included: an int, or
+            [batch] of int32, which is not changed. None means the whole cache.
+        cache_batch_idx: [batch] of int32: each sequence's slot. The default is its own index.
+        cache_leftpad: [batch] of int32: each sequence's first row.
+        block_table: [batch, pages of each sequence] of int32. Row r of sequence b lies in page
+            block_table[b, r // page_size].
+        rotary_interleaved: Pairs channel 2m with 2m + 1, rather than m with m + rotary_dim / 2.
+        num_splits: The parts that the keys are cut into, up to 128. 0 cuts by the real lengths.
+        return_softmax_lse: Return (out, lse), where lse is [batch, heads, seqlen_q] of float32.
+        bias: Broadcasts to [batch, heads, seqlen_q, the rows that a sequence has room for]. Keys
+            count from each sequence's first.
+        overflows: One int32 on q's device. New rows that do not fit are dropped, and it is raised
+            by 1 for each such sequence. Without it, the first append that finds the kernel done
+            gives a RuntimeWarning.
+
+    Returns:
+        [batch, seqlen_q, heads, head_dim_v].
+    """
+    library = _library.load()
+    names = ("k_cache", "v_cache")
+    check_cache_inputs(q, k_cache, v_cache, _checks.BATCH_AXES, library.info, names)
+    batch, seqlen_q, *_ = q.shape
+    new_rows = check_new_rows(k, v, q, k_cache, v_cache, overflows)
+    rotary = check_rotary(rotary_cos, rotary_sin, rotary_interleaved, q, new_rows)
+    cache = _check_addressing(block_table, cache_batch_idx, k_cache, batch)._replace(
+        left_padding=check_indices("cache_leftpad", cache_leftpad, q, batch),
+        appended=0 if new_rows is None else new_rows.k.shape[1],
+    )
+    options = Options(
+        dropout_p=0.0,
+        softmax_scale=softmax_scale,
+        causal=causal,
+        window_size=window_size,
+        softcap=softcap,
+        alibi_slopes=alibi_slopes,
+        return_attn_probs=_checks.check_flag("return_softmax_lse", return_softmax_lse),
+        bias=bias,
+        sinks=sinks,
+        sink_tokens=sink_tokens,
+        q_descale=q_descale,
+        k_descale=k_descale,
+        v_descale=v_descale,
+        rng_state=None,
+        softcap_kind=softcap_kind,
+        top_left=False,
+        seqused_q=None,
+        seqused_k=_check_lengths(cache_seqlens, cache, q, appends=new_rows is not None),
+        min_seqlen_q=0,
+        batch_invariant=batch_invariant,
+        num_splits=num_splits,
+    ).checked(q, k_cache, batch, cache.capacity)
+
+    if new_rows is not None:
+        q = append(library, q, k_cache, v_cache, new_rows, rotary, cache, options)
+    queries, keys = Sequences(seqlen_q), Sequences(cache.capacity)
+    results = forward(library, q, k_cache, v_cache, batch, queries, keys, options, cache)
+    return results[:2] if return_softmax_lse else results
+
+
+def _check_addressing(
+    block_table: Tensor | None, cache_batch_idx: Tensor | None, k_cache: Tensor, batch: int
+) -> Cache:
+    if block_table is None:
+        return slotted_cache(cache_batch_idx, k_cache, batch)
+    if cache_batch_idx is not None:
+        raise ValueError("cache_batch_idx: does not go with block_table; pick the table's rows")
+    return paged_cache(block_table, k_cache, batch)
+
+
+def _check_lengths(
+    lengths: int | Tensor | None, cache: Cache, q: Tensor, appends: bool
+) -> Tensor | None:
+    if lengths is None:
+        if appends:
+            raise ValueError("cache_seqlens: is needed to know where k and v go")
+        if cache.left_padding is None:
+            return None
+        lengths = cache.capacity
+    if isinstance(lengths, Tensor):
+        return check_indices("cache_seqlens", lengths, q, q.shape[0])
+    length = _checks.check_count("cache_seqlens", lengths)
+    if length + cache.appended > cache.capacity:
+        raise ValueError(
+            f"cache_seqlens: {length} rows and {cache.appended} new ones do not fit the "
+            f"{cache.capacity} that a sequence has room for"
+        )
+    return q.new_full(q.shape[:1], length, dtype=torch.int32)
