@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Runs Composable Kernel's forward, fp8 and padding smoke grids through tile_example_fmha_fwd.
+"""Runs Composable Kernel's forward smoke grids through tile_example_fmha_fwd.
 
 It fails unless every row gives valid:y. It needs only Python's standard library.
 """
@@ -22,6 +22,10 @@ _SHOWN_FAILURES = 20
 
 _HALVES = ("-prec=fp16", "-prec=bf16")
 _LAYOUTS = ("-iperm=0 -operm=0", "-iperm=1 -operm=1")
+_HEAD_SIZES = (32, 64, 128, 256)
+_MODES = ("-mode=0", "-mode=1")
+_PAGES = "-page_block_size=128"
+_SLOTS = "-mode=0 -cache_batch_idx=1"
 _FORWARD_SHAPES = (
     "-b=2 -h=2 -h_k=1 -d=16 -d_v={d} -s=55 -s_k=256",
     "-b=1 -h=3 -d={d} -s=100 -s_k=51",
@@ -33,6 +37,8 @@ _FORWARD_SHAPES = (
     "-b=1 -h=2 -h_k=1 -d={d} -s=33 -s_k=0 -mask=2",
     "-b=1 -h=2 -h_k=1 -d={d} -s=1 -s_k=10 -s_kpad=32 -mask=2",
 )
+# The example rejects padding with a cache or splits.
+_CACHE_SHAPES = tuple(shape.replace(" -s_kpad=32", "") for shape in _FORWARD_SHAPES)
 _PADDING_SHAPES = (
     "-mode=1 -b=4 -s=1,127,3,65 -s_kpad=128",
     "-mode=0 -b=4 -s=128 -q_eff_lens=10,20,30,40 -kv_eff_lens=40,30,20,10",
@@ -44,33 +50,58 @@ def _cross(*axes: Iterable[str]) -> list[str]:
     return [" ".join(flags) for flags in itertools.product(*axes)]
 
 
-# For each suite, the rows of each of its shapes.
+def _forward_rows(shapes: Iterable[str], *axes: Iterable[str]) -> list[str]:
+    return _cross(
+        _HALVES,
+        _LAYOUTS,
+        (shape.format(d=d) for shape in shapes for d in _HEAD_SIZES),
+        ("-lse=0", "-lse=1"),
+        ("-bias=n", "-bias=e", "-bias=a"),
+        *axes,
+    )
+
+
+def _append_rows(cache: str) -> list[str]:
+    return _cross(
+        ["-prec=fp16 -b=3 -h=3"],
+        ("-s=63", "-s=64", "-s=65"),
+        (f"-s_k={keys} -s_knew={new}" for keys in (65, 129) for new in (0, 64, keys)),
+        (
+            f"-d={d} -rotary_dim={dim} -rotary_interleaved={interleaved}"
+            for d in _HEAD_SIZES
+            for dim in sorted({0, 16, 32, d})
+            for interleaved in ((0, 1) if dim else (1,))
+        ),
+        [cache],
+    )
+
+
+# For each suite, the rows of each of its parts. Rows that would only repeat another, because the
+# example ignores one of their flags, are left out: dropout with a cache or splits, and
+# -cache_batch_idx with pages or in group mode.
 SUITES = {
     "fwd": [
-        _cross(
-            _HALVES,
-            ("-mode=0", "-mode=1"),
-            _LAYOUTS,
-            (shape.format(d=d) for d in (32, 64, 128, 256)),
-            ("-lse=0", "-lse=1"),
-            ("-bias=n", "-bias=e", "-bias=a"),
-            ("-p_drop=0", "-p_drop=0.2"),
-        )
-        for shape in _FORWARD_SHAPES
+        _forward_rows([shape], _MODES, ("-p_drop=0", "-p_drop=0.2")) for shape in _FORWARD_SHAPES
     ],
     "fp8": [
         _cross(_FP8_TYPES, _LAYOUTS, [f"-b={batch} -h=1 -s=128 -init=3 -qscale=1"])
         for batch in (1, 2)
     ],
     "padding": [_cross(_HALVES, [shape]) for shape in _PADDING_SHAPES],
+    "split": [
+        _forward_rows(_CACHE_SHAPES, caches, ("-num_splits=2", "-num_splits=3"))
+        for caches in ((*_MODES, _SLOTS), _cross(_MODES, [_PAGES]))
+    ],
+    "paging": [_forward_rows(_CACHE_SHAPES, (*_cross(_MODES, [_PAGES]), _SLOTS))],
+    "append": [_append_rows("-mode=0") + _append_rows(_SLOTS), _append_rows(_PAGES)],
 }
 
 
 def choose_rows(suites: list[str], sample: int | None, seed: str) -> list[str]:
     generator = random.Random(seed)
     rows = []
-    for shape in (shape for suite in dict.fromkeys(suites) for shape in SUITES[suite]):
-        rows += shape if sample is None else generator.sample(shape, min(sample, len(shape)))
+    for part in (part for suite in dict.fromkeys(suites) for part in SUITES[suite]):
+        rows += part if sample is None else generator.sample(part, min(sample, len(part)))
     return rows
 
 
@@ -111,7 +142,7 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("program", type=Path, nargs="?", help=f"{_EXAMPLE}, or the folder that holds it")
     add("--suite", action="append", choices=SUITES, help="may be repeated; default: all")
-    add("--sample", type=_positive, metavar="N", help="only N random rows of each shape")
+    add("--sample", type=_positive, metavar="N", help="only N random rows of each part")
     add("--seed", default="0", help="of the sample: any text")
     add("--jobs", type=_positive, default=min(os.cpu_count() or 1, _MOST_JOBS), help="processes")
     add("--flags", default="", help="added to every row, as in --flags='-v=2 -init=nf'")

@@ -11,7 +11,7 @@
 
 namespace kiln::upstream {
 
-// Upstream's name for a field of AttentionArgs. Any other word stays as it is.
+// Upstream's name for a field of the native API's structs. Any other word stays as it is.
 inline std::string_view upstream_field(std::string_view native, bool group_mode) {
   static constexpr std::pair<std::string_view, std::string_view> kNames[] = {
       {"dtype", "data_type"},
@@ -66,6 +66,34 @@ inline std::string_view upstream_field(std::string_view native, bool group_mode)
       {"dropout.random_bytes.row_stride", "stride_randval"},
       {"dropout.random_bytes.head_stride", "nhead_stride_randval"},
       {"dropout.random_bytes.batch_stride", "batch_stride_randval"},
+      {"out_scale", "scale_o"},
+      {"cache.block_table", "block_table_ptr"},
+      {"cache.table_stride", "batch_stride_block_table"},
+      {"cache.table_width", "batch_stride_block_table"},
+      {"cache.page_size", "page_block_size"},
+      {"cache.slots", "cache_batch_idx"},
+      {"cache.first_keys", "seqstart_k_ptr"},
+      {"partials.o.data", "o_acc_ptr"},
+      {"partials.o.row_stride", "stride_o_acc"},
+      {"partials.o.head_stride", "nhead_stride_o_acc"},
+      {"partials.o.batch_stride", "batch_stride_o_acc"},
+      {"partials.o_split_stride", "split_stride_o_acc"},
+      {"partials.lse.data", "lse_acc_ptr"},
+      {"partials.lse.head_stride", "nhead_stride_lse_acc"},
+      {"partials.lse.batch_stride", "batch_stride_lse_acc"},
+      {"partials.lse_split_stride", "split_stride_lse_acc"},
+      {"query_length", "seqlen_q"},
+      {"new_length", "seqlen_knew"},
+      {"lengths", "seqlen_k_ptr"},
+      {"rotated_q.data", "q_ptr"},
+      {"rotated_q.row_stride", "stride_q"},
+      {"rotated_q.head_stride", "nhead_stride_q"},
+      {"rotated_q.batch_stride", "batch_stride_q"},
+      {"k_new.data", "knew_ptr"},
+      {"v_new.data", "vnew_ptr"},
+      {"rotary.dim", "rotary_dim"},
+      {"rotary.cos", "rotary_cos_ptr"},
+      {"rotary.sin", "rotary_sin_ptr"},
   };
   if (group_mode && native == "queries.max_length") return "max_seqlen_q";
   for (const auto& [from, to] : kNames) {

@@ -1,4 +1,5 @@
-// Turns fmha_fwd()'s traits and arguments into a native call.
+// Turns fmha_fwd()'s traits and arguments into a native call. The templates serve the other forward
+// calls too.
 //
 // Clients leave a field unset when the traits do not call for it, so no such field is read. What
 // the native API validates is left to it.
@@ -36,15 +37,6 @@ inline Status check_starts(const char* field, const void* starts, bool group_mod
                                             : "is given, but is_group_mode is not set");
 }
 
-inline Status check_agreement(const fmha_fwd_traits& traits, const fmha_fwd_args& args) {
-  KILN_RETURN_IF_ERROR(check_equal("hdim_q", traits.hdim_q, args.hdim_q));
-  KILN_RETURN_IF_ERROR(check_equal("hdim_v", traits.hdim_v, args.hdim_v));
-  KILN_RETURN_IF_ERROR(
-      check_equal("mask_type", static_cast<int>(traits.mask_type), args.mask_type));
-  KILN_RETURN_IF_ERROR(check_starts("seqstart_q_ptr", args.seqstart_q_ptr, traits.is_group_mode));
-  return check_starts("seqstart_k_ptr", args.seqstart_k_ptr, traits.is_group_mode);
-}
-
 // To the native API a null pointer turns its feature off, so one that a trait calls for is checked
 // here. An empty tensor may have no address.
 inline Status require(const char* field, const void* pointer, const char* trait, bool is_empty) {
@@ -60,7 +52,8 @@ inline bool lacks_scores(const AttentionArgs& native) {
   return lacks_rows(native) || native.keys.max_length <= 0;
 }
 
-inline Status to_native_mask(const fmha_fwd_traits& traits, const fmha_fwd_args& args, Mask& mask) {
+template <class Traits, class Args>
+Status to_native_mask(const Traits& traits, const Args& args, Mask& mask) {
   const std::int32_t sinks = traits.has_sink ? args.sink_size : 0;
   switch (static_cast<mask_enum>(args.mask_type)) {
     case mask_enum::no_mask: mask = {}; return {};
@@ -75,17 +68,20 @@ inline Status to_native_mask(const fmha_fwd_traits& traits, const fmha_fwd_args&
   return invalid_argument("mask_type", std::to_string(args.mask_type) + " is not a mask_enum");
 }
 
+inline const std::int32_t* indices(const void* data) {
+  return static_cast<const std::int32_t*>(data);
+}
+
 inline Sequences to_sequences(std::int32_t max_length, const void* starts, const void* lengths,
                               const void* cumulative_lengths) {
-  const auto indices = [](const void* data) { return static_cast<const std::int32_t*>(data); };
   return {.max_length = max_length,
           .starts = indices(starts),
           .lengths = indices(lengths),
           .cumulative_lengths = lengths != nullptr ? nullptr : indices(cumulative_lengths)};
 }
 
-inline Status add_lse(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
-                      AttentionArgs& native) {
+template <class Traits, class Args>
+Status add_lse(const Traits& traits, const Args& args, AttentionArgs& native) {
   if (!traits.has_lse) return {};
   native.lse = {static_cast<float*>(args.lse_ptr), traits.is_group_mode ? 0 : args.batch_stride_lse,
                 args.nhead_stride_lse};
@@ -110,16 +106,16 @@ inline Status add_descales(const fmha_fwd_traits& traits, const fmha_fwd_args& a
   return add("v_descale_ptr", args.v_descale_ptr, native.v_descale);
 }
 
-inline Status add_soft_cap(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
-                           AttentionArgs& native) {
+template <class Traits, class Args>
+Status add_soft_cap(const Traits& traits, const Args& args, AttentionArgs& native) {
   if (!traits.has_logits_soft_cap) return {};
   native.soft_cap = {args.logits_soft_cap, kSoftCapKind};
   if (args.logits_soft_cap > 0) return {};
   return invalid_argument("logits_soft_cap", "must be positive, as has_logits_soft_cap is set");
 }
 
-inline Status add_bias(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
-                       AttentionArgs& native) {
+template <class Traits, class Args>
+Status add_bias(const Traits& traits, const Args& args, AttentionArgs& native) {
   switch (traits.bias_type) {
     case bias_enum::no_bias: return {};
     case bias_enum::elementwise_bias:
@@ -165,11 +161,15 @@ inline Status add_dropout(const fmha_fwd_traits& traits, const fmha_fwd_args& ar
   return require("rand_val_ptr", args.rand_val_ptr, "s_randval", lacks_scores(native));
 }
 
-inline Status to_native(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
-                        AttentionArgs& native) {
+// The types, sizes and tensors. It leaves out where the sequences lie.
+template <class Traits, class Args>
+Status start_call(const Traits& traits, const Args& args, AttentionArgs& native) {
   ForwardTypes types;
   KILN_RETURN_IF_ERROR(resolve_forward_types(traits.data_type, args.q_ptr, types));
-  KILN_RETURN_IF_ERROR(check_agreement(traits, args));
+  KILN_RETURN_IF_ERROR(check_equal("hdim_q", traits.hdim_q, args.hdim_q));
+  KILN_RETURN_IF_ERROR(check_equal("hdim_v", traits.hdim_v, args.hdim_v));
+  KILN_RETURN_IF_ERROR(
+      check_equal("mask_type", static_cast<int>(traits.mask_type), args.mask_type));
 
   const bool group = traits.is_group_mode;
   native = {
@@ -179,10 +179,7 @@ inline Status to_native(const fmha_fwd_traits& traits, const fmha_fwd_args& args
       .num_heads_kv = args.nhead_k,
       .head_dim_qk = args.hdim_q,
       .head_dim_v = args.hdim_v,
-      .queries = to_sequences(group ? args.max_seqlen_q : args.seqlen_q, args.seqstart_q_ptr,
-                              args.seqlen_q_ptr, args.cu_seqlen_q_ptr),
-      .keys = to_sequences(group ? kUnknownLength : args.seqlen_k, args.seqstart_k_ptr,
-                           args.seqlen_k_ptr, args.cu_seqlen_k_ptr),
+      .queries = {.max_length = group ? args.max_seqlen_q : args.seqlen_q},
       .q = {args.q_ptr, group ? 0 : args.batch_stride_q, args.nhead_stride_q, args.stride_q},
       .k = {args.k_ptr, group ? 0 : args.batch_stride_k, args.nhead_stride_k, args.stride_k},
       .v = {args.v_ptr, group ? 0 : args.batch_stride_v, args.nhead_stride_v, args.stride_v},
@@ -191,12 +188,32 @@ inline Status to_native(const fmha_fwd_traits& traits, const fmha_fwd_args& args
       .out_dtype = types.output,
       .v_layout = traits.is_v_rowmajor ? Layout::kRowMajor : Layout::kColumnMajor,
       .sink_logits = static_cast<const float*>(args.sink_ptr),
-      .skip_up_to = traits.skip_min_seqlen_q ? std::max(args.min_seqlen_q, 0) : 0,
   };
-  for (const auto add : {add_lse, add_descales, add_soft_cap, add_bias, add_dropout}) {
-    KILN_RETURN_IF_ERROR(add(traits, args, native));
-  }
+  return {};
+}
+
+template <class Traits, class Args>
+Status add_shared_features(const Traits& traits, const Args& args, AttentionArgs& native) {
+  KILN_RETURN_IF_ERROR(add_lse(traits, args, native));
+  KILN_RETURN_IF_ERROR(add_soft_cap(traits, args, native));
+  KILN_RETURN_IF_ERROR(add_bias(traits, args, native));
   return to_native_mask(traits, args, native.mask);
+}
+
+inline Status to_native(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
+                        AttentionArgs& native) {
+  const bool group = traits.is_group_mode;
+  KILN_RETURN_IF_ERROR(start_call(traits, args, native));
+  KILN_RETURN_IF_ERROR(check_starts("seqstart_q_ptr", args.seqstart_q_ptr, group));
+  KILN_RETURN_IF_ERROR(check_starts("seqstart_k_ptr", args.seqstart_k_ptr, group));
+  native.queries = to_sequences(native.queries.max_length, args.seqstart_q_ptr, args.seqlen_q_ptr,
+                                args.cu_seqlen_q_ptr);
+  native.keys = to_sequences(group ? kUnknownLength : args.seqlen_k, args.seqstart_k_ptr,
+                             args.seqlen_k_ptr, args.cu_seqlen_k_ptr);
+  if (traits.skip_min_seqlen_q) native.skip_up_to = std::max(args.min_seqlen_q, 0);
+  KILN_RETURN_IF_ERROR(add_descales(traits, args, native));
+  KILN_RETURN_IF_ERROR(add_dropout(traits, args, native));
+  return add_shared_features(traits, args, native);
 }
 
 }  // namespace kiln::upstream

@@ -1,44 +1,11 @@
 // The definition of fmha_fwd(). Only the generated fmha_fwd_api.cpp includes this file.
 #pragma once
 
-#include <iostream>
-
-#include "ck_tile/fmha_field_names.hpp"
-#include "ck_tile/fmha_fwd_adapter.hpp"
-#include "ck_tile/host/launch.hpp"
+#include "ck_tile/fmha_fwd_launch.hpp"
 #include "fmha_fwd.hpp"
-#include "kiln/attention.hpp"
-#include "kiln/attention_instances.hpp"
 
-namespace kiln::upstream {
-
-inline Status run_native(const AttentionArgs& args, const ck_tile::stream_config& config,
-                         float& milliseconds) {
-  if (config.log_level_ > 0 || config.time_kernel_) {
-    const ForwardChoice choice = explain_attention_forward(args);
-    KILN_RETURN_IF_ERROR(choice.status);
-    if (config.log_level_ > 0 && choice.chosen != nullptr) {
-      std::cout << ", " << choice.chosen->name << std::flush;
-    }
-  }
-  const auto launch = [&args](Stream stream) { return attention_forward(args, stream); };
-  if (!config.time_kernel_) return launch(config.stream_id_);
-  return time_launch(config, args.o.data, launch, milliseconds);
-}
-
-inline Status forward(const fmha_fwd_traits& traits, const fmha_fwd_args& args,
-                      const ck_tile::stream_config& config, float& milliseconds) {
-  AttentionArgs native;
-  KILN_RETURN_IF_ERROR(to_native(traits, args, native));
-  KILN_RETURN_IF_ERROR(validate(config));
-  return with_upstream_fields(run_native(native, config, milliseconds), traits.is_group_mode);
-}
-
-}  // namespace kiln::upstream
-
-// NOLINTNEXTLINE(misc-definitions-in-headers,performance-unnecessary-value-param)
+// NOLINTBEGIN(misc-definitions-in-headers,performance-unnecessary-value-param)
 float fmha_fwd(fmha_fwd_traits traits, fmha_fwd_args args, const ck_tile::stream_config& config) {
-  float milliseconds = 0;
-  const kiln::Status status = kiln::upstream::forward(traits, args, config, milliseconds);
-  return kiln::upstream::result_of(status, milliseconds);
+  return kiln::upstream::forward(traits, args, config);
 }
+// NOLINTEND(misc-definitions-in-headers,performance-unnecessary-value-param)

@@ -16,10 +16,10 @@ def smoke(*arguments):
 
 def test_grids_and_samples():
     rows = smoke("--list").stdout.splitlines()
-    assert len(set(rows)) == len(rows) == 9 * 384 + 16 + 4
+    assert len(set(rows)) == len(rows) == 9 * (384 + 10 * 96 + 3 * 96) + 16 + 4 + 3 * 18 * 26
     samples = [smoke("--list", "--sample=1", f"--seed={seed}").stdout for seed in "aab"]
     assert samples[0] == samples[1] != samples[2]
-    assert len(set(samples[0].splitlines()) & set(rows)) == 9 + 2 + 2
+    assert len(set(samples[0].splitlines()) & set(rows)) == 9 + 2 + 2 + 2 + 1 + 2
 
 
 @pytest.mark.parametrize(

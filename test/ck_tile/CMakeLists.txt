@@ -1,6 +1,7 @@
 # The upstream-compatible surface: its headers, fmha_fwd(), and the example program.
 kiln_add_gtest(test_ck_tile_fmha_fwd
-  SOURCES layout_test.cpp refusals_test.cpp results_test.cpp stream_config_test.cpp text_test.cpp
+  SOURCES kvcache_test.cpp layout_test.cpp refusals_test.cpp results_test.cpp
+          stream_config_test.cpp text_test.cpp
   LIBRARIES kiln_test_support tile_fmha_fwd_instances)
 
 kiln_add_gtest(test_ck_tile_example

@@ -29,12 +29,12 @@ struct ForwardProblem {
   example::ForwardTensors tensors;
 };
 
-ForwardProblem problem_of(const std::string& flags) {
+ForwardProblem problem_of(const std::string& flags, example::BuiltApis built = {}) {
   const std::vector<std::string> words = split_words(flags);
   const example::CommandLine line(example::forward_flags(),
                                   std::vector<std::string_view>(words.begin(), words.end()));
   example::Random random = example::read_random(line);
-  const example::ForwardOptions options = example::read_forward_options(line, random);
+  const example::ForwardOptions options = example::read_forward_options(line, random, built);
   return {options, example::make_tensors(options, random)};
 }
 
@@ -115,6 +115,34 @@ TEST(ExampleCheck, FindsRandomBytesThatWereNotStoredAndSkippedRowsThatWere) {
   EXPECT_THAT(example::find_faults(problem.options, problem.tensors, reference::Processor::kCpu),
               testing::AllOf(HasSubstr("O: 40 wrong"), HasSubstr("O: 1 written in the padding"),
                              HasSubstr("Random bytes: 25 wrong")));
+}
+
+TEST(ExampleCheck, FindsAnAppendThatWroteTooLittleOrTooMuch) {
+  ForwardProblem problem = problem_of("-b=1 -h=1 -s=3 -d=8 -s_knew=2 -page_block_size=2");
+  example::CacheTensors& cache = problem.tensors.cache;
+  cache.v = cache.expected_v;
+  *cache.v.at({cache.block_table.back(), 0, 1, 7}) = 0;
+  EXPECT_THAT(example::find_faults(problem.options, problem.tensors, reference::Processor::kCpu),
+              testing::AllOf(HasSubstr("K's cache: 16 wrong"), HasSubstr("V's cache: 1 wrong")));
+}
+
+TEST(ExampleRoute, IsTheFirstBuiltApiThatServesTheFlags) {
+  using enum example::Route;
+  const auto route = [](const std::string& flags, example::BuiltApis built = {}) {
+    return problem_of("-b=1 -h=1 -d=16 -s=4 " + flags, built).options.cache.route;
+  };
+  EXPECT_EQ(route("-num_splits=0"), kFwd);
+  EXPECT_EQ(route("-num_splits=0 -s_k=4096"), kSplitKv);
+  EXPECT_EQ(route("-s_knew=1"), kPagedKv);
+  EXPECT_EQ(route("-page_block_size=2 -num_splits=2"), kSplitKv);
+  EXPECT_EQ(route("-cache_batch_idx=1", {.pagedkv = false}), kSplitKv);
+  EXPECT_EQ(route("-s_knew=1", {.splitkv = false, .pagedkv = false}), kFwd);
+
+  testing::internal::CaptureStderr();
+  EXPECT_EQ(route("-s_knew=1 -page_block_size=2 -num_splits=2", {false, false, false}), kFwd);
+  EXPECT_THAT(testing::internal::GetCapturedStderr(),
+              testing::AllOf(HasSubstr("-s_knew=1: ignored"), HasSubstr("-num_splits=2: ignored"),
+                             HasSubstr("-page_block_size=2: ignored")));
 }
 
 TEST(ExampleInputs, SlopesAreTheAlibiPapers) {

@@ -69,6 +69,13 @@ TEST(Example, PrintsUpstreamsLine) {
   expect_line("-prec=fp8bf16 -qscale=1 -bias=e:2 -p_drop=0.25 -mask=t:4,0,2 -vlayout=c",
               "[fp8bf16|batch|bhsd] b:2, h:2/2, s:20/20, d:64/64, scale_s:0.125, bias:e[2], "
               "p_drop:0.25, lse:0, qscale:pt, mask:t(4:0:2), v:c");
+  const std::string plain =
+      "[fp16|batch|bhsd] b:2, h:2/2, s:20/20, d:64/64, scale_s:0.125, bias:n, p_drop:0, lse:0, "
+      "qscale:n, mask:n, v:r";
+  expect_line("-s_knew=3 -rotary_dim=32 -num_splits=2 -page_block_size=128 -warmup=2",
+              plain + ", rotary_dim:32(inter), num_splits:2, page_block_size:128");
+  expect_line("-rotary_dim=16 -rotary_interleaved=0 -cache_batch_idx=1",
+              plain + ", rotary_dim:16(half), cache_batch_idx:1");
 }
 
 TEST(Example, NamesTheKernelAndSkipsTheCheckOnRequest) {
@@ -157,6 +164,12 @@ TEST(Example, UnusableValuesExit254) {
                             "-q_eff_lens=21",
                             "-kv_eff_lens=1,2,3",
                             "-num_splits=129",
+                            "-s_knew=21",
+                            "-rotary_dim=8",
+                            "-rotary_dim=80",
+                            "-page_block_size=-1",
+                            "-num_splits=2 -kv_eff_lens=3",
+                            "-mode=1 -page_block_size=16 -s_qpad=32",
                             "-prec=bf16 -init=3"}) {
     expect_error(254, flags);
   }
@@ -177,9 +190,11 @@ TEST(Example, CallsThatAreRefusedAreNotSupportedYet) {
 }
 
 TEST(Example, WarnsOfEveryFlagThatItIgnores) {
-  for (const char* flags : {"-s_knew=4", "-rotary_dim=16", "-rotary_interleaved=0", "-num_splits=2",
-                            "-page_block_size=128", "-cache_batch_idx=1", "-drop_seed=7",
-                            "-s_kpad=32", "-mode=1 -q_eff_lens=3", "-jsonfile=unused.json"}) {
+  for (const char* flags :
+       {"-s_knew=4 -mode=1", "-rotary_interleaved=0", "-num_splits=2 -p_drop=0.2",
+        "-num_splits=2 -min_seqlen_q=3", "-page_block_size=128 -cache_batch_idx=1",
+        "-mode=1 -cache_batch_idx=1", "-drop_seed=7", "-s_kpad=32", "-mode=1 -q_eff_lens=3",
+        "-jsonfile=unused.json"}) {
     const Outcome outcome = run(flags);
     EXPECT_EQ(outcome.exit_code, 0) << flags;
     EXPECT_THAT(outcome.err, StartsWith("warning: " + split_words(flags).back() + ": ignored"));
@@ -219,6 +234,18 @@ TEST_P(ExampleFeatures, OfTheTensors) {
        {"-prec=bf16 -vlayout=c -d_v=40", "-prec=bf16 -d=512 -d_v=300", "-prec=fp32 -bias=e",
         "-prec=fp8", "-prec=bf8", "-prec=fp8bf16 -bias=e", "-prec=fp8fp32 -init=3 -qscale=pt"}) {
     expect_valid_in_both_modes(flags, GetParam());
+  }
+}
+
+TEST_P(ExampleFeatures, OfTheCache) {
+  for (const char* flags :
+       {"-s=3 -s_knew=-1 -rotary_dim=32 -mask=b -page_block_size=5 -bias=e:2 -init_sink=1",
+        "-s_knew=9 -rotary_dim=64 -vlayout=c -page_block_size=16 -num_splits=2 -iperm=0",
+        "-mode=1 -s=2,21 -page_block_size=1 -min_seqlen_q=2 -logits_soft_cap=2",
+        "-s=1 -s_k=600 -b=1 -num_splits=0 -mask=b:300,0,2 -bias=a",
+        "-prec=fp8bf16 -init=3 -qscale=pt -num_splits=3 -s_knew=2 -cache_batch_idx=1"}) {
+    expect_valid(std::string("-prec=bf16 -h=4 -h_k=2 -s_k=70 -init=nf -lse=1 ") + flags,
+                 GetParam());
   }
 }
 

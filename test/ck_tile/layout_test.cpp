@@ -157,4 +157,75 @@ TEST(UpstreamLayout, ArgumentsByPosition) {
   EXPECT_EQ(args.sink_ptr, nullptr);
 }
 
+// Whether the fields follow each other in this order, with only padding between them.
+template <class... Fields>
+bool adjoin(const Fields&... fields) {
+  std::uintptr_t end = 0;
+  const auto follows = [&end]<class Field>(const Field& field) {
+    const auto start = reinterpret_cast<std::uintptr_t>(&field);
+    const std::uintptr_t previous_end = std::exchange(end, start + sizeof(Field));
+    return previous_end == 0 || start - previous_end < alignof(Field);
+  };
+  return (follows(fields) && ...);
+}
+
+TEST(UpstreamLayout, CacheTraits) {
+  constexpr auto kMask = mask_enum::mask_top_left;
+  constexpr auto kBias = bias_enum::alibi;
+  const fmha_fwd_splitkv_traits s{64, 32, "fp16", true, false, true, kMask, kBias, false, true};
+  EXPECT_TRUE(adjoin(s.hdim_q, s.hdim_v, s.data_type, s.is_group_mode, s.is_v_rowmajor,
+                     s.has_logits_soft_cap, s.mask_type, s.bias_type, s.has_lse,
+                     s.do_fp8_static_quant, s.has_sink));
+  const fmha_fwd_pagedkv_traits p{64, 32, "fp16", true, false, true, kMask, kBias};
+  EXPECT_TRUE(adjoin(p.hdim_q, p.hdim_v, p.data_type, p.is_group_mode, p.is_v_rowmajor,
+                     p.has_logits_soft_cap, p.mask_type, p.bias_type, p.has_lse, p.use_pagedkv,
+                     p.do_fp8_static_quant, p.skip_min_seqlen_q, p.has_sink));
+  EXPECT_THAT((std::array{p.has_lse, p.use_pagedkv, p.do_fp8_static_quant, p.skip_min_seqlen_q}),
+              ElementsAre(false, true, false, false));
+  EXPECT_THAT((fmha_fwd_appendkv_traits{.hdim_q = 64, .hdim_v = 32}),
+              FieldsAre(64, 32, "", false, rope_enum::none));
+}
+
+TEST(UpstreamLayout, SplitKvArguments) {
+  const fmha_fwd_splitkv_args a;
+  EXPECT_TRUE(
+      adjoin(a.q_ptr, a.k_ptr, a.v_ptr, a.bias_ptr, a.lse_acc_ptr, a.o_acc_ptr, a.lse_ptr, a.o_ptr,
+             a.block_table_ptr, a.batch_stride_block_table, a.page_block_size, a.is_gappy,
+             a.cache_batch_idx, a.seqstart_q_ptr, a.seqstart_k_ptr, a.seqlen_k_ptr, a.seqlen_q,
+             a.seqlen_k, a.batch, a.max_seqlen_q, a.hdim_q, a.hdim_v, a.nhead_q, a.nhead_k,
+             a.num_splits, a.scale_s, a.scale_p, a.scale_o, a.logits_soft_cap, a.stride_q,
+             a.stride_k, a.stride_v, a.stride_bias, a.stride_o_acc, a.stride_o, a.nhead_stride_q,
+             a.nhead_stride_k, a.nhead_stride_v, a.nhead_stride_bias, a.nhead_stride_lse,
+             a.nhead_stride_lse_acc, a.nhead_stride_o_acc, a.nhead_stride_o, a.batch_stride_q,
+             a.batch_stride_k, a.batch_stride_v, a.batch_stride_bias, a.batch_stride_lse,
+             a.batch_stride_lse_acc, a.batch_stride_o_acc, a.batch_stride_o, a.split_stride_lse_acc,
+             a.split_stride_o_acc, a.window_size_left, a.window_size_right, a.mask_type));
+}
+
+TEST(UpstreamLayout, PagedKvArguments) {
+  const fmha_fwd_pagedkv_args a;
+  EXPECT_TRUE(adjoin(a.q_ptr, a.k_ptr, a.v_ptr, a.bias_ptr, a.lse_ptr, a.o_ptr, a.block_table_ptr,
+                     a.batch_stride_block_table, a.page_block_size, a.is_gappy, a.cache_batch_idx,
+                     a.seqstart_q_ptr, a.seqstart_k_ptr, a.seqlen_k_ptr, a.seqlen_q, a.seqlen_k,
+                     a.batch, a.max_seqlen_q, a.hdim_q, a.hdim_v, a.nhead_q, a.nhead_k, a.scale_s,
+                     a.scale_p, a.scale_o, a.logits_soft_cap, a.stride_q, a.stride_k, a.stride_v,
+                     a.stride_bias, a.stride_o, a.nhead_stride_q, a.nhead_stride_k,
+                     a.nhead_stride_v, a.nhead_stride_bias, a.nhead_stride_lse, a.nhead_stride_o,
+                     a.batch_stride_q, a.batch_stride_k, a.batch_stride_v, a.batch_stride_bias,
+                     a.batch_stride_lse, a.batch_stride_o, a.window_size_left, a.window_size_right,
+                     a.mask_type, a.min_seqlen_q));
+}
+
+TEST(UpstreamLayout, AppendKvArguments) {
+  const fmha_fwd_appendkv_args a;
+  EXPECT_TRUE(adjoin(a.q_ptr, a.k_ptr, a.knew_ptr, a.v_ptr, a.vnew_ptr, a.seqlen_k_ptr, a.seqlen_q,
+                     a.seqlen_knew, a.batch, a.hdim_q, a.hdim_v, a.nhead_q, a.nhead_k,
+                     a.rotary_cos_ptr, a.rotary_sin_ptr, a.rotary_dim, a.has_mask,
+                     a.block_table_ptr, a.batch_stride_block_table, a.page_block_size,
+                     a.cache_batch_idx, a.stride_q, a.stride_k, a.stride_knew, a.stride_v,
+                     a.stride_vnew, a.nhead_stride_q, a.nhead_stride_k, a.nhead_stride_knew,
+                     a.nhead_stride_v, a.nhead_stride_vnew, a.batch_stride_q, a.batch_stride_k,
+                     a.batch_stride_knew, a.batch_stride_v, a.batch_stride_vnew));
+}
+
 }  // namespace

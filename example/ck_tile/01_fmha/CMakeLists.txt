@@ -13,6 +13,9 @@ target_link_libraries(kiln_example_common PUBLIC kiln_reference)
 
 # All of the forward example but its main(), so that tests can reach it.
 add_library(kiln_example_fmha_fwd STATIC EXCLUDE_FROM_ALL
+  forward/cache_call.cpp
+  forward/cache_options.cpp
+  forward/cache_tensors.cpp
   forward/call.cpp
   forward/check.cpp
   forward/options.cpp

@@ -12,6 +12,7 @@
 #include "bias.hpp"
 #include "ck_tile/core.hpp"
 #include "ck_tile/host/stream_config.hpp"
+#include "fmha_fwd_kvcache.hpp"
 #include "kiln/status.hpp"
 #include "mask.hpp"
 #include "quant.hpp"

@@ -11,24 +11,34 @@
 #include "kiln/host/find_device.hpp"
 #include "kiln/host/index_check.hpp"
 
+namespace kiln::host {
+
+// A valid call with no rows has no instance.
+inline Status select_append(const AppendArgs& args, Device& device,
+                            const AppendInstance*& instance) {
+  KILN_RETURN_IF_ERROR(environment().status);
+  KILN_RETURN_IF_ERROR(validate(args));
+  if (has_no_rows(args)) return {};
+  KILN_RETURN_IF_ERROR(find_device(pointers_of(args), device));
+  instance = first_for(device, append_instances(),
+                       [&](const AppendInstance& each) { return each.takes(args.dtype); });
+  if (instance != nullptr) return {};
+  return {StatusCode::kUnsupported, "no instance in this build appends " +
+                                        std::string(name_of(args.dtype)) + " on " +
+                                        std::string(name_of(device.target)) +
+                                        "; widen GPU_TARGETS, FMHA_FWD_FILTER or FMHA_FWD_RECEIPT"};
+}
+
+}  // namespace kiln::host
+
 // NOLINTBEGIN(misc-definitions-in-headers)
 namespace kiln {
 
 Status append_kv(const AppendArgs& args, Stream stream) {
-  KILN_RETURN_IF_ERROR(host::environment().status);
-  KILN_RETURN_IF_ERROR(host::validate(args));
-  if (host::has_no_rows(args)) return {};
   Device device;
-  KILN_RETURN_IF_ERROR(host::find_device(host::pointers_of(args), device));
-  const AppendInstance* instance =
-      host::first_for(device, append_instances(),
-                      [&](const AppendInstance& each) { return each.takes(args.dtype); });
-  if (instance == nullptr) {
-    return {StatusCode::kUnsupported,
-            "no instance in this build appends " + std::string(name_of(args.dtype)) + " on " +
-                std::string(name_of(device.target)) +
-                "; widen GPU_TARGETS, FMHA_FWD_FILTER or FMHA_FWD_RECEIPT"};
-  }
+  const AppendInstance* instance = nullptr;
+  KILN_RETURN_IF_ERROR(host::select_append(args, device, instance));
+  if (instance == nullptr) return {};
   AppendParams params{};
   KILN_RETURN_IF_ERROR(host::plan_append(args, device, params));
   runtime::DeviceGuard guard;

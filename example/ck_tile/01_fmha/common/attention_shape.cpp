@@ -124,9 +124,9 @@ void shorten(const CommandLine& line, std::string_view name, int batch, Side& si
 
 }  // namespace
 
-AttentionShape read_attention_shape(const CommandLine& line, Random& random) {
+AttentionShape read_attention_shape(const CommandLine& line, Random& random, bool may_pack) {
   AttentionShape shape;
-  shape.group_mode = line.integer("mode", 0, 1) == 1;
+  shape.group_mode = line.integer("mode", 0, 1) == 1 && may_pack;
   shape.batch = line.integer("b", 1, kMaxBatch);
   shape.num_heads_q = line.integer("h", 1);
   shape.num_heads_kv = size_or(line, "h_k", shape.num_heads_q);

@@ -31,8 +31,9 @@ struct AttentionShape {
   Layout output_layout = Layout::kBhsd;
 };
 
-// Reads -mode, -b, -h, -h_k, -d, -d_v, -s, -s_k, -s_qpad, -s_kpad, -iperm and -operm.
-AttentionShape read_attention_shape(const CommandLine& line, Random& random);
+// Reads -mode, -b, -h, -h_k, -d, -d_v, -s, -s_k, -s_qpad, -s_kpad, -iperm and -operm. The call
+// may rule out group mode, and then the caller warns of it.
+AttentionShape read_attention_shape(const CommandLine& line, Random& random, bool may_pack = true);
 
 // Reads -q_eff_lens and -kv_eff_lens.
 void read_effective_lengths(const CommandLine& line, AttentionShape& shape);

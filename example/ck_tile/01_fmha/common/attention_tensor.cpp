@@ -42,6 +42,11 @@ AttentionTensor::AttentionTensor(Element element, const TensorShape& shape)
   bytes_.assign(std::max<std::size_t>(entries * entry_size, 1) * element.bytes, element.poison);
 }
 
+AttentionTensor AttentionTensor::like(bool group_mode, const Side& side) const {
+  return {element_,
+          {group_mode, side, shape_.heads, shape_.columns, shape_.layout, shape_.column_major}};
+}
+
 std::size_t AttentionTensor::written_padding() {
   const auto is_written = [&](const std::uint8_t* element) {
     return std::count(element, element + element_.bytes, element_.poison) < element_.bytes;

@@ -51,21 +51,27 @@ class AttentionTensor {
   ck_tile::index_t head_stride() const { return head_stride_; }
   ck_tile::index_t batch_stride() const { return batch_stride_; }
 
+  // A tensor of poison with the same heads, columns and layout, over other rows.
+  AttentionTensor like(bool group_mode, const Side& side) const;
+
+  std::uint8_t* at(const Place& place) {
+    const std::int64_t row_step = shape_.column_major ? 1 : stride_;
+    const std::int64_t column_step = shape_.column_major ? stride_ : 1;
+    const std::int64_t base = shape_.group_mode ? starts_[place.sequence] * row_step
+                                                : std::int64_t{place.sequence} * batch_stride_;
+    const std::int64_t index = base + std::int64_t{place.head} * head_stride_ +
+                               place.row * row_step + place.column * column_step;
+    return &bytes_[index * element_.bytes];
+  }
+
   // Calls `visit(Place, std::uint8_t* element)` in the real rows: by sequence, head, row and
   // column.
   template <class Visit>
   void for_each_element(const Visit& visit) {
-    const std::int64_t row_step = shape_.column_major ? 1 : stride_;
-    const std::int64_t column_step = shape_.column_major ? stride_ : 1;
     for (int b = 0; b < std::ssize(shape_.side.lengths); ++b) {
-      const std::int64_t base =
-          shape_.group_mode ? starts_[b] * row_step : std::int64_t{b} * batch_stride_;
       for (int h = 0; h < shape_.heads; ++h) {
         for (int i = 0; i < shape_.side.lengths[b]; ++i) {
-          const std::int64_t first = base + std::int64_t{h} * head_stride_ + i * row_step;
-          for (int c = 0; c < shape_.columns; ++c) {
-            visit(Place{b, h, i, c}, &bytes_[(first + c * column_step) * element_.bytes]);
-          }
+          for (int c = 0; c < shape_.columns; ++c) visit(Place{b, h, i, c}, at({b, h, i, c}));
         }
       }
     }

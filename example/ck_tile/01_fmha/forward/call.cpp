@@ -14,9 +14,9 @@ ForwardCall::SideArrays::SideArrays(bool group_mode, const Side& side) {
 }
 
 ForwardCall::ForwardCall(const ForwardOptions& options, const ForwardTensors& tensors)
-    : q_(tensors.q.bytes()),
-      k_(tensors.k.bytes()),
-      v_(tensors.v.bytes()),
+    : q_((options.cache.is_used() ? tensors.cache.q : tensors.q).bytes()),
+      k_((options.cache.is_used() ? tensors.cache.k : tensors.k).bytes()),
+      v_((options.cache.is_used() ? tensors.cache.v : tensors.v).bytes()),
       o_(tensors.o.bytes()),
       lse_(tensors.lse.bytes()),
       random_bytes_(tensors.random_bytes.bytes()),
@@ -33,6 +33,8 @@ fmha_fwd_args ForwardCall::make_args(const ForwardOptions& options,
                                      const ForwardTensors& tensors) const {
   const AttentionShape& shape = options.shape;
   const bool alibi = options.bias.type == bias_enum::alibi;
+  const AttentionTensor& k = options.cache.is_used() ? tensors.cache.k : tensors.k;
+  const AttentionTensor& v = options.cache.is_used() ? tensors.cache.v : tensors.v;
   fmha_fwd_args args{
       .q_ptr = q_.data(),
       .k_ptr = k_.data(),
@@ -61,21 +63,21 @@ fmha_fwd_args ForwardCall::make_args(const ForwardOptions& options,
       .scale_s = options.scale,
       .logits_soft_cap = options.soft_cap,
       .stride_q = tensors.q.stride(),
-      .stride_k = tensors.k.stride(),
-      .stride_v = tensors.v.stride(),
+      .stride_k = k.stride(),
+      .stride_v = v.stride(),
       .stride_bias = alibi ? tensors.slopes_stride : tensors.bias.stride(),
       .stride_randval = tensors.random_bytes.stride(),
       .stride_o = tensors.o.stride(),
       .nhead_stride_q = tensors.q.head_stride(),
-      .nhead_stride_k = tensors.k.head_stride(),
-      .nhead_stride_v = tensors.v.head_stride(),
+      .nhead_stride_k = k.head_stride(),
+      .nhead_stride_v = v.head_stride(),
       .nhead_stride_bias = tensors.bias.head_stride(),
       .nhead_stride_randval = tensors.random_bytes.head_stride(),
       .nhead_stride_lse = tensors.lse.head_stride(),
       .nhead_stride_o = tensors.o.head_stride(),
       .batch_stride_q = tensors.q.batch_stride(),
-      .batch_stride_k = tensors.k.batch_stride(),
-      .batch_stride_v = tensors.v.batch_stride(),
+      .batch_stride_k = k.batch_stride(),
+      .batch_stride_v = v.batch_stride(),
       .batch_stride_bias = tensors.bias.batch_stride(),
       .batch_stride_randval = tensors.random_bytes.batch_stride(),
       .batch_stride_lse = tensors.lse.batch_stride(),
@@ -100,6 +102,9 @@ void ForwardCall::download(ForwardTensors& tensors) const {
   tensors.o.bytes() = o_.download();
   tensors.lse.bytes() = lse_.download();
   tensors.random_bytes.bytes() = random_bytes_.download();
+  if (tensors.cache.expected_k.bytes().empty()) return;
+  tensors.cache.k.bytes() = k_.download();
+  tensors.cache.v.bytes() = v_.download();
 }
 
 }  // namespace kiln::example

@@ -16,7 +16,8 @@ class ForwardCall {
 
   const fmha_fwd_args& args() const { return args_; }
 
-  // Replaces the tensors' outputs. Work on a stream of the caller's must have finished.
+  // Replaces the tensors' outputs, and a cache that was appended to. Work on a stream of the
+  // caller's must have finished.
   void download(ForwardTensors& tensors) const;
 
  private:

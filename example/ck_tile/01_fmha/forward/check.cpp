@@ -98,6 +98,19 @@ std::string faults_of(const std::string& name, AttentionTensor& actual, Toleranc
   return faults;
 }
 
+// An append must write its rows, and nothing else.
+std::string cache_faults(const std::string& name, AttentionTensor& actual,
+                         AttentionTensor& expected, DataType type) {
+  Mismatches mismatches(name, tolerance_of({type, type}));
+  expected.for_each_element([&](const Place& place, const std::uint8_t* wanted) {
+    const std::uint8_t* found = actual.at(place);
+    if (std::equal(wanted, wanted + bytes_of(type), found)) return;
+    mismatches.check(reference::decode(type, found), reference::decode(type, wanted),
+                     [&] { return place.describe(); });
+  });
+  return mismatches.describe();
+}
+
 }  // namespace
 
 std::string find_faults(const ForwardOptions& options, ForwardTensors& tensors,
@@ -122,6 +135,9 @@ std::string find_faults(const ForwardOptions& options, ForwardTensors& tensors,
     faults += faults_of("LSE", tensors.lse, tolerance, decoder(DataType::kFp32),
                         [&](const Place& at) { return expected.lse[row_of(at)]; });
   }
+  CacheTensors& cache = tensors.cache;
+  faults += cache_faults("K's cache", cache.k, cache.expected_k, options.types.input);
+  faults += cache_faults("V's cache", cache.v, cache.expected_v, options.types.input);
   const auto expected_byte = [&](const Place& at) -> int {
     if (at.column >= shape.keys.lengths[at.sequence]) return Element{}.poison;
     return reference::random_byte(call.args, at.sequence, at.head, at.row, at.column);

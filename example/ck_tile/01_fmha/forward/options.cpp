@@ -46,32 +46,24 @@ constexpr Flag kFlags[] = {
     {"drop_seed", "1", "dropout's seed"},
     {"drop_offset", "0", "dropout's offset"},
     {"drop_prefs", "0", "pass dropout's seed and offset in device memory"},
-    {"s_knew", "0", "ignored: keys to append to a cache"},
-    {"rotary_dim", "0", "ignored: channels to rotate while appending"},
-    {"rotary_interleaved", "1", "ignored: rotate neighbouring channels"},
-    {"num_splits", "1", "ignored: splits of the keys"},
-    {"page_block_size", "0", "ignored: keys in a page of the cache"},
-    {"cache_batch_idx", "0", "ignored: reach the cache through an index"},
+    {"s_knew", "0", "how many of the keys are appended to a cache first; -1 draws it, up to -s"},
+    {"rotary_dim", "0", "channels of Q and of the appended keys to rotate: a multiple of 16"},
+    {"rotary_interleaved", "1", "rotary pairs 1 neighbours, or 0 the two halves"},
+    {"num_splits", "1", "parts that the keys are cut into, up to 128; 0 chooses"},
+    {"page_block_size", "0", "keys in a page of the cache; 0 is no paging"},
+    {"cache_batch_idx", "0", "reach each sequence's cache through an index"},
 };
 
-// A flag that has no effect must still be well formed.
-void read_cache_flags(const CommandLine& line) {
-  line.integer("s_knew", -1);
-  line.integer("rotary_dim", 0);
-  line.boolean("rotary_interleaved");
-  line.ignore({"s_knew", "rotary_dim", "rotary_interleaved"}, "because fwd_appendkv is not built");
-  line.integer("num_splits", 0, 128);
-  line.integer("page_block_size", 0);
-  line.boolean("cache_batch_idx");
-  line.ignore({"num_splits", "page_block_size", "cache_batch_idx"},
-              "because fwd_splitkv and pagedkv_prefill are not built");
-}
-
-DropoutOptions read_dropout(const CommandLine& line) {
+DropoutOptions read_dropout(const CommandLine& line, const CacheOptions& cache) {
   const DropoutOptions dropout{line.real("p_drop"), line.unsigned64("drop_seed"),
                                line.unsigned64("drop_offset"), line.boolean("drop_prefs")};
   if (dropout.probability < 0 || dropout.probability >= 1) {
     line.reject("p_drop", "must be at least 0, and below 1");
+  }
+  if (dropout.probability > 0 && cache.is_used()) {
+    line.ignore({"p_drop", "drop_seed", "drop_offset", "drop_prefs"},
+                "because dropout does not go with a cache or splits");
+    return {};
   }
   if (dropout.probability == 0) {
     line.ignore({"drop_seed", "drop_offset", "drop_prefs"}, "because -p_drop=0");
@@ -112,18 +104,24 @@ void read_scores(const CommandLine& line, ForwardOptions& options) {
 
 std::span<const Flag> forward_flags() { return kFlags; }
 
-ForwardOptions read_forward_options(const CommandLine& line, Random& random) {
+ForwardOptions read_forward_options(const CommandLine& line, Random& random, BuiltApis built) {
   ForwardOptions options;
   read_types(line, options);
-  options.shape = read_attention_shape(line, random);
+  const bool appends = asks_to_append(line, built);
+  if (appends) line.ignore({"mode"}, "because an append has only batch mode");
+  options.shape = read_attention_shape(line, random, !appends);
   read_effective_lengths(line, options.shape);
   read_scores(line, options);
-  options.dropout = read_dropout(line);
+  options.cache = read_cache_options(line, built, options.shape, random);
+  options.dropout = read_dropout(line, options.cache);
   options.row_major_v = line.choice<bool>("vlayout", {{"r", true}, {"c", false}});
   options.lse = line.boolean("lse");
   options.min_seqlen_q = line.integer("min_seqlen_q", 0);
+  if (options.cache.route == Route::kSplitKv) {
+    line.ignore({"min_seqlen_q"}, "because fmha_fwd_splitkv() skips no sequence");
+    options.min_seqlen_q = 0;
+  }
   options.run = read_run_options(line);
-  read_cache_flags(line);
   return options;
 }
 

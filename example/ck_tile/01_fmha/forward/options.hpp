@@ -11,6 +11,7 @@
 #include "common/run_options.hpp"
 #include "common/values.hpp"
 #include "fmha_fwd.hpp"
+#include "forward/cache_options.hpp"
 
 namespace kiln::example {
 
@@ -40,12 +41,13 @@ struct ForwardOptions {
   int min_seqlen_q = 0;
   Init init = Init::kUniform;
   RunOptions run;
+  CacheOptions cache;
 
   bool is_skipped(int sequence) const { return shape.queries.lengths[sequence] <= min_seqlen_q; }
   bool stores_random_bytes() const { return dropout.probability > 0 && run.checker; }
 };
 
-ForwardOptions read_forward_options(const CommandLine& line, Random& random);
+ForwardOptions read_forward_options(const CommandLine& line, Random& random, BuiltApis built = {});
 
 fmha_fwd_traits traits_of(const ForwardOptions& options);
 

@@ -35,6 +35,15 @@ void print_list(std::ostream& out, const std::string& label, const std::vector<i
   out << ']';
 }
 
+void print_cache(std::ostream& out, const CacheOptions& cache) {
+  if (cache.rotary_dim > 0) {
+    out << ", rotary_dim:" << cache.rotary_dim << (cache.interleaved ? "(inter)" : "(half)");
+  }
+  if (cache.num_splits > 1) out << ", num_splits:" << cache.num_splits;
+  if (cache.page_size > 0) out << ", page_block_size:" << cache.page_size;
+  if (cache.slots) out << ", cache_batch_idx:1";
+}
+
 void print_padding(std::ostream& out, const AttentionShape& shape) {
   const auto print_side = [&](const Side& side, const std::string& letter, const char* effective) {
     if (!side.padded) return;
@@ -58,6 +67,7 @@ std::string describe(const ForwardOptions& options) {
       << ", bias:" << options.bias << ", p_drop:" << options.dropout.probability
       << ", lse:" << options.lse << ", qscale:" << options.qscale << ", mask:" << options.mask
       << ", v:" << (options.row_major_v ? 'r' : 'c');
+  print_cache(out, options.cache);
   print_padding(out, shape);
   return out.str();
 }

@@ -100,6 +100,9 @@ ForwardTensors make_tensors(const ForwardOptions& options, Random& random) {
   if (options.qscale.type == quant_scale_enum::pertensor) {
     tensors.descale = {kDescaledRange / reference::format_of(options.types.input).largest};
   }
+  if (options.cache.is_used()) {
+    tensors.cache = make_cache(options, tensors.q, tensors.k, tensors.v, random);
+  }
   return tensors;
 }
 

@@ -1,0 +1,13 @@
+// The definition of fmha_fwd_splitkv(). Only the generated fmha_fwd_splitkv_api.cpp includes this
+// file.
+#pragma once
+
+#include "ck_tile/fmha_fwd_launch.hpp"
+#include "fmha_fwd.hpp"
+
+// NOLINTBEGIN(misc-definitions-in-headers,performance-unnecessary-value-param)
+float fmha_fwd_splitkv(fmha_fwd_splitkv_traits traits, fmha_fwd_splitkv_args args,
+                       const ck_tile::stream_config& config) {
+  return kiln::upstream::forward(traits, args, config);
+}
+// NOLINTEND(misc-definitions-in-headers,performance-unnecessary-value-param)
