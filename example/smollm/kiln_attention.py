@@ -11,6 +11,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import causal_mask_function
 
 from kiln_kernels import flash_attn_func, flash_attn_varlen_func
+from paged_cache import Step
 
 # Options of other models that would change the result.
 _REFUSED = ("sliding_window", "softcap", "s_aux", "position_bias", "cu_seq_lens_q")
@@ -52,11 +53,13 @@ def attention(
     dropout: float = 0.0,
     scaling: float | None = None,
     saved_qkv: dict[int, tuple[Tensor, Tensor, Tensor]] | None = None,
+    paged_step: Step | None = None,
     **options: Any,
 ) -> tuple[Tensor, None]:
     """Takes [batch, head, token, channel], and gives [batch, token, head, channel].
 
-    A dictionary passed to the model as `saved_qkv` receives each layer's inputs.
+    A dictionary passed to the model as `saved_qkv` receives each layer's inputs. PagedCache passes
+    `paged_step`, and then the keys and values are only the new tokens'.
     """
     for name in _REFUSED:
         if options.get(name) is not None:
@@ -69,6 +72,8 @@ def attention(
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     if saved_qkv is not None:
         saved_qkv[module.layer_idx] = (q, k, v)
+    if paged_step is not None:
+        return paged_step.attend(module.layer_idx, q, k, v, scaling), None
     if attention_mask is None:
         return flash_attn_func(q, k, v, dropout, scaling, causal=True), None
     return _attend_padded(q, k, v, attention_mask, dropout, scaling), None

@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import kiln_attention
 import kiln_kernels
+from paged_cache import PagedCache
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 CHECKED_TOKENS = 256
@@ -48,25 +49,44 @@ def sample_tokens(name: str) -> Tensor:
 
 
 def generate(name: str, prompts: list[str], new_tokens: int) -> list[str]:
-    """Answers the prompts greedily, in one batch that is padded on the left."""
-    model, tokenizer = load(name), AutoTokenizer.from_pretrained(name, padding_side="left")
-    inputs = tokenizer.apply_chat_template(
-        [[{"role": "user", "content": prompt}] for prompt in prompts],
-        add_generation_prompt=True,
-        padding=True,
-        return_tensors="pt",
-    ).to(model.device)
-    tokens = model.generate(**inputs, max_new_tokens=new_tokens, do_sample=False)
-    answers = tokens[:, inputs.input_ids.shape[1] :]
+    """Answers greedily from a paged cache. Each prompt is read alone; then all go on as a batch."""
+    if new_tokens < 1:
+        raise ValueError(f"--tokens: must be at least 1, not {new_tokens}")
+    model, tokenizer = load(name), AutoTokenizer.from_pretrained(name)
+    chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
+    inputs = tokenizer.apply_chat_template(chats, add_generation_prompt=True).input_ids
+    cache = PagedCache(model, [len(tokens) + new_tokens for tokens in inputs])
+
+    def next_tokens(sequences: list[int], tokens: list[list[int]]) -> list[int]:
+        logits = cache.feed(sequences, torch.tensor(tokens, device=model.device))
+        return logits[:, -1].argmax(-1).tolist()
+
+    answers = [next_tokens([index], [tokens]) for index, tokens in enumerate(inputs)]
+    for _ in range(new_tokens - 1):
+        going = [i for i, answer in enumerate(answers) if answer[-1] != tokenizer.eos_token_id]
+        if not going:
+            break
+        tokens = next_tokens(going, [answers[index][-1:] for index in going])
+        for index, token in zip(going, tokens, strict=True):
+            answers[index].append(token)
     return list(tokenizer.batch_decode(answers, skip_special_tokens=True))
 
 
-def check(name: str) -> bool:
+def paged_logits(model: Any, tokens: Tensor, step: int) -> Tensor:
+    """Feeds one sequence through a paged cache, so many tokens at a time."""
+    if step < 1:
+        raise ValueError(f"--step: must be at least 1, not {step}")
+    cache = PagedCache(model, [tokens.shape[1]])
+    return torch.cat([cache.feed([0], part) for part in tokens.split(step, 1)], 1)
+
+
+def check(name: str, step: int | None = None) -> bool:
     """Whether Kiln's bf16 logits are within twice PyTorch's own distance from the fp32 model's."""
     tokens = sample_tokens(name)
     exact = load(name, "sdpa", torch.float32)(tokens).logits
     pytorch = Distance.between(load(name, "sdpa")(tokens).logits, exact)
-    kiln = Distance.between(load(name)(tokens).logits, exact)
+    logits = load(name)(tokens).logits if step is None else paged_logits(load(name), tokens, step)
+    kiln = Distance.between(logits, exact)
     print(f"Distance from the fp32 model's logits, on {tokens.shape[1]} tokens:")
     for label, distance in (("PyTorch", pytorch), ("Kiln", kiln)):
         print(f"  {label:8} bf16: RMS {distance.rms:.4f}, largest {distance.largest:.3f}")
@@ -103,7 +123,8 @@ def _parser() -> argparse.ArgumentParser:
     answer = commands.add_parser("generate", help="answer prompts")
     answer.add_argument("prompt", nargs="+")
     answer.add_argument("--tokens", type=int, default=32, help="the most for each answer")
-    commands.add_parser("check", help="compare the logits with the fp32 model's")
+    judge = commands.add_parser("check", help="compare the logits with the fp32 model's")
+    judge.add_argument("--step", type=int, help="feed a paged cache so many tokens at a time")
     keep = commands.add_parser("save", help="save the layers' Q, K and V for replay.py")
     keep.add_argument("file", type=Path)
     keep.add_argument("--layers", type=int, nargs="+", help="default: all, at 0.5 MB each")
@@ -119,7 +140,7 @@ def main(argv: list[str] | None = None) -> int:
             if options.command == "generate":
                 print(*generate(options.model, options.prompt, options.tokens), sep="\n\n")
             elif options.command == "check":
-                passed = check(options.model)
+                passed = check(options.model, options.step)
             else:
                 save_qkv(options.model, options.file, options.layers)
     except (OSError, ValueError, RuntimeError) as error:

@@ -14,6 +14,7 @@ import kiln_attention
 import replay
 import run_model
 from kiln_kernels import record_choices
+from paged_cache import PagedCache
 from run_model import MODEL, Distance
 
 CHECKPOINT_LAYERS = 30
@@ -55,13 +56,13 @@ def assert_passes_the_model_check(name, pipelines, capsys):
 
 
 @pytest.mark.checkpoint
-def test_checkpoint_generates_for_a_padded_batch():
+def test_checkpoint_generates_from_a_paged_cache():
     prompts = ["What is the capital of France?", "Please tell me: what is the capital of Japan?"]
     with record_choices() as choices:
         france, japan = run_model.generate(MODEL, prompts, 7)
     assert "Paris" in france
     assert "Tokyo" in japan
-    assert len(choices) == 7 * CHECKPOINT_LAYERS
+    assert len(choices) == (2 + 6) * CHECKPOINT_LAYERS  # Two prompts, then six joint steps.
 
 
 @pytest.mark.checkpoint
@@ -92,6 +93,32 @@ def test_a_padded_batch_decodes_from_its_cache(seeded, model):
     exact = last_logits(run_model.load(seeded, "sdpa", torch.float32))
     pytorch = Distance.between(last_logits(run_model.load(seeded, "sdpa")), exact)
     assert Distance.between(last_logits(model), exact).within_twice(pytorch)
+
+
+def test_seeded_model_passes_the_model_check_token_by_token(seeded, hopper, device, monkeypatch):
+    tokens = 20 if device == "cpu" else run_model.CHECKED_TOKENS  # Into a second page, at least.
+    monkeypatch.setattr(run_model, "CHECKED_TOKENS", tokens)
+    with record_choices() as choices:
+        assert run_model.main(["--model", seeded, "check", "--step", "1"]) == 0
+    assert len(choices) == tokens * SEEDED_LAYERS
+
+
+def test_sequences_of_unequal_length_share_a_paged_cache(seeded, model):
+    tokens = run_model.sample_tokens(seeded)
+    texts = tokens[:, :17], tokens[:, 17:52]
+    cache = PagedCache(model, [17, 35])
+    for sequence, text in enumerate(texts):
+        cache.feed([sequence], text[:, :-1])
+    logits = cache.feed([0, 1], torch.cat([text[:, -1:] for text in texts]))
+
+    def last_logits(model):
+        return torch.cat([model(text).logits[:, -1:] for text in texts])
+
+    exact = last_logits(run_model.load(seeded, "sdpa", torch.float32))
+    pytorch = Distance.between(last_logits(run_model.load(seeded, "sdpa")), exact)
+    assert Distance.between(logits, exact).within_twice(pytorch)
+    with pytest.raises(ValueError, match=r"^tokens: the cache has no page left"):
+        cache.feed([0], tokens[:, :16])
 
 
 def test_distance_rule():
