@@ -7,6 +7,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 from codegen.append import append_blobs
+from codegen.backward.blobs import backward_blobs
 from codegen.diagnostics import GeneratorError, report
 from codegen.families import family_of
 from codegen.forward.blobs import forward_blobs, paged_blobs, split_blobs
@@ -16,12 +17,12 @@ from codegen.request import NAMED_RECEIPTS, NUMBERED_RECEIPTS, Request
 
 # Each API, and how many kernels its filter can name apart with '@'.
 _FILTER_PARTS = {"fwd": 1, "fwd_splitkv": 2, "fwd_appendkv": 1, "pagedkv_prefill": 1, "bwd": 3}
-# The APIs that have kernels.
 _BLOBS: dict[str, Callable[[Request], list[Blob]]] = {
     "fwd": forward_blobs,
     "fwd_splitkv": split_blobs,
     "fwd_appendkv": append_blobs,
     "pagedkv_prefill": paged_blobs,
+    "bwd": backward_blobs,
 }
 
 
@@ -153,8 +154,6 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
     )
     if variant and (list(apis) != ["fwd"] or receipt != "0" or options.mask != "simplified"):
         raise GeneratorError("--variant takes no --receipt, no --mask, and no --api but fwd")
-    if pending := [api for api in apis if api not in _BLOBS]:
-        report("note", f"no kernels yet, and so no files, for {', '.join(pending)}")
     blobs = []
     for api, make_blobs in _BLOBS.items():
         if api in apis:
@@ -165,7 +164,7 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
                 head_dims,
                 generic_masks=options.mask == "generic",
                 general_instances=options.general_instances == "on",
-                apis=tuple(each for each in apis if each in _BLOBS),
+                apis=tuple(apis),
             )
             blobs += variant_blobs(variant, request) if variant else make_blobs(request)
     return blobs

@@ -21,6 +21,16 @@ class Family:
     def type_name(self) -> str:
         return self.name.capitalize()
 
+    @property
+    def transposing_loads(self) -> bool:
+        """Whether a read from shared memory can transpose, as Arch::kTransposingLoads."""
+        return self.name not in ("gfx9", "gfx12")
+
+    @property
+    def async_copies(self) -> bool:
+        """As Arch::kAsyncCopies."""
+        return self.name in ("gfx1250", "sm80", "sm90")
+
 
 GFX9 = Family("gfx9", "kiln/arch/cdna/gfx9.hpp", (32, 32, 16), 64 * KB, crosses_features=True)
 GFX950 = Family(

@@ -1,10 +1,14 @@
-# tile_fmha_fwd_instances: the forward kernels, and the entry points that choose among them.
+# tile_fmha_fwd_instances and tile_fmha_bwd_instances: attention's kernels, and the entry points that
+# choose among them.
 
 set(FMHA_FWD_ENABLE_APIS fwd CACHE STRING
     "A list of fwd, fwd_splitkv, fwd_appendkv and pagedkv_prefill, or all")
 set(FMHA_FWD_FILTER "" CACHE STRING "The generator's --filter: a pattern for each API")
 set(FMHA_FWD_RECEIPT 0 CACHE STRING "The generator's --receipt: a number, lean or test")
 set(FMHA_FWD_OPTDIM -1 CACHE STRING "The generator's --optdim: the head-size buckets, or -1 for all")
+set(FMHA_BWD_FILTER "" CACHE STRING "The same for backward: main, or dot_do_o@convert_dq@main")
+set(FMHA_BWD_RECEIPT "" CACHE STRING "The same for backward. Empty: forward's lean or test, else 0")
+set(FMHA_BWD_OPTDIM -1 CACHE STRING "The same for backward")
 option(KILN_GENERAL_INSTANCES "Put an instance that takes every call behind each bucket" ON)
 option(FMHA_FWD_FAST_EXP2 "Let the softmax flush tiny probabilities to zero" ON)
 option(CK_USE_OCP_FP8 "fp8 and bf8 mean the OCP formats, not FNUZ" OFF)
@@ -54,33 +58,47 @@ if(BUILD_TESTING AND filter STREQUAL "" AND NOT FMHA_FWD_RECEIPT STREQUAL "test"
   set(filter "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv")
 endif()
 
-set(generate "${Python3_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/generate.py")
-kiln_pass(targets "${KILN_TARGETS}")
-kiln_pass(api "${apis}")
-kiln_pass(receipt "${FMHA_FWD_RECEIPT}")
-kiln_pass(optdim "${FMHA_FWD_OPTDIM}")
-if(NOT KILN_GENERAL_INSTANCES)
-  kiln_pass(general_instances off)
-endif()
-kiln_pass(filter "${filter}")
-
 file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/codegen/*.py"
                                                     "${PROJECT_SOURCE_DIR}/codegen/*.jinja")
-kiln_add_instance_library(tile_fmha_fwd_instances
-  COMMAND ${generate}
-  DEPENDS "${PROJECT_SOURCE_DIR}/generate.py" ${generator_files}
-          "${CMAKE_CURRENT_SOURCE_DIR}/attention_forward.csv")
 
-target_include_directories(tile_fmha_fwd_instances
-  PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/01_fmha")
+function(kiln_add_attention_library name table apis receipt optdim filter)
+  set(generate "${Python3_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/generate.py")
+  kiln_pass(targets "${KILN_TARGETS}")
+  kiln_pass(api "${apis}")
+  kiln_pass(receipt "${receipt}")
+  kiln_pass(optdim "${optdim}")
+  if(NOT KILN_GENERAL_INSTANCES)
+    kiln_pass(general_instances off)
+  endif()
+  kiln_pass(filter "${filter}")
+  kiln_add_instance_library(${name}
+    COMMAND ${generate}
+    DEPENDS "${PROJECT_SOURCE_DIR}/generate.py" ${generator_files}
+            "${CMAKE_CURRENT_SOURCE_DIR}/${table}")
+
+  target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/01_fmha")
+  target_compile_definitions(${name}
+    PUBLIC CK_TILE_FMHA_FWD_FAST_EXP2=$<BOOL:${FMHA_FWD_FAST_EXP2}>
+           CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}
+           CK_TILE_FLOAT_TO_FP8_DEFAULT=${CK_TILE_FLOAT_TO_FP8_DEFAULT}
+           $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>)
+  if(FMHA_FWD_FAST_EXP2 AND KILN_BACKEND STREQUAL "hip")
+    target_compile_options(${name} PRIVATE -fgpu-flush-denormals-to-zero)
+  endif()
+endfunction()
+
+kiln_add_attention_library(tile_fmha_fwd_instances attention_forward.csv
+                           "${apis}" "${FMHA_FWD_RECEIPT}" "${FMHA_FWD_OPTDIM}" "${filter}")
 target_compile_definitions(tile_fmha_fwd_instances
-  PUBLIC CK_TILE_FMHA_FWD_FAST_EXP2=$<BOOL:${FMHA_FWD_FAST_EXP2}>
-         CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}
-         CK_TILE_FLOAT_TO_FP8_DEFAULT=${CK_TILE_FLOAT_TO_FP8_DEFAULT}
-         $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>
   INTERFACE "CK_TILE_FMHA_FWD_SPLITKV_API=$<IN_LIST:fwd_splitkv,${apis}>"
             "CK_TILE_FMHA_FWD_APPENDKV_API=$<IN_LIST:fwd_appendkv,${apis}>"
             "CK_TILE_FMHA_FWD_PAGEDKV_API=$<IN_LIST:pagedkv_prefill,${apis}>")
-if(FMHA_FWD_FAST_EXP2 AND KILN_BACKEND STREQUAL "hip")
-  target_compile_options(tile_fmha_fwd_instances PRIVATE -fgpu-flush-denormals-to-zero)
+
+set(receipt "${FMHA_BWD_RECEIPT}")
+if(receipt STREQUAL "" AND FMHA_FWD_RECEIPT MATCHES "^(lean|test)$")
+  set(receipt "${FMHA_FWD_RECEIPT}")
+elseif(receipt STREQUAL "")
+  set(receipt 0)
 endif()
+kiln_add_attention_library(tile_fmha_bwd_instances attention_backward.csv
+                           bwd "${receipt}" "${FMHA_BWD_OPTDIM}" "${FMHA_BWD_FILTER}")

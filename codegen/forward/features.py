@@ -22,8 +22,9 @@ class Feature(Enum):
 
 OFF, ON, DYNAMIC = Feature.OFF, Feature.ON, Feature.DYNAMIC
 
+MODE_WORDS = {OFF: "batch", ON: "group", DYNAMIC: "anymode"}
 # The elementwise bias and ALiBi share a part of the name.
-_BIAS_WORDS = {
+BIAS_WORDS = {
     (OFF, OFF): "nbias",
     (ON, OFF): "bias",
     (OFF, ON): "alibi",
@@ -57,14 +58,14 @@ class Features:
 
     @cached_property
     def mode_name(self) -> str:
-        return {OFF: "batch", ON: "group", DYNAMIC: "anymode"}[self.group_mode]
+        return MODE_WORDS[self.group_mode]
 
     @cached_property
     def words(self) -> dict[str, str]:
         """The parts of a name, but for the mode, which comes earlier in it."""
         return {
             "soft_cap": self.soft_cap.spelled("logits"),
-            "bias": _BIAS_WORDS[self.bias, self.alibi],
+            "bias": BIAS_WORDS[self.bias, self.alibi],
             "mask": self.mask.spelled(self.mask_word),
             "lse": self.lse.spelled("lse"),
             "dropout": self.dropout.spelled("dropout"),
@@ -93,7 +94,7 @@ def _combinations(
     return tuple(
         Features(group_mode, mask, lse, soft_cap, bias, alibi, dropout, skip, word)
         for group_mode, mask, lse, soft_cap, bias, alibi, dropout, skip in product(*choices)
-        if (bias, alibi) in _BIAS_WORDS
+        if (bias, alibi) in BIAS_WORDS
         for word in (words if mask is ON else ("mask",))
     )
 

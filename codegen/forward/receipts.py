@@ -1,25 +1,13 @@
 """Receipts: the subsets of the forward instances that go by a number or a name."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from codegen.data_types import FP8, HALF
 from codegen.forward.features import DYNAMIC, OFF, ON, Feature, Features
 from codegen.forward.instance import Instance
+from codegen.receipt import Receipt, without
 
-
-def _without(**refused: Feature) -> Callable[[Features], bool]:
-    return lambda features: all(getattr(features, name) is not refused[name] for name in refused)
-
-
-@dataclass(frozen=True)
-class Receipt:
-    # The calls that the receipt is for. General instances serve those that it does not specialise.
-    covers: Callable[[Instance], bool] = lambda _: True
-    covers_features: Callable[[Features], bool] = lambda _: True
-    specialises: Callable[[Instance], bool] = lambda _: True
-    # General instances that are left out if a wider one takes their calls.
-    spares: Callable[[Instance], bool] = lambda _: False
+ForwardReceipt = Receipt[Instance, Features]
 
 
 def _is_half(instance: Instance) -> bool:
@@ -103,21 +91,23 @@ def _is_spared_by_tests(general: Instance) -> bool:
 
 
 _FORWARD = {
-    **dict.fromkeys(("0", "1", "300", "400"), Receipt(lambda instance: not _is_fp32(instance))),
-    "2": Receipt(_is_half, _without(bias=ON, skip=ON, soft_cap=ON, lse=OFF)),
-    "3": Receipt(_is_half, _without(bias=ON, skip=ON)),
-    "4": Receipt(_is_half, _without(alibi=ON, skip=ON, soft_cap=ON)),
-    "100": Receipt(_is_half_or_usual_fp8, _without(group_mode=ON)),
-    "200": Receipt(_is_half_or_usual_fp8, _without(group_mode=OFF)),
-    "600": Receipt(_is_half_or_usual_fp8),
-    "800": Receipt(_is_fp32, _without(soft_cap=ON, skip=ON)),
-    "801": Receipt(
+    **dict.fromkeys(
+        ("0", "1", "300", "400"), ForwardReceipt(lambda instance: not _is_fp32(instance))
+    ),
+    "2": ForwardReceipt(_is_half, without(bias=ON, skip=ON, soft_cap=ON, lse=OFF)),
+    "3": ForwardReceipt(_is_half, without(bias=ON, skip=ON)),
+    "4": ForwardReceipt(_is_half, without(alibi=ON, skip=ON, soft_cap=ON)),
+    "100": ForwardReceipt(_is_half_or_usual_fp8, without(group_mode=ON)),
+    "200": ForwardReceipt(_is_half_or_usual_fp8, without(group_mode=OFF)),
+    "600": ForwardReceipt(_is_half_or_usual_fp8),
+    "800": ForwardReceipt(_is_fp32, without(soft_cap=ON, skip=ON)),
+    "801": ForwardReceipt(
         lambda instance: _is_fp32(instance) and instance.tile.head_dim_qk <= 128,
         lambda features: features.serves(Features()),
     ),
-    "888": Receipt(_is_usual_fp8),
-    "lean": Receipt(specialises=_is_lean, spares=_is_spared_by_lean),
-    "test": Receipt(specialises=_is_tested, spares=_is_spared_by_tests),
+    "888": ForwardReceipt(_is_usual_fp8),
+    "lean": ForwardReceipt(specialises=_is_lean, spares=_is_spared_by_lean),
+    "test": ForwardReceipt(specialises=_is_tested, spares=_is_spared_by_tests),
 }
 
 
@@ -131,7 +121,7 @@ def _is_lean_for_splits(instance: Instance) -> bool:
     return instance.tile.schedule == "specialized" and instance.tile.bucket == (128, 128)
 
 
-def _tested(*kernels: tuple[str, str, int, int, Feature]) -> Receipt:
+def _tested(*kernels: tuple[str, str, int, int, Feature]) -> ForwardReceipt:
     """By family, pipeline, head size, block_m and paging. General instances test the rest."""
 
     def covers(instance: Instance) -> bool:
@@ -140,12 +130,12 @@ def _tested(*kernels: tuple[str, str, int, int, Feature]) -> Receipt:
         serves = instance.features.serves(Features(group_mode=ON, mask=ON, lse=ON))
         return kernel in kernels and instance.dtype == "bf16" and serves
 
-    return Receipt(covers)
+    return ForwardReceipt(covers)
 
 
 _PAGED = {
     **{name: _FORWARD[name] for name in ("0", "2", "3", "4", "100", "200", "600", "800", "801")},
-    "lean": Receipt(_is_lean_for_pages),
+    "lean": ForwardReceipt(_is_lean_for_pages),
     "test": _tested(
         ("gfx9", "v2", 64, 128, ON),
         ("gfx9", "v2", 128, 128, DYNAMIC),
@@ -156,7 +146,7 @@ _PAGED = {
 }
 _SPLIT = {
     **{name: _FORWARD[name] for name in ("0", "2", "4", "200", "600", "800", "801")},
-    "lean": Receipt(_is_lean_for_splits),
+    "lean": ForwardReceipt(_is_lean_for_splits),
     "test": _tested(
         ("gfx12", "v2", 64, 128, ON),
         ("gfx950", "v3", 64, 256, OFF),
@@ -165,7 +155,7 @@ _SPLIT = {
 }
 
 
-def receipt_for(api: str, name: str) -> Receipt:
+def receipt_for(api: str, name: str) -> ForwardReceipt:
     """One that the API does not heed acts as 0."""
     receipts = {"fwd": _FORWARD, "pagedkv_prefill": _PAGED, "fwd_splitkv": _SPLIT}[api]
     return receipts.get(name, receipts["0"])

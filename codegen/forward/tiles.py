@@ -1,16 +1,16 @@
 """Reads the tile table of forward attention, and decides which tiles are legal."""
 
-import csv
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from codegen.data_types import DATA_TYPES, HALF
 from codegen.diagnostics import GeneratorError
 from codegen.families import FAMILIES, Family
+from codegen.tile_table import TABLES, Row, read_table
 
-TABLE = Path(__file__).resolve().parents[2] / "instances" / "attention_forward.csv"
+TABLE = TABLES / "attention_forward.csv"
 
 _TYPE_SETS = {"half": HALF, "all": tuple(DATA_TYPES)} | {name: (name,) for name in DATA_TYPES}
 _MAX_PORTABLE_HEAD_DIM = 256
@@ -128,41 +128,25 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     )
 
 
-def _parse_row(row: Mapping[str, str]) -> Tile:
-    def choice(column: str, *values: str) -> str:
-        if row.get(column) not in values:
-            raise ValueError(f"{column} must be one of {', '.join(values)}")
-        return row[column]
-
-    def number(column: str) -> int:
-        if not row.get(column, "").isdecimal() or int(row[column]) == 0:
-            raise ValueError(f"{column} must be a positive integer")
-        return int(row[column])
-
-    def flag(column: str) -> bool:
-        return choice(column, "0", "1") == "1"
-
-    tile = Tile(
-        family=FAMILIES[choice("family", *FAMILIES)],
-        pipeline=choice("pipeline", "v2", "v3"),
-        dtypes=_TYPE_SETS[choice("types", *_TYPE_SETS)],
-        head_dim_qk=number("qk"),
-        head_dim_v=number("v"),
-        mask=choice("mask", "off", "on", "any"),
-        features=choice("features", "none", "plain", "cap", "alibi", "scores", "costly", "all"),
-        block_m=number("m"),
-        block_n=number("n"),
-        waves=number("waves"),
-        stages=number("stages"),
-        blocks_per_cu=number("blocks"),
-        q_in_registers=flag("q_regs"),
-        speed=number("speed"),
-        backs_general=flag("general"),
-        lean=flag("lean"),
+def _parse_row(row: Row) -> Tile:
+    return Tile(
+        family=FAMILIES[row.choice("family", *FAMILIES)],
+        pipeline=row.choice("pipeline", "v2", "v3"),
+        dtypes=_TYPE_SETS[row.choice("types", *_TYPE_SETS)],
+        head_dim_qk=row.number("qk"),
+        head_dim_v=row.number("v"),
+        mask=row.choice("mask", "off", "on", "any"),
+        features=row.choice("features", "none", "plain", "cap", "alibi", "scores", "costly", "all"),
+        block_m=row.number("m"),
+        block_n=row.number("n"),
+        waves=row.number("waves"),
+        stages=row.number("stages"),
+        blocks_per_cu=row.number("blocks"),
+        q_in_registers=row.flag("q_regs"),
+        speed=row.number("speed"),
+        backs_general=row.flag("general"),
+        lean=row.flag("lean"),
     )
-    if broken := [rule for holds, rule in _rules(tile) if not holds]:
-        raise ValueError("; ".join(broken))
-    return tile
 
 
 def _check_general_rows(tiles: list[Tile], path: Path) -> None:
@@ -177,18 +161,6 @@ def _check_general_rows(tiles: list[Tile], path: Path) -> None:
 
 
 def read_tiles(path: Path = TABLE) -> list[Tile]:
-    (_, header), *rows = (
-        (number, [cell.strip() for cell in next(csv.reader([line]))])
-        for number, line in enumerate(path.read_text(encoding="utf-8").splitlines(), start=1)
-        if line.strip() and not line.startswith("#")
-    )
-    tiles = []
-    for number, cells in rows:
-        try:
-            if len(cells) != len(header):
-                raise ValueError(f"the row has {len(cells)} columns, not {len(header)}")
-            tiles.append(_parse_row(dict(zip(header, cells, strict=True))))
-        except ValueError as error:
-            raise GeneratorError(f"{path}:{number}: {error}") from None
+    tiles = read_table(path, _parse_row, _rules)
     _check_general_rows(tiles, path)
     return tiles

@@ -8,8 +8,8 @@ from codegen.data_types import HALF
 from codegen.diagnostics import GeneratorError
 from codegen.forward.features import DYNAMIC, OFF, Feature, Features
 from codegen.forward.instance import Instance
-from codegen.forward.selection import with_head_dims
 from codegen.forward.tiles import Tile, read_tiles
+from codegen.narrowing import with_head_dims
 from codegen.output import Blob
 from codegen.request import Request
 

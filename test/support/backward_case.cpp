@@ -32,7 +32,7 @@ std::string flaw_of(const BackwardCase& c) {
 
 ForwardConfig forward_config_of(const BackwardConfig& config) {
   ForwardConfig forward{};
-  forward.dtype = config.dtype;
+  forward.dtype = forward.kv_dtype = config.dtype;
   forward.head_dim_qk = config.head_dim_qk;
   forward.head_dim_v = config.head_dim_v;
   forward.general = config.general;

@@ -32,12 +32,16 @@ struct ForwardCall {
   Pipeline pipeline{};
 };
 
+inline constexpr const char* kNeedsVectors =
+    "it needs rows of whole, aligned 16-byte vectors, in rising order under 8 MB apart";
+
 inline bool serves(Feature feature, bool wanted) {
   return feature == Feature::kDynamic || (feature == Feature::kOn) == wanted;
 }
 
 // The widest general instances walk along the head, and so take a latent one too.
-inline bool holds_heads(const ForwardConfig& config, const ForwardParams& params) {
+template <class Config>
+bool holds_heads(const Config& config, const ForwardParams& params) {
   const bool walks = config.general && config.head_dim_qk == kMaxHeadDim;
   return (walks || params.head_dim_qk <= config.head_dim_qk) &&
          params.head_dim_v <= config.head_dim_v;
@@ -83,7 +87,7 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   if (params.v_layout != Layout::kRowMajor) return "it needs row-major V";
   if (!params.vector_inputs ||
       !(is_split(params) ? params.vector_partials : params.vector_output)) {
-    return "it needs rows of whole, aligned 16-byte vectors, in rising order under 8 MB apart";
+    return kNeedsVectors;
   }
   if (!is_ordinary_scale(params.scale)) return "it needs a scale from 1e-18 to 1e18";
   if (config.pipeline == Pipeline::kV3) {

@@ -1,6 +1,9 @@
 // Launches a Kernel (arch/entry.hpp) on the current device. This needs the back end's compiler.
 #pragma once
 
+#include <algorithm>
+#include <cstdint>
+
 #include "kiln/arch/entry.hpp"
 #include "kiln/host/device_cache.hpp"
 #include "kiln/host/runtime.hpp"
@@ -64,5 +67,19 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& d
 }
 
 #endif
+
+// For any number of blocks, in as many launches as that takes. Params::first_block tells them
+// apart.
+template <class Kernel>
+Status launch_blocks(typename Kernel::Params params, std::int64_t blocks, const Device& device,
+                     Stream stream) {
+  constexpr std::int64_t kMaxBlocks = Kernel::Arch::kMaxBlocks;
+  for (std::int64_t first = 0; first < blocks; first += kMaxBlocks) {
+    params.first_block = static_cast<decltype(params.first_block)>(first);
+    KILN_RETURN_IF_ERROR(launch<Kernel>(
+        params, static_cast<int>(std::min(blocks - first, kMaxBlocks)), device, stream));
+  }
+  return {};
+}
 
 }  // namespace kiln::runtime

@@ -1,4 +1,4 @@
-// How a forward call is cut into tiles.
+// How a call is cut into tiles.
 #pragma once
 
 #include <algorithm>
@@ -20,42 +20,68 @@ inline std::int64_t tile_count(const ForwardParams& params, const ForwardConfig&
   return std::int64_t{params.batch} * params.num_heads_q * row_blocks(params, config);
 }
 
-inline TileOrder tile_order(const ForwardParams& params, const ForwardConfig& config,
+// The tiles of each sequence. Those of a head all read one source: in forward, its K and V.
+struct HeadGrid {
+  int heads;
+  int row_blocks;
+  int heads_per_source;
+  std::int64_t source_rows;  // As rows_in_use() gives them.
+};
+
+// Under a window, only that much of a source is in use at a time.
+inline std::int64_t rows_in_use(const ForwardParams& params, int rows, int tile_rows) {
+  return std::clamp<std::int64_t>(
+      rows, 1, std::int64_t{params.window_left} + params.window_right + tile_rows);
+}
+
+inline HeadGrid grid_of(const ForwardParams& params, const ForwardConfig& config) {
+  return {params.num_heads_q, row_blocks(params, config), params.heads_per_kv,
+          rows_in_use(params, params.likely_keys, config.block_m)};
+}
+
+inline TileOrder tile_order(const ForwardParams& params, const HeadGrid& grid,
                             const Device& device) {
   // Without a mask a head's tiles are alike, and do best side by side.
-  std::int64_t kv_heads = 1;
+  std::int64_t sources = 1;
   if (params.masked) {
-    // Under a window, only that much of a head is in use at a time.
-    const std::int64_t window =
-        std::int64_t{params.window_left} + params.window_right + config.block_m;
-    const std::int64_t keys = std::clamp<std::int64_t>(params.likely_keys, 1, window);
-    const std::int64_t head_bytes = keys * (params.head_dim_qk + params.head_dim_v) * 2;
-    kv_heads = std::max<std::int64_t>(device.l2_bytes / 3 / head_bytes, 1);
+    const std::int64_t source_bytes =
+        grid.source_rows * (params.head_dim_qk + params.head_dim_v) * 2;
+    sources = std::max<std::int64_t>(device.l2_bytes / 3 / source_bytes, 1);
   }
-  const std::int64_t heads = std::int64_t{params.batch} * params.num_heads_q;
+  const std::int64_t heads = std::int64_t{params.batch} * grid.heads;
   return {
       .heads = static_cast<unsigned>(heads),
-      .row_blocks = static_cast<unsigned>(row_blocks(params, config)),
-      .heads_per_section = static_cast<unsigned>(std::min(kv_heads * params.heads_per_kv, heads)),
+      .row_blocks = static_cast<unsigned>(grid.row_blocks),
+      .heads_per_section = static_cast<unsigned>(std::min(sources * grid.heads_per_source, heads)),
       .paired_heads = 0};
 }
 
-inline ChipletOrder chiplet_order(const ForwardParams& params, const ForwardConfig& config,
+inline ChipletOrder chiplet_order(const ForwardParams& params, const HeadGrid& grid,
                                   const Device& device) {
   const unsigned chiplets = chiplets_of(device.target);
-  const TileOrder whole = tile_order(params, config, device);
-  ChipletOrder order{chiplets, static_cast<unsigned>(params.heads_per_kv), whole, whole};
+  const TileOrder whole = tile_order(params, grid, device);
+  ChipletOrder order{chiplets, static_cast<unsigned>(grid.heads_per_source), whole, whole};
   order.dealt.heads = chiplets > 1 ? whole.heads / chiplets : 0;
   order.left_over.heads -= chiplets * order.dealt.heads;
   // Sequences of unknown lengths balance only if each of them is spread over all chiplets.
   const bool ragged = is_ragged(params.queries) || is_ragged(params.keys);
-  const unsigned longest_run = ragged ? params.num_heads_q / chiplets : order.dealt.heads;
+  const unsigned longest_run = ragged ? grid.heads / chiplets : order.dealt.heads;
   order.heads_per_run = std::max(std::min(order.heads_per_run, longest_run), 1U);
-  while (params.heads_per_kv % order.heads_per_run != 0 ||
+  while (grid.heads_per_source % order.heads_per_run != 0 ||
          order.dealt.heads % order.heads_per_run != 0) {
     --order.heads_per_run;
   }
   return order;
+}
+
+inline TileOrder tile_order(const ForwardParams& params, const ForwardConfig& config,
+                            const Device& device) {
+  return tile_order(params, grid_of(params, config), device);
+}
+
+inline ChipletOrder chiplet_order(const ForwardParams& params, const ForwardConfig& config,
+                                  const Device& device) {
+  return chiplet_order(params, grid_of(params, config), device);
 }
 
 // Whether a head's longest tile is likely to take at least twice as long as its shortest.

@@ -62,8 +62,9 @@ KILN_DEVICE Vector operand_vector(const Piece<T>& piece, [[maybe_unused]] int pl
 
 // The planes of a tile in shared memory lie one after another.
 template <class Tile>
-KILN_DEVICE Tile plane_of(const Tile& first, int plane) {
-  return {first.base + plane * Tile::kBytes};
+KILN_DEVICE Tile plane_of(Tile first, int plane) {
+  first.base += plane * Tile::kBytes;
+  return first;
 }
 
 }  // namespace kiln

@@ -21,6 +21,12 @@ struct Amd : AmdWave<kLanes> {
   // Lets nothing pass.
   KILN_DEVICE static void keep_strict_order() { amdgcn::sched_barrier<amdgcn::kNothing>(); }
 
+  // A right operand's fragment as the left operand that is its transpose.
+  template <class Fragment>
+  KILN_DEVICE static Fragment as_left(const Fragment& b) {
+    return b;
+  }
+
   // The 16-bit halves of two words, a's below b's.
   KILN_DEVICE static std::uint32_t low_halves(std::uint32_t a, std::uint32_t b) {
     return amdgcn::v_perm_b32(b, a, 0x05040100);
@@ -99,7 +105,7 @@ struct Amd : AmdWave<kLanes> {
     if constexpr (kBuffer) {
       amdgcn::buffer_atomic_add_f32(base, bytes, offset, value);
     } else if (offset < bytes) {
-      Amd::atomic_add(base + offset / sizeof(float), value);
+      Amd::atomic_add(reinterpret_cast<float*>(reinterpret_cast<char*>(base) + offset), value);
     }
   }
 };

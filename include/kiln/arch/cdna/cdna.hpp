@@ -31,6 +31,10 @@ struct Cdna : Amd<64> {
   KILN_DEVICE static Fragment load_b(const Tile& tile, int n, int k) {
     return load_a(tile, n, k);
   }
+  // Where load_b() must find a result's column, to meet the same one from load_b_transposed().
+  KILN_DEVICE static int operand_column(int column) {
+    return (column & ~12) | (column & 4) << 1 | (column & 8) >> 1;
+  }
 };
 
 }  // namespace kiln::arch

@@ -13,11 +13,15 @@ struct Rdna : Amd<32> {
   using Lanes = LaneMap<kWaveSize, 16, 8, 2, 16>;
   static constexpr int kMmaN = 16;
 
-  // A 128-bit read serves eight adjacent rows at a time from 32 banks, or sixteen from 64.
+  // A 128-bit read serves eight adjacent rows at a time from 32 banks, or sixteen from 64. A
+  // transposed store writes two adjacent vectors of two rows that are eight apart.
   template <int kPitchBytes>
   KILN_DEVICE static int swizzle(int row) {
-    return (kPitchBytes == 128 ? row % 8 : row / 2 % 4) ^ (row / 8 % 2);
+    return (kPitchBytes == 128 ? row % 8 : row / 2 % 4) ^ (row / 8 % 2 * 3);
   }
+
+  // Where load_b() must find a result's column, to meet the same one from load_b_transposed().
+  KILN_DEVICE static int operand_column(int column) { return column; }
 
  protected:
   // Sixteen rows by sixteen k. Each half of the wave gets eight adjacent k, as in a result.

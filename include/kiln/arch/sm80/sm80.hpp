@@ -69,6 +69,11 @@ struct Sm80 : NvidiaWave {
     return ptx::ldmatrix_x4<true>(tile.address(lane() % 16, lane() / 16 * 8, k, n));
   }
 
+  // A right operand's fragment as the left operand that is its transpose.
+  KILN_DEVICE static Fragment as_left(const Fragment& b) { return {b[0], b[2], b[1], b[3]}; }
+  // Where load_b() must find a result's column, to meet the same one from load_b_transposed().
+  KILN_DEVICE static int operand_column(int column) { return column; }
+
   // One vector to shared memory; zeros if it is not valid.
   KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {
     ptx::cp_async_16(address, source, valid ? 16 : 0);

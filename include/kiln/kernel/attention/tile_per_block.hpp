@@ -9,13 +9,13 @@ namespace kiln {
 struct TilePerBlock {
   ForwardParams call;
   ChipletOrder order;
-  unsigned first_tile;
+  unsigned first_block;
 
   // As locate_work(), for this block.
   template <class Traits>
   KILN_DEVICE bool locate(Work& work) const {
     using Arch = typename Traits::Arch;
-    if (!locate_work<Traits>(call, 0, order.place(first_tile + Arch::block_index()), work))
+    if (!locate_work<Traits>(call, 0, order.place(first_block + Arch::block_index()), work))
       return false;
     // Or what the main loop derives from these loaded values would take vector instructions.
     work.keys = {Arch::uniform(work.keys.start), Arch::uniform(work.keys.length)};

@@ -1,0 +1,123 @@
+"""Reads the tile table of backward attention, and decides which tiles are legal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from codegen.data_types import HALF
+from codegen.families import FAMILIES, Family
+from codegen.tile_table import TABLES, Row, read_table
+
+TABLE = TABLES / "attention_backward.csv"
+
+_TYPE_SETS = {"half": HALF, "fp32": ("fp32",), "all": (*HALF, "fp32")}
+_PANEL_COLUMNS = 64
+
+
+@dataclass(frozen=True)
+class Tile:
+    """A row of the table, whose header explains the fields."""
+
+    family: Family
+    pipeline: str
+    dtypes: tuple[str, ...]
+    head_dim_qk: int
+    head_dim_v: int
+    features: str
+    block_m: int
+    block_n: int
+    waves: int
+    stages: int
+    blocks_per_cu: int
+    held: int
+    columns: int
+    speed: int
+    backs_general: bool
+    lean: bool
+
+    @property
+    def bucket(self) -> tuple[int, int]:
+        return self.head_dim_qk, self.head_dim_v
+
+    @property
+    def schedule(self) -> str:
+        """As in launch_backward_<schedule>()."""
+        if self.pipeline == "v3":
+            return "specialized"
+        return "chunked" if self.stages == 0 else "portable"
+
+    @property
+    def portable_shared_bytes(self) -> int:
+        """Of the pass over keys, which needs the most."""
+        m, n, (qk, v) = self.block_m, self.block_n, self.bucket
+        statistics = 16 * m
+        if self.schedule == "chunked":
+            planes, depth = (3, 32) if "fp32" in self.dtypes else (1, 64)
+            return 2 * planes * max((m + n) * depth, m * _PANEL_COLUMNS) + statistics
+        kept, held = (qk, v)[: 2 - self.held], (qk, v)[2 - self.held :]
+        sliced = [min(size, self.columns) for size in self.bucket]
+        stage = qk + v + (0 if self.family.transposing_loads else sum(sliced))
+        adds_dq = self.features != "none"
+        holds_keys = adds_dq and not self.family.transposing_loads
+        passing = 2 * n * max((*held, sliced[0] if holds_keys else 0))
+        loop = 2 * m * (self.stages * stage + (n if adds_dq else 0)) + statistics
+        return 2 * n * sum(kept) + max(passing, loop)
+
+
+def _portable_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
+    family, (qk, v) = tile.family, tile.bucket
+    rows = family.wave_tile[0]
+    yield tile.block_n % (tile.waves * rows) == 0, f"n must be a multiple of waves * {rows}"
+    yield tile.block_n % 64 == 0, "n must be a multiple of 64"
+    yield tile.block_m % 32 == 0, "m must be a multiple of 32"
+    yield tile.stages <= 1 + family.async_copies, "only asynchronous copies take 2 stages"
+    is_even = qk == v and qk % (2 * tile.columns) == 0 and tile.columns % _PANEL_COLUMNS == 0
+    yield (
+        tile.columns >= max(qk, v) or is_even,
+        "columns must hold both head sizes, or be whole panels of 64 that divide half of qk = v",
+    )
+    if tile.schedule == "chunked":
+        yield tile.features == "none", "stages = 0 needs features = none"
+    else:
+        yield tile.dtypes == HALF, "fp32 needs stages = 0"
+    yield (
+        tile.portable_shared_bytes <= family.shared_limit_bytes,
+        f"it needs {tile.portable_shared_bytes} bytes of shared memory, and {family.name} has "
+        f"{family.shared_limit_bytes}",
+    )
+
+
+def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
+    if tile.features == "none":
+        yield tile.backs_general, "features = none needs general = 1"
+    if tile.pipeline == "v2":
+        yield from _portable_rules(tile)
+    else:
+        yield tile.family.v3 == "specialized", f"{tile.family.name} has no v3 of backward"
+        yield tile.dtypes == HALF, "v3 takes only fp16 and bf16"
+        yield not tile.backs_general, "a general instance needs a v2 tile"
+
+
+def _parse_row(row: Row) -> Tile:
+    return Tile(
+        family=FAMILIES[row.choice("family", *FAMILIES)],
+        pipeline=row.choice("pipeline", "v2", "v3"),
+        dtypes=_TYPE_SETS[row.choice("types", *_TYPE_SETS)],
+        head_dim_qk=row.number("qk"),
+        head_dim_v=row.number("v"),
+        features=row.choice("features", "none", "plain", "scores", "all"),
+        block_m=row.number("m"),
+        block_n=row.number("n"),
+        waves=row.number("waves"),
+        stages=int(row.choice("stages", *"01234")),
+        blocks_per_cu=row.number("blocks"),
+        held=int(row.choice("held", "0", "1", "2")),
+        columns=row.number("columns"),
+        speed=row.number("speed"),
+        backs_general=row.flag("general"),
+        lean=row.flag("lean"),
+    )
+
+
+def read_tiles(path: Path = TABLE) -> list[Tile]:
+    return read_table(path, _parse_row, _rules)

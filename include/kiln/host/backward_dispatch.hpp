@@ -1,0 +1,127 @@
+// The way of a backward call: validate, find the device, select its kernels, launch them.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <string>
+#include <utility>
+
+#include "kiln/host/backward_params.hpp"
+#include "kiln/host/backward_selection.hpp"
+#include "kiln/host/environment.hpp"
+#include "kiln/host/find_device.hpp"
+#include "kiln/host/runtime.hpp"
+
+namespace kiln::host {
+
+// A call's kernels, in the order of BackwardKernel. Those that it does not need are null.
+struct BackwardPlan {
+  BackwardCall call{};
+  std::array<const BackwardInstance*, 4> kernels{};
+
+  const BackwardInstance*& operator[](BackwardKernel kernel) {
+    return kernels[static_cast<int>(kernel)];
+  }
+};
+
+inline bool is_family_built(const BackwardCall& call) {
+  return std::ranges::any_of(call.instances, [&](const BackwardInstance& instance) {
+    return instance.config.family == call.family;
+  });
+}
+
+inline Status prepare(const AttentionBackwardArgs& args, BackwardCall& call) {
+  KILN_RETURN_IF_ERROR(environment().status);
+  KILN_RETURN_IF_ERROR(validate(args));
+  KILN_RETURN_IF_ERROR(find_device(pointers_of(args), call.device));
+  call.instances = attention_backward_instances();
+  call.params = make_params(args);
+  call.dtype = args.forward.dtype;
+  const Pipeline asked = args.forward.pipeline;
+  call.pipeline = asked == Pipeline::kAuto ? environment().pipeline : asked;
+  call.family = family_of(call.device.target);
+  // Hopper runs sm_80 code too.
+  if (call.family == Family::kSm90 && !is_family_built(call)) call.family = Family::kSm80;
+  return {};
+}
+
+// Names the argument that left the call without a kernel of that kind.
+inline Status no_instance(BackwardKernel kernel, BackwardCall call) {
+  const std::string target(name_of(call.device.target));
+  const auto unsupported = [](const std::string& message) {
+    return Status{StatusCode::kUnsupported, message};
+  };
+  if (!is_family_built(call)) {
+    return unsupported("this build has no backward kernels for " + target +
+                       "; add it to GPU_TARGETS");
+  }
+  const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);
+  if (forced != Pipeline::kAuto && select(kernel, call) != nullptr) {
+    return unsupported(std::string("forward.pipeline: no ") +
+                       (forced == Pipeline::kV3 ? "v3" : "v2") +
+                       " instance of backward serves this call on " + target);
+  }
+  constexpr std::array kWords{"dot_do_o", "extras", "backward", "convert_dq"};
+  return unsupported(std::string("no ") + kWords[static_cast<int>(kernel)] +
+                     " instance in this build serves " + std::string(name_of(call.dtype)) +
+                     " with head sizes " + std::to_string(call.params.forward.head_dim_qk) + "/" +
+                     std::to_string(call.params.forward.head_dim_v) + " and these options on " +
+                     target +
+                     "; widen FMHA_BWD_FILTER and FMHA_BWD_OPTDIM, and keep "
+                     "KILN_GENERAL_INSTANCES on");
+}
+
+// Chooses all of a call's kernels, but the main one if that is given.
+inline Status make_plan(const AttentionBackwardArgs& args, const BackwardInstance* main,
+                        BackwardPlan& plan) {
+  BackwardCall& call = plan.call;
+  const auto choose = [&](BackwardKernel kernel) {
+    plan[kernel] = select(kernel, call);
+    return plan[kernel] != nullptr ? Status{} : no_instance(kernel, call);
+  };
+  KILN_RETURN_IF_ERROR(prepare(args, call));
+  if (main == nullptr) {
+    KILN_RETURN_IF_ERROR(choose(BackwardKernel::kMain));
+  } else if (const char* reason = refusal(main->config, BackwardKernel::kMain, call)) {
+    return {StatusCode::kUnsupported,
+            std::string("instance: ") + main->name + " cannot serve the call: " + reason};
+  } else {
+    plan[BackwardKernel::kMain] = main;
+  }
+  const BackwardConfig& config = plan[BackwardKernel::kMain]->config;
+  BackwardWorkspace(args).mark_zeros(config, call.params);
+  KILN_RETURN_IF_ERROR(choose(BackwardKernel::kDot));
+  if (needs_extras(call.params)) KILN_RETURN_IF_ERROR(choose(BackwardKernel::kExtras));
+  return needs_convert(config, call.params) ? choose(BackwardKernel::kConvert) : Status{};
+}
+
+inline BackwardChoice explain(const AttentionBackwardArgs& args) {
+  BackwardPlan plan;
+  BackwardChoice choice{.status = make_plan(args, nullptr, plan)};
+  if (choice.status.ok()) choice.chosen = plan[BackwardKernel::kMain];
+  const BackwardCall& call = plan.call;
+  for (const BackwardInstance& instance : call.instances) {
+    const BackwardConfig& config = instance.config;
+    if (config.kernel == BackwardKernel::kMain && config.family == call.family &&
+        config.dtype == call.dtype && holds_heads(config, call.params.forward)) {
+      choice.candidates.push_back({&instance, refusal(config, BackwardKernel::kMain, call)});
+    }
+  }
+  std::ranges::stable_sort(choice.candidates, {},
+                           [](const auto& candidate) { return rank(candidate.instance->config); });
+  return choice;
+}
+
+inline Status launch(const BackwardPlan& plan, Stream stream) {
+  runtime::DeviceGuard guard;
+  KILN_RETURN_IF_ERROR(guard.enter(plan.call.device.index));
+  for (const BackwardInstance* instance : plan.kernels) {
+    if (instance == nullptr) continue;
+    if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance->name);
+    KILN_RETURN_IF_ERROR(instance->launch(plan.call.params, plan.call.device, stream));
+  }
+  return {};
+}
+
+}  // namespace kiln::host

@@ -1,0 +1,33 @@
+// The definitions of the native backward API's functions. Only the generated fmha_bwd_api.cpp
+// includes this, beside its table of instances.
+#pragma once
+
+#include "kiln/attention_backward_instances.hpp"
+#include "kiln/host/backward_dispatch.hpp"
+
+// NOLINTBEGIN(misc-definitions-in-headers)
+namespace kiln {
+
+std::size_t attention_backward_workspace_bytes(const AttentionBackwardArgs& args) {
+  return host::BackwardWorkspace(args).bytes();
+}
+
+Status attention_backward(const AttentionBackwardArgs& args, Stream stream) {
+  host::BackwardPlan plan;
+  KILN_RETURN_IF_ERROR(host::make_plan(args, nullptr, plan));
+  return host::launch(plan, stream);
+}
+
+Status attention_backward(const AttentionBackwardArgs& args, const BackwardInstance& instance,
+                          Stream stream) {
+  host::BackwardPlan plan;
+  KILN_RETURN_IF_ERROR(host::make_plan(args, &instance, plan));
+  return host::launch(plan, stream);
+}
+
+BackwardChoice explain_attention_backward(const AttentionBackwardArgs& args) {
+  return host::explain(args);
+}
+
+}  // namespace kiln
+// NOLINTEND(misc-definitions-in-headers)

@@ -1,0 +1,53 @@
+// Launches the kernels that go before and after backward's main one.
+#pragma once
+
+#include <algorithm>
+#include <bit>
+#include <cstdint>
+
+#include "kiln/host/launch.hpp"
+#include "kiln/kernel/attention/backward_convert.hpp"
+#include "kiln/kernel/attention/backward_dot.hpp"
+#include "kiln/kernel/attention/backward_extras.hpp"
+
+namespace kiln {
+
+template <class Kernel>
+Status launch_query_rows(const BackwardParams& call, const Device& device, Stream stream) {
+  const unsigned per_head = ceil_div(call.forward.queries.max_length, QueryRowsPerBlock::kRows);
+  const std::int64_t blocks =
+      std::int64_t{call.forward.batch} * call.forward.num_heads_q * per_head;
+  if (blocks == 0) return {};
+  return runtime::launch_blocks<Kernel>({call, 0, per_head, ceil_div(call.zeroed_vectors, blocks)},
+                                        blocks, device, stream);
+}
+
+template <class Instance>
+Status launch_backward_dot(const BackwardParams& call, const Device& device, Stream stream) {
+  return launch_query_rows<BackwardDot<Instance>>(call, device, stream);
+}
+
+template <class Instance>
+Status launch_backward_convert(const BackwardParams& call, const Device& device, Stream stream) {
+  return launch_query_rows<BackwardConvert<Instance>>(call, device, stream);
+}
+
+template <class Instance>
+Status launch_backward_extras(const BackwardParams& call, const Device& device, Stream stream) {
+  const ForwardParams& forward = call.forward;
+  if (call.zero_padding) {
+    const std::int64_t blocks = (std::int64_t{forward.batch} + 1) * forward.num_heads_q;
+    KILN_RETURN_IF_ERROR(
+        runtime::launch_blocks<PaddingZeros<Instance>>({call, 0}, blocks, device, stream));
+  }
+  if (call.d_sink_logits != nullptr) {
+    using Kernel = SinkGradients<Instance>;
+    const unsigned rows = std::min(forward.queries.max_length, Kernel::kThreads);
+    KILN_RETURN_IF_ERROR(runtime::launch_blocks<Kernel>(
+        {call, 0, static_cast<int>(std::bit_ceil(rows))}, forward.num_heads_q, device, stream));
+  }
+  if (forward.dropout.random_bytes.data == nullptr) return {};
+  return launch_query_rows<RandomBytes<Instance>>(call, device, stream);
+}
+
+}  // namespace kiln
