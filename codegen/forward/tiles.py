@@ -14,6 +14,8 @@ TABLE = TABLES / "attention_forward.csv"
 
 _TYPE_SETS = {"half": HALF, "all": tuple(DATA_TYPES)} | {name: (name,) for name in DATA_TYPES}
 _MAX_PORTABLE_HEAD_DIM = 256
+_FLOAT64_COLUMNS = 128  # Of O, in one launch for fp32.
+_FLOAT64_LINES = 148  # Those, with the gaps of both operands.
 _V3_SWIZZLE_BYTES = 128  # v3 keeps rows in such pieces.
 _V3_CONTROL_BYTES = 1024  # Its barriers and scheduler.
 _V3_BYTE_TYPES = {"e4m3", "e5m2"}
@@ -62,8 +64,9 @@ class Tile:
     @property
     def shared_bytes(self) -> int:
         if self.is_chunked:
-            planes, depth = (3, 32) if "fp32" in self.dtypes else (1, 64)
-            return 2 * planes * max((self.block_m + self.block_n) * depth, self.block_n * 64)
+            # A line of a chunk is 64 values of 16 bits, or 16 doubles.
+            right = max(self.block_n, _FLOAT64_LINES) if "fp32" in self.dtypes else self.block_n
+            return 128 * (self.block_m + right)
         step = _V3_SWIZZLE_BYTES if self.schedule == "specialized" else 1
         qk, v = (-(-size * self._element_bytes // step) * step for size in self.bucket)
         q_bytes = self.block_m * qk
@@ -97,6 +100,8 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
         yield tile.backs_general, "features = none needs general = 1"
     if tile.is_chunked:
         yield not tile.q_in_registers, "fp32 and heads over 256 need q_regs = 0"
+    if "fp32" in tile.dtypes:
+        yield tile.block_n <= _FLOAT64_COLUMNS, f"fp32 needs n to be at most {_FLOAT64_COLUMNS}"
     if tile.pipeline == "v2":
         yield tile.stages == 1, "v2 has one stage"
     else:

@@ -35,9 +35,16 @@ def ceiling(kernel: Kernel) -> float:
     return _PER_PRODUCT + (per_score * scores + paging) / max(kernel.mix[Kind.MATRIX], 1)
 
 
+def _needs_matrix_unit(kernel: Kernel) -> bool:
+    """Some kernels have no products, and forward does those of fp32 in float64."""
+    if kernel.has("fwd") and kernel.has("fp32"):
+        return False
+    return not any(map(kernel.has, ("combine", "appendkv", "dot", "convert", "extras")))
+
+
 def faults(kernel: Kernel) -> Iterator[str]:
     products = {each.opcode for each in kernel.loop if each.kind is Kind.MATRIX}
-    if not products and not (kernel.has("combine") or kernel.has("appendkv")):
+    if not products and _needs_matrix_unit(kernel):
         yield "has no loop of matrix instructions"
     if kernel.has("general"):
         return

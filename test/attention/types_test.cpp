@@ -36,6 +36,23 @@ TEST_P(Fp32, TheSoftCapKeepsEveryBit) {
   }
 }
 
+// With one key, all channels share one probability, and plain attention often gets it right by
+// chance. Half a unit of an output below 1 is 2⁻²⁵.
+TEST_P(Fp32, OnlyTheOutputIsRounded) {
+  AttentionCase c = shaped(1, 1);
+  c.head_dim_qk = 48;
+  c.q.values.magnitude = 2;
+  c.v.values = {kConstant, 0.7F};
+  c.sink_logits = {Per::kHead};
+  for (int trial = 0; trial < 12; ++trial) {
+    c.seed = trial;
+    c.soft_cap = {trial % 2 * 3.F,
+                  trial % 4 == 1 ? SoftCap::Kind::kTanh : SoftCap::Kind::kSoftsign};
+    c.dropout.probability = trial % 3 * 0.1F;
+    EXPECT_LE(expect_right(c).o_error, 0x1.01p-25) << trial;
+  }
+}
+
 TEST_P(Fp32, TheBiasIsFloatAndMayHoldTheLowestValue) {
   AttentionCase c = shaped(20, 132);
   for (const bool finite : {false, true}) {

@@ -84,7 +84,8 @@ inline ForwardParams make_params(const AttentionArgs& args) {
   const bool vector_qk =
       has_vector_rows(q, args.head_dim_qk) && has_vector_rows(k, args.head_dim_qk);
   const auto o = normalized(args.o, args, args.queries, args.num_heads_q, args.head_dim_v);
-  const float scale = args.scale.value_or(static_cast<float>(1 / std::sqrt(args.head_dim_qk)));
+  const double exact_scale = args.scale ? *args.scale : 1 / std::sqrt(args.head_dim_qk);
+  const auto scale = static_cast<float>(exact_scale);
   const float cap_reciprocal = args.soft_cap.cap == 0 ? 0 : 1 / args.soft_cap.cap;
   const CacheMap cache = make_cache_map(args.cache);
   const PartialStates partials = partials_of(args);
@@ -103,6 +104,7 @@ inline ForwardParams make_params(const AttentionArgs& args) {
       .head_dim_qk = args.head_dim_qk,
       .head_dim_v = args.head_dim_v,
       .scale = scale,
+      .scale_rest = static_cast<float>(exact_scale - scale),
       .window_left = bound(args.mask.left),
       .window_right = bound(args.mask.right),
       .sink_tokens = args.mask.left < 0 ? 0 : bound(args.mask.sink_tokens),

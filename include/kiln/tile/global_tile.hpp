@@ -32,6 +32,9 @@ struct GlobalTile {
     return {data + row * row_stride, row_stride, rows - row, columns, vectors, column_stride};
   }
 
+  // The same for reading that row alone, which a PagedSource offers too.
+  KILN_DEVICE GlobalTile line(int row) const { return from_row(row); }
+
   KILN_DEVICE GlobalTile from_column(int column) const {
     return {
         data + column * column_stride, row_stride, rows, columns - column, vectors, column_stride};

@@ -8,11 +8,11 @@
 namespace kiln {
 
 // One value for each row that a lane has a share of.
-template <class Arch, int kRows>
-struct RowVector : Array<float, kRows / Arch::Lanes::kRowsPerSlot> {
+template <class Arch, int kRows, class T = float>
+struct RowVector : Array<T, kRows / Arch::Lanes::kRowsPerSlot> {
   static constexpr int kSlots = kRows / Arch::Lanes::kRowsPerSlot;
 
-  KILN_DEVICE static RowVector filled(float value) {
+  KILN_DEVICE static RowVector filled(T value) {
     RowVector vector;
     KILN_UNROLL
     for (int slot = 0; slot < kSlots; ++slot) vector[slot] = value;
@@ -32,9 +32,12 @@ struct RowVector : Array<float, kRows / Arch::Lanes::kRowsPerSlot> {
     for (int step = 1; step < Lanes::kLanesPerRow; step *= 2) {
       KILN_UNROLL
       for (int slot = 0; slot < kSlots; ++slot) {
-        float& own = this->data[slot];
-        const auto other = Arch::shuffle_xor(bit_cast<std::uint32_t>(own), step * Lanes::kLaneStep);
-        own = fold(own, bit_cast<float>(other));
+        T& own = this->data[slot];
+        auto other = bit_cast<Words<sizeof(T) / 4>>(own);
+        KILN_UNROLL
+        for (std::uint32_t& word : other.data)
+          word = Arch::shuffle_xor(word, step * Lanes::kLaneStep);
+        own = fold(own, bit_cast<T>(other));
       }
     }
   }
@@ -69,17 +72,17 @@ struct ColumnVector {
   }
 };
 
-// The float result of matrix products: strips of rows, each laid out as Arch::Lanes says.
-template <class Arch, int kRows, int kColumns>
+// The result of matrix products: strips of rows, each laid out as Arch::Lanes says.
+template <class Arch, int kRows, int kColumns, class T = float>
 struct AccumulatorTile {
   using Lanes = typename Arch::Lanes;
-  using Rows = RowVector<Arch, kRows>;
+  using Rows = RowVector<Arch, kRows, T>;
   static constexpr int kStrips = kRows / Lanes::kRows;
   static constexpr int kElements = kColumns * Lanes::kRows / Arch::kWaveSize;
   static_assert(kRows % Lanes::kRows == 0 && kColumns % Arch::kMmaN == 0,
                 "a wave's tile must be whole matrix instructions");
 
-  float data[kStrips][kElements];
+  T data[kStrips][kElements];
 
   // Calls visit(value, slot, column) for the lane's elements. The slot indexes a RowVector. The
   // column is a constant, and counts from Lanes::lane_column().
@@ -104,15 +107,25 @@ struct AccumulatorTile {
   }
 
   KILN_DEVICE void clear() {
-    for_each([](float& value, int, int) { value = 0.F; });
+    for_each([](T& value, int, int) { value = 0; });
   }
 
-  KILN_DEVICE void scale(float factor) {
-    for_each([&](float& value, int, int) { value *= factor; });
+  KILN_DEVICE void scale(T factor) {
+    for_each([&](T& value, int, int) { value *= factor; });
   }
 
   KILN_DEVICE void scale_rows(const Rows& factors) {
-    for_each([&](float& value, int slot, int) { value *= factors[slot]; });
+    for_each([&](T& value, int slot, int) { value *= factors[slot]; });
+  }
+
+  KILN_DEVICE AccumulatorTile<Arch, kRows, kColumns> to_float() const {
+    AccumulatorTile<Arch, kRows, kColumns> rounded;
+    KILN_UNROLL
+    for (int i = 0; i < kStrips * kElements; ++i) {
+      rounded.data[i / kElements][i % kElements] =
+          static_cast<float>(data[i / kElements][i % kElements]);
+    }
+    return rounded;
   }
 
   // Adds a tile to the index-th group of its many columns. The index need not be a constant.
@@ -134,8 +147,8 @@ struct AccumulatorTile {
   template <class Fold>
   KILN_DEVICE Rows fold_rows(Fold fold) {
     Rows chains[2];
-    for_each([&](float value, int slot, int column) {
-      float& chain = chains[column % 2][slot];
+    for_each([&](T value, int slot, int column) {
+      T& chain = chains[column % 2][slot];
       chain = column < 2 ? value : fold(chain, value);
     });
     KILN_UNROLL

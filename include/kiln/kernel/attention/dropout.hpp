@@ -46,11 +46,11 @@ class DropoutStream {
 
 // For tiles whose rows are queries. A lane's scores lie along a row, and a draw's bytes across the
 // rows. So lanes draw for one key each, and a vote turns a row's 32 bytes into one word.
-template <class Traits>
+template <class Traits, class Probability = float>
 class WaveDropout {
  public:
   using Arch = typename Traits::Arch;
-  using Tile = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN>;
+  using Tile = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN, Probability>;
 
   KILN_DEVICE static bool is_on(const ForwardParams& params) {
     return enabled<Traits::kDropout>(params.dropout.probability != 0);
@@ -79,7 +79,7 @@ class WaveDropout {
     KILN_UNROLL
     for (int square = 0; square < Traits::kBlockN / kSide; ++square) {
       const Kept kept = vote(block * (Traits::kBlockN / kSide) + square, threshold);
-      p.for_each([&](float& probability, int slot, int column) {
+      p.for_each([&](Probability& probability, int slot, int column) {
         if (column / kSide == square && (kept[slot] >> (column % kSide) & 1U) == 0)
           probability = 0.F;
       });

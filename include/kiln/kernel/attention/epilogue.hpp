@@ -15,7 +15,7 @@ class Epilogue {
  public:
   using Arch = typename Traits::Arch;
   using Element = typename Traits::Element;
-  using Softmax = OnlineSoftmax<Arch, Traits::kWaveRows, Traits::kFp32>;
+  using Softmax = OnlineSoftmax<Arch, Traits::kWaveRows>;
   using Rows = typename Softmax::Rows;
   using Output = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kHeadDimV>;
 

@@ -1,16 +1,19 @@
 // Forward attention for any type and head size, on any target. It stands in where the tiles of
-// PortableForward would not fit: for fp32, and for heads of more than 256.
+// PortableForward would not fit: for heads of more than 256, and for fp32, which it computes in
+// float64.
 //
 // Q·Kᵀ goes along the head in chunks, and P·V across V in chunks. A launch gives as many columns of
 // O as the registers hold, and the host repeats it for wider heads.
 #pragma once
 
-#include <cstdint>
+#include <type_traits>
 
+#include "kiln/kernel/attention/float64_probabilities.hpp"
 #include "kiln/kernel/attention/inputs.hpp"
 #include "kiln/kernel/attention/probabilities.hpp"
 #include "kiln/kernel/attention/tile_per_block.hpp"
 #include "kiln/tile/chunked_mma.hpp"
+#include "kiln/tile/float64_mma.hpp"
 
 namespace kiln {
 
@@ -25,7 +28,13 @@ struct ChunkedForward {
   using Traits = ChunkedTraits<Instance>;
   using Arch = typename Traits::Arch;
   using Element = typename Traits::Element;
-  using Products = ChunkedProducts<Arch, Element, Traits::kBlockM, Traits::kBlockN, Traits::kWaves>;
+  using Real = std::conditional_t<Traits::kFp32, double, float>;
+  using Products = std::conditional_t<
+      Traits::kFp32,
+      Float64Products<Arch, Traits::kBlockM, Traits::kBlockN, Traits::kHeadDimV, Traits::kWaves>,
+      ChunkedProducts<Arch, Element, Traits::kBlockM, Traits::kBlockN, Traits::kWaves>>;
+  using Probabilities =
+      std::conditional_t<Traits::kFp32, Float64Probabilities<Traits>, WaveProbabilities<Traits>>;
 
   static constexpr const char* kName = Instance::kName;
   static constexpr int kThreads = Traits::kWaves * Arch::kWaveSize;
@@ -46,8 +55,8 @@ struct ChunkedForward {
   KILN_DEVICE static void attend(const ForwardParams& params, const Work& work) {
     const int wave_row = Arch::uniform(Arch::thread_index() / Arch::kWaveSize) * Traits::kWaveRows;
     const Inputs<Traits> inputs(params, work);
-    WaveProbabilities<Traits> probabilities(params, work, work.first_row + wave_row);
-    AccumulatorTile<Arch, Traits::kWaveRows, Traits::kHeadDimV> o;
+    Probabilities probabilities(params, work, work.first_row + wave_row);
+    AccumulatorTile<Arch, Traits::kWaveRows, Traits::kHeadDimV, Real> o;
     o.clear();
 
     KILN_NO_UNROLL

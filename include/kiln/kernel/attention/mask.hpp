@@ -8,11 +8,11 @@ namespace kiln {
 
 // The mask of one wave's rows. A block that they all see whole costs two comparisons, so one main
 // loop serves edge and interior blocks alike.
-template <class Traits>
+template <class Traits, class Score = float>
 class WaveMask {
  public:
   using Arch = typename Traits::Arch;
-  using Scores = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN>;
+  using Scores = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN, Score>;
 
   WaveMask() = default;
   KILN_DEVICE WaveMask(const ForwardParams& params, const Work& work, int first_row)
@@ -53,7 +53,7 @@ class WaveMask {
 
   template <class Visible>
   KILN_DEVICE static void hide_unless(Scores& s, Visible visible) {
-    s.for_each([&](float& score, int slot, int column) {
+    s.for_each([&](Score& score, int slot, int column) {
       // On AMD each comparison that runs ahead holds scalar registers.
       if (column % 16 == 0) Arch::keep_strict_order();
       score = visible(Scores::Rows::row(slot), column) ? score : -kInfinity;

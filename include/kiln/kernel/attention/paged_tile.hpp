@@ -58,11 +58,12 @@ struct PagedTile : GlobalTile<T> {
     return line;
   }
 
-  KILN_DEVICE Piece<T> gather(int row, int column) const {
+  KILN_DEVICE Plain line(int row) const {
     const auto only = [row](int) { return row; };
-    return (paged() ? row_at(row, table_entries<1>(only)[0]) : Plain::from_row(row))
-        .gather(0, column);
+    return paged() ? row_at(row, table_entries<1>(only)[0]) : Plain::from_row(row);
   }
+
+  KILN_DEVICE Piece<T> gather(int row, int column) const { return line(row).gather(0, column); }
 };
 
 }  // namespace kiln

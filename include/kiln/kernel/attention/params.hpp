@@ -28,7 +28,8 @@ struct ForwardParams {
   int head_dim_qk;
   int head_dim_v;
   float scale;
-  int window_left;  // kMaxLength if there is no bound.
+  float scale_rest;  // What rounding took from the default scale.
+  int window_left;   // kMaxLength if there is no bound.
   int window_right;
   int sink_tokens;
   bool top_left;

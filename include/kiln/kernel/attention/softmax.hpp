@@ -2,7 +2,6 @@
 #pragma once
 
 #include "kiln/numeric/basics.hpp"
-#include "kiln/tile/functions.hpp"
 #include "kiln/tile/register_tile.hpp"
 
 namespace kiln {
@@ -17,10 +16,7 @@ struct RowOffsets {
 // A score s becomes 2^((s − peak) · scale_log2). Any peak near the row's largest score will do, as
 // the final division cancels it. So the peak moves only when a score outgrows it by kHeadroom, and
 // nearly every block is spared the exchange between lanes and the rescaling of the output.
-//
-// With kExactPeak it is always the largest score, whose probability is then exactly 1. That saves
-// fp32 its last bits.
-template <class Arch, int kRows, bool kExactPeak = false>
+template <class Arch, int kRows>
 class OnlineSoftmax {
  public:
   using Rows = RowVector<Arch, kRows>;
@@ -48,11 +44,7 @@ class OnlineSoftmax {
         const float own = Arch::exp2((lse[slot] - top) * kLog2E);
         const float sum = own + Arch::exp2((score - top) * kLog2E);
         if (sum == 0.F) continue;
-        if constexpr (kExactPeak) {
-          reciprocal[slot] = times_exp_of_difference<Arch>(reciprocal[slot] / sum, lse[slot], top);
-        } else {
-          reciprocal[slot] *= own * Arch::reciprocal(sum);
-        }
+        reciprocal[slot] *= own * Arch::reciprocal(sum);
         lse[slot] = top + Arch::log2(sum) * kLn2;
       }
     }
@@ -133,9 +125,7 @@ class OnlineSoftmax {
 
   // A shift is the rounded product of a peak and the scale, so that a score takes one fused
   // multiply-add. The rounding error stays in the exponent, and past this size could overflow.
-  KILN_DEVICE static bool is_huge(float shift) {
-    return kExactPeak || __builtin_fabsf(shift) > 0x1p22F;
-  }
+  KILN_DEVICE static bool is_huge(float shift) { return __builtin_fabsf(shift) > 0x1p22F; }
 
   KILN_DEVICE Rows shifts(float scale_log2, const Rows& offset = Rows::filled(0.F)) const {
     Rows shift;
