@@ -71,10 +71,10 @@ function(kiln_add_attention_library name table apis receipt optdim filter)
     kiln_pass(general_instances off)
   endif()
   kiln_pass(filter "${filter}")
+  list(TRANSFORM tables PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
   kiln_add_instance_library(${name}
     COMMAND ${generate}
-    DEPENDS "${PROJECT_SOURCE_DIR}/generate.py" ${generator_files}
-            "${CMAKE_CURRENT_SOURCE_DIR}/${table}")
+    DEPENDS "${PROJECT_SOURCE_DIR}/generate.py" ${generator_files} ${tables})
 
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/01_fmha")
   target_compile_definitions(${name}
@@ -87,7 +87,7 @@ function(kiln_add_attention_library name table apis receipt optdim filter)
   endif()
 endfunction()
 
-kiln_add_attention_library(tile_fmha_fwd_instances attention_forward.csv
+kiln_add_attention_library(tile_fmha_fwd_instances "attention_forward.csv;attention_decode.csv"
                            "${apis}" "${FMHA_FWD_RECEIPT}" "${FMHA_FWD_OPTDIM}" "${filter}")
 target_compile_definitions(tile_fmha_fwd_instances
   INTERFACE "CK_TILE_FMHA_FWD_SPLITKV_API=$<IN_LIST:fwd_splitkv,${apis}>"

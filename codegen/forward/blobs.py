@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from codegen.forward.decode import decode_instances
 from codegen.forward.instance import Instance
 from codegen.forward.selection import check_choice, select_instances
 from codegen.forward.serving import PagedInstance, SplitInstance
@@ -39,7 +40,7 @@ def paged_blobs(request: Request) -> list[Blob]:
 def split_blobs(request: Request) -> list[Blob]:
     """The request's pattern is combine@main, or the main kernel's alone."""
     main = replace(request, pattern=request.pattern.rpartition("@")[2])
-    instances = select_instances(read_tiles(), main, SplitInstance)
+    instances = select_instances(read_tiles(), main, SplitInstance) + decode_instances(main)
     check_choice(instances, main, SplitInstance)
     return _blobs(SplitInstance, "forward_split_api.cpp.jinja", instances, request) + merge_blobs(
         request

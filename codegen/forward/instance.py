@@ -113,6 +113,8 @@ class Instance:
             "paged": f"Feature::{self.paged.value}",
             "split": f"Feature::{self.split.value}",
             "kv_dtype": f"DataType::{DATA_TYPES[self.kv_dtype].enumerator}",
+            "decode": "false",
+            "latent": "false",
         }
 
     @property

@@ -155,7 +155,45 @@ _SPLIT = {
 }
 
 
+# By family, the queries' type, the cache's type and the head size.
+_TESTED_DECODE = {
+    ("gfx9", "fp16", "fp16", 128),
+    ("gfx9", "bf16", "e4m3fnuz", 128),
+    ("gfx9", "bf16", "bf16", 576),
+    ("gfx950", "bf16", "bf16", 128),
+    ("gfx950", "fp16", "e5m2", 576),
+    ("gfx12", "bf16", "bf16", 128),
+    ("gfx12", "bf16", "e4m3", 128),
+    ("gfx1250", "fp16", "fp16", 64),
+    ("gfx1250", "bf16", "e4m3", 128),
+    ("sm80", "fp16", "fp16", 64),
+    ("sm90", "bf16", "bf16", 128),
+    ("sm90", "bf16", "e4m3", 128),
+    ("sm90", "bf16", "bf16", 576),
+}
+# Upstream's calls have no 8-bit cache under 16-bit queries, and no latent head.
+_DECODE: dict[str, ForwardReceipt] = {
+    "0": Receipt(),
+    **dict.fromkeys(
+        ("2", "4", "200", "600"),
+        Receipt(lambda each: each.kv_dtype == each.dtype and each.tile.head_dim_qk <= 256),
+    ),
+    **dict.fromkeys(("800", "801"), Receipt(_is_fp32)),
+    "test": Receipt(
+        lambda each: (
+            (each.tile.family.name, each.dtype, each.kv_dtype, each.tile.head_dim_qk)
+            in _TESTED_DECODE
+        )
+    ),
+}
+
+
 def receipt_for(api: str, name: str) -> ForwardReceipt:
     """One that the API does not heed acts as 0."""
-    receipts = {"fwd": _FORWARD, "pagedkv_prefill": _PAGED, "fwd_splitkv": _SPLIT}[api]
+    receipts = {
+        "fwd": _FORWARD,
+        "pagedkv_prefill": _PAGED,
+        "fwd_splitkv": _SPLIT,
+        "decode": _DECODE,
+    }[api]
     return receipts.get(name, receipts["0"])

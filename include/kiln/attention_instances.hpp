@@ -40,6 +40,10 @@ struct ForwardConfig {
   Feature paged = Feature::kOff;  // Every instance takes the rest of a KvCache.
   Feature split = Feature::kOff;
   DataType kv_dtype = dtype;
+  // The kernel for few queries, whose tiles are in instances/attention_decode.csv. It takes all
+  // that a general instance does, but for dropout.
+  bool decode = false;
+  bool latent = false;  // It needs V to be the start of K's rows.
 };
 
 struct ForwardParams;
@@ -67,11 +71,16 @@ struct Choice {
   const Instance* chosen = nullptr;
   // The instances of the device's family that take the call's data type and head sizes, best first.
   std::vector<Candidate<Instance>> candidates{};
+  // If sequences are routed by their lengths, it takes those of few queries from the chosen one.
+  const Instance* for_short_sequences = nullptr;
 
   // The chosen instance, and why each better one lost: a line each.
   std::string describe() const {
     if (status.ok() && chosen == nullptr) return "the call has no rows, so nothing is launched\n";
     std::string text = (chosen != nullptr ? chosen->name : status.message()) + "\n";
+    if (for_short_sequences != nullptr) {
+      text += std::string("  for sequences of few queries, ") + for_short_sequences->name + "\n";
+    }
     for (const auto& [instance, refusal] : candidates) {
       if (refusal == nullptr) break;
       text += std::string("  not ") + instance->name + ": " + refusal + "\n";

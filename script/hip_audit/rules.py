@@ -16,6 +16,7 @@ _PER_PAGED_LOAD = 25.0  # Its row's entry in the table, its own address and its 
 _ROUNDING_BY_HAND = 1.0  # Of a probability to bf16, on a chip with no instruction for that.
 _ROUNDS_TO_BF16 = ("gfx950", "gfx1250")
 _MOVES_ON_GFX908 = 6.0  # Its results lie in registers that no other instruction can use.
+_SCRATCH_FOR_PARKING = 36
 
 # The wait for a bias also ends the loads before it, so only one of the two products can hide any.
 _LEAST_OVERLAP = 0.75
@@ -48,7 +49,10 @@ def faults(kernel: Kernel) -> Iterator[str]:
         yield "has no loop of matrix instructions"
     if kernel.has("general"):
         return
-    if kernel.vector_spills or kernel.scalar_spills or kernel.scratch_bytes:
+    # Between sequences the decode kernel parks scalars in the lanes of a vector register. The
+    # compiler reserves a few bytes of scratch whenever it does that.
+    parks = kernel.has("decode") and kernel.scratch_bytes <= _SCRATCH_FOR_PARKING
+    if kernel.vector_spills or (not parks and (kernel.scalar_spills or kernel.scratch_bytes)):
         yield "spills or uses scratch"
     if not products:
         return
@@ -58,6 +62,8 @@ def faults(kernel: Kernel) -> Iterator[str]:
         widest = chip.widest_bf16 if "bf16" in opcode else chip.widest_f16
         if not re.search(rf"_{widest}\D", opcode):
             yield f"uses {opcode}, and {kernel.target} has {widest}"
+    if kernel.has("decode"):  # Memory sets its pace, and its loop of products loads nothing.
+        return
     widths = {each.load_bits for each in kernel.loop} - {0}
     # A lane's run of four biases is 64 bits.
     if 128 not in widths or min(widths) < (64 if kernel.has("bias") else 128):

@@ -55,11 +55,13 @@ std::vector<Platform> each_kind_that(const std::function<bool(const ForwardConfi
 
 const char* name_of(Kind kind) {
   if (kind == Kind::kGeneral) return "general";
+  if (kind == Kind::kDecode) return "decode";
   return kind == Kind::kV3 ? "v3" : "v2";
 }
 
 Kind kind_of(const ForwardInstance& instance) {
   if (instance.config.general) return Kind::kGeneral;
+  if (instance.config.decode) return Kind::kDecode;
   return instance.config.pipeline == Pipeline::kV3 ? Kind::kV3 : Kind::kV2;
 }
 

@@ -18,7 +18,8 @@
 namespace kiln::test {
 
 // From the slowest to the fastest. kV2 and kV3 are the specialised instances of those pipelines.
-enum class Kind { kGeneral, kV2, kV3 };
+// The decode kernel has tests of its own.
+enum class Kind { kGeneral, kV2, kV3, kDecode };
 
 const char* name_of(Kind kind);
 inline void PrintTo(Kind kind, std::ostream* out) { *out << name_of(kind); }

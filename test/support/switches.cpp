@@ -59,6 +59,8 @@ AttentionCase suited(AttentionCase c, const ForwardConfig& config) {
   c.kv_dtype = config.kv_dtype == c.dtype ? std::nullopt : std::optional(config.kv_dtype);
   c.head_dim_qk = std::min(c.head_dim_qk, config.head_dim_qk);
   c.head_dim_v = std::min(c.head_dim_v, config.head_dim_v);
+  c.latent |= config.latent;
+  if (c.latent) c.head_dim_v = std::min(c.head_dim_v, c.head_dim_qk);
   for (const Switch& each : kSwitches) {
     if (!each.agrees(config, c)) each.set(c, !each.is_on(c));
   }

@@ -75,8 +75,11 @@ inline Status no_instance(ForwardCall call) {
                      "; " + call.table.remedy);
 }
 
-inline ForwardChoice explain(const ForwardCall& call) {
-  ForwardChoice choice{.status = {}, .chosen = select(call)};
+inline ForwardChoice explain(const ForwardCall& whole) {
+  const Route routed = route(whole);
+  const ForwardCall& call = routed.call;
+  ForwardChoice choice{
+      .status = {}, .chosen = routed.instance, .for_short_sequences = routed.short_instance};
   if (choice.chosen == nullptr) choice.status = no_instance(call);
   for (const ForwardInstance& instance : call.table.instances) {
     if (instance.config.family == call.family && instance.config.dtype == call.dtype &&
@@ -90,25 +93,32 @@ inline ForwardChoice explain(const ForwardCall& call) {
   return choice;
 }
 
-inline Status launch(const ForwardInstance& instance, const ForwardCall& call, Stream stream) {
+inline Status start(const ForwardInstance& instance, const ForwardCall& call, Stream stream) {
   if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance.name);
+  return instance.launch(call.params, call.device, stream);
+}
+
+inline Status launch(const Route& route, const ForwardCall& call, Stream stream) {
   runtime::DeviceGuard guard;
   KILN_RETURN_IF_ERROR(guard.enter(call.device.index));
   KILN_RETURN_IF_ERROR(check_if_asked(call.params, stream));
-  KILN_RETURN_IF_ERROR(instance.launch(call.params, call.device, stream));
+  if (route.short_instance != nullptr) {
+    KILN_RETURN_IF_ERROR(start(*route.short_instance, route.short_call, stream));
+  }
+  KILN_RETURN_IF_ERROR(start(*route.instance, route.call, stream));
   return is_split(call.params) ? call.table.merge(call.params, call.device, stream) : Status{};
 }
 
 inline Status launch_best(const ForwardCall& call, Stream stream) {
-  const ForwardInstance* instance = select(call);
-  return instance == nullptr ? no_instance(call) : launch(*instance, call, stream);
+  const Route routed = route(call);
+  return routed.instance == nullptr ? no_instance(routed.call) : launch(routed, call, stream);
 }
 
 inline Status launch_if_fit(const ForwardInstance& instance, const ForwardCall& call,
                             Stream stream) {
   const bool same_variant = instance.variant == call.table.instances.front().variant;
   const char* reason = same_variant ? refusal(instance.config, call) : "it is for another variant";
-  if (reason == nullptr) return launch(instance, call, stream);
+  if (reason == nullptr) return launch({call, &instance}, call, stream);
   return {StatusCode::kUnsupported,
           std::string("instance: ") + instance.name + " cannot serve the call: " + reason};
 }

@@ -8,6 +8,7 @@
 #include <tuple>
 
 #include "kiln/attention_instances.hpp"
+#include "kiln/host/decode_plan.hpp"
 #include "kiln/host/device.hpp"
 #include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/params.hpp"
@@ -83,7 +84,8 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   if (!serves(config.paged, params.cache.paged())) return "its paging setting differs";
   if (!serves(config.split, is_split(params))) return "its split setting differs";
   if (is_split(params) && call.table.merge == nullptr) return "no kernel would merge its parts";
-  if (config.general) return nullptr;
+  if (config.latent && !params.latent) return "it needs V to be the start of K's rows";
+  if (config.general || config.decode) return nullptr;
   if (params.v_layout != Layout::kRowMajor) return "it needs row-major V";
   if (!params.vector_inputs ||
       !(is_split(params) ? params.vector_partials : params.vector_output)) {
@@ -127,9 +129,12 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
   return blocks * config.block_n * config.block_m * config.blocks_per_cu / config.speed;
 }
 
-// Lower is better: the tightest bucket, specialised before general, v3 before v2, then the time.
+// Lower is better: the decode kernel if it suits the call and else the others, the tightest bucket,
+// specialised before general, v3 before v2, then the time.
 inline auto rank(const ForwardConfig& config, const ForwardCall& call) {
-  return std::tuple(config.head_dim_qk + config.head_dim_v, config.general,
+  const bool decodes = is_decode(call.params) || call.params.head_dim_qk > kMaxHeadDim;
+  const int columns_read = config.head_dim_qk + (config.latent ? 0 : config.head_dim_v);
+  return std::tuple(config.decode != decodes, columns_read, config.general,
                     config.pipeline != Pipeline::kV3, estimated_time(config, call));
 }
 
@@ -141,6 +146,37 @@ inline const ForwardInstance* select(const ForwardCall& call) {
     if (best == nullptr || rank(instance.config, call) < rank(best->config, call)) best = &instance;
   }
   return best;
+}
+
+// Where a batch may mix prefill with decoding, each sequence goes to the kernel that suits it.
+struct Route {
+  ForwardCall call;  // It skips the short sequences, if they have their own.
+  const ForwardInstance* instance;
+  ForwardCall short_call{};
+  const ForwardInstance* short_instance = nullptr;
+};
+
+inline Route route(const ForwardCall& call) {
+  const ForwardParams& params = call.params;
+  const Route whole{call, select(call)};
+  const int few = decode_queries(params.heads_per_kv);
+  if (is_decode(params) || params.skip_up_to >= few ||
+      !routes_by_sequence(params.queries, params.cache, params.batch_invariant)) {
+    return whole;
+  }
+  Route parted{call, nullptr, call, nullptr};
+  parted.call.params.skip_up_to = parted.short_call.params.skip_over = few;
+  parted.instance = select(parted.call);
+  parted.short_instance = select(parted.short_call);
+  if (parted.short_instance == nullptr || !parted.short_instance->config.decode) return whole;
+  if (!is_ragged(params.queries)) parted.short_instance = nullptr;
+  // Only invariance is worth a slower kernel for the long sequences.
+  const auto standing = [&](const ForwardInstance* instance) {
+    return std::tuple(instance->config.general, instance->config.pipeline);
+  };
+  const bool is_free = whole.instance != nullptr && parted.instance != nullptr &&
+                       standing(parted.instance) == standing(whole.instance);
+  return params.batch_invariant || is_free ? parted : whole;
 }
 
 }  // namespace kiln::host

@@ -12,6 +12,7 @@
 #include "kiln/attention.hpp"
 #include "kiln/host/cache_params.hpp"
 #include "kiln/host/checks.hpp"
+#include "kiln/host/decode_plan.hpp"
 #include "kiln/host/partials.hpp"
 #include "kiln/kernel/attention/params.hpp"
 #include "kiln/numeric/basics.hpp"
@@ -29,9 +30,27 @@ inline bool is_uneven(const AttentionArgs& args) {
   return is_ragged(args.queries) || is_ragged(args.keys);
 }
 
+// The call need not be valid.
+inline std::size_t decode_workspace_bytes(const AttentionArgs& args) {
+  if (args.num_splits != 0 || bytes_of(args.dtype) != 2 || args.dropout.probability != 0) return 0;
+  if (std::min({args.batch, args.queries.max_length, args.keys.max_length, args.num_heads_kv,
+                args.head_dim_v}) <= 0 ||
+      args.num_heads_q < args.num_heads_kv || args.head_dim_v > kMaxHeadDim) {
+    return 0;
+  }
+  const int heads_per_kv = args.num_heads_q / args.num_heads_kv;
+  const int queries = std::min(args.queries.max_length, decode_queries(heads_per_kv));
+  const bool routed =
+      is_ragged(args.queries) && routes_by_sequence(args.queries, args.cache, args.batch_invariant);
+  if (queries < args.queries.max_length && !routed) return 0;
+  return DecodeWorkspace({args.batch, args.num_heads_q, heads_per_kv, args.head_dim_v, queries,
+                          most_keys(args.queries, args.keys, args.cache), args.batch_invariant})
+      .bytes();
+}
+
 inline std::size_t workspace_bytes(const AttentionArgs& args) {
   if (splits_into_workspace(args)) return WorkspacePartials(args).bytes();
-  return is_uneven(args) ? sizeof(std::uint32_t) : 0;
+  return std::max(decode_workspace_bytes(args), is_uneven(args) ? sizeof(std::uint32_t) : 0);
 }
 
 inline DataType out_dtype(const AttentionArgs& args) { return args.out_dtype.value_or(args.dtype); }

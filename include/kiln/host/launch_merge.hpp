@@ -14,16 +14,17 @@ Status launch_merge_kernel(const MergeParams& call, const Device& device, Stream
   using Kernel = Merge<Instance>;
   constexpr std::int64_t kMaxBlocks = Kernel::Arch::kMaxBlocks;
   constexpr int kMaxPartLanes = 16;  // Two lanes of a wave of 32 then still read a whole sector.
-  const std::int64_t quads = std::int64_t{call.batch} * call.queries.max_length * call.num_heads *
+  const std::int64_t quads = std::int64_t{call.batch} * call.most_queries() * call.num_heads *
                              ceil_div(call.head_dim, kQuadElements);
 
   // More lanes share a quad while each has parts to load, and the device has room for them.
   const int room = device.compute_units * Kernel::kBlocksPerCu * Kernel::kThreads;
   int part_lanes = 1;
   while (part_lanes < kMaxPartLanes && part_lanes * Kernel::kPartsInFlight / 2 < call.num_parts &&
-         (call.batch_invariant || 2 * quads * part_lanes <= room)) {
+         2 * quads * part_lanes <= room) {
     part_lanes *= 2;
   }
+  if (call.batch_invariant) part_lanes = 2;
 
   const auto blocks = ceil_div<std::int64_t>(quads * part_lanes, Kernel::kThreads);
   for (std::int64_t first = 0; first < blocks; first += kMaxBlocks) {

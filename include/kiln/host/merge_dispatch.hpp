@@ -45,6 +45,7 @@ inline MergeParams merge_params(const ForwardParams& call) {
           .o = call.o,
           .lse = call.lse,
           .skip_up_to = call.skip_up_to,
+          .skip_over = call.skip_over,
           .parts_by_batch = !call.packed_partials,
           .batch_invariant = call.batch_invariant};
 }

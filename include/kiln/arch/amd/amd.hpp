@@ -35,6 +35,10 @@ struct Amd : AmdWave<kLanes> {
     return amdgcn::v_perm_b32(b, a, 0x07060302);
   }
 
+  KILN_DEVICE static std::uint32_t pick_halves(std::uint32_t a, std::uint32_t b, bool high) {
+    return amdgcn::v_perm_b32(b, a, high ? 0x07060302 : 0x05040100);
+  }
+
   // Sets one lane's word to a value that all lanes agree on.
   KILN_DEVICE static void write_lane(std::uint32_t& word, int lane, std::uint32_t value) {
 #if defined(KILN_BACKEND_EMULATOR)
@@ -55,6 +59,18 @@ struct Amd : AmdWave<kLanes> {
     return value;
   }
 
+  // Likewise a kernel's parameters: those read through the result are loaded from here on.
+  template <class Params>
+  KILN_DEVICE static const Params& reloaded(const Params& params) {
+#if defined(KILN_BACKEND_EMULATOR)
+    return params;
+#else
+    auto* constant = (const __attribute__((address_space(4))) Params*)&params;
+    asm volatile("" : "+s"(constant));
+    return *(const Params*)constant;
+#endif
+  }
+
   // As pack(), for a product's operand: a tie may round either way. Where no instruction rounds to
   // bf16, that takes three instructions in place of nine.
   template <class T>
@@ -70,6 +86,16 @@ struct Amd : AmdWave<kLanes> {
   KILN_DEVICE static const void* source_or_zeros(const void* source, bool valid) {
     alignas(sizeof(Vector)) static constexpr Vector kZeros{};
     return valid ? source : &kZeros;
+  }
+
+  // A vector that is read once, so that caches need not keep it; zeros if it is not valid.
+  KILN_DEVICE static Vector stream(const void* source, bool valid) {
+#if defined(KILN_BACKEND_EMULATOR)
+    return Amd::load_global(source_or_zeros(source, valid));
+#else
+    return bit_cast<Vector>(__builtin_nontemporal_load(
+        global_pointer<Native<std::uint32_t, 4>>(source_or_zeros(source, valid))));
+#endif
   }
 
   // The vector at `offset` in the `bytes` from `base`. Past them a load gives zeros and a store is

@@ -39,6 +39,12 @@ struct AmdWave {
   static constexpr int kWaveSize = kLanes;
 
   KILN_DEVICE static int thread_index() { return __builtin_amdgcn_workitem_id_x(); }
+  // What is derived from it is worked out where it is used, and holds no registers before that.
+  KILN_DEVICE static unsigned unhoisted_thread_index() {
+    unsigned index = thread_index();
+    asm volatile("" : "+v"(index));
+    return index;
+  }
   KILN_DEVICE static int lane() { return __builtin_amdgcn_workitem_id_x() % kWaveSize; }
   KILN_DEVICE static int block_index() { return __builtin_amdgcn_workgroup_id_x(); }
   // The entry point declares all of LDS as one variable, which so starts at zero.
@@ -82,6 +88,9 @@ struct AmdWave {
   template <class Bits>
   KILN_DEVICE static void store_shared_scalar(std::uint32_t address, Bits bits) {
     *lds_pointer<Bits>(address) = bits;
+  }
+  KILN_DEVICE static void store_shared_pair(std::uint32_t address, const Words<2>& words) {
+    *lds_pointer<Native<std::uint32_t, 2>>(address) = bit_cast<Native<std::uint32_t, 2>>(words);
   }
   KILN_DEVICE static Vector load_global(const void* pointer) {
     return bit_cast<Vector>(*static_cast<const Native<std::uint32_t, 4>*>(pointer));

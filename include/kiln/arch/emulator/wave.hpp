@@ -18,6 +18,7 @@ struct EmulatedWave {
   static constexpr int kWaveSize = kLanes;
 
   static int thread_index() { return emulator::thread_index(); }
+  static unsigned unhoisted_thread_index() { return thread_index(); }
   static int lane() { return thread_index() % kWaveSize; }
   static int block_index() { return emulator::block_index(); }
   static int block_count() { return emulator::block_count(); }
@@ -44,6 +45,9 @@ struct EmulatedWave {
   template <class Bits>
   static void store_shared_scalar(std::uint32_t address, Bits bits) {
     emulator::store_shared(address, &bits, sizeof(bits));
+  }
+  static void store_shared_pair(std::uint32_t address, const Words<2>& words) {
+    emulator::store_shared(address, words.data, sizeof(words));
   }
   static Vector load_global(const void* pointer) {
     if (reinterpret_cast<std::uintptr_t>(pointer) % sizeof(Vector) != 0) std::abort();

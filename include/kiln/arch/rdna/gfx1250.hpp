@@ -47,8 +47,16 @@ struct Gfx1250 : Rdna {
   KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {
     amdgcn::global_load_async_to_lds_b128(address, source_or_zeros(source, valid));
   }
+  KILN_DEVICE static void stream_async(std::uint32_t address, const void* source, bool valid) {
+    copy_async(address, source, valid);
+  }
   KILN_DEVICE static void commit_copies() {}  // The chip counts instructions, not groups.
   KILN_DEVICE static void wait_copies() { amdgcn::s_wait_asynccnt<0>(); }
+  template <int kPending>
+    requires(kPending == 0)
+  KILN_DEVICE static void wait_earlier_copies() {
+    wait_copies();
+  }
 
  private:
   KILN_DEVICE static Fragment join(const Vector& low, const Vector& high) {

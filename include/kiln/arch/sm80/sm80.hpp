@@ -38,6 +38,10 @@ struct Sm80 : NvidiaWave {
   KILN_DEVICE static void keep_order() {}
   KILN_DEVICE static void keep_strict_order() {}
   KILN_DEVICE static std::uint64_t unhoisted(std::uint64_t value) { return value; }
+  template <class Params>
+  KILN_DEVICE static const Params& reloaded(const Params& params) {
+    return params;
+  }
   template <class T>
   KILN_DEVICE static std::uint32_t pack_operand(float low, float high) {
     return pack<T>(low, high);
@@ -78,8 +82,17 @@ struct Sm80 : NvidiaWave {
   KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {
     ptx::cp_async_16(address, source, valid ? 16 : 0);
   }
+  // The same for data that is read once.
+  KILN_DEVICE static void stream_async(std::uint32_t address, const void* source, bool valid) {
+    ptx::cp_async_16(address, source, valid ? 16 : 0);
+  }
   KILN_DEVICE static void commit_copies() { ptx::cp_async_commit_group(); }
   KILN_DEVICE static void wait_copies() { ptx::cp_async_wait_group<0>(); }
+  // Leaves the latest kPending commits' copies in flight.
+  template <int kPending>
+  KILN_DEVICE static void wait_earlier_copies() {
+    ptx::cp_async_wait_group<kPending>();
+  }
 };
 
 }  // namespace kiln::arch

@@ -22,6 +22,12 @@ struct NvidiaWave {
   static constexpr unsigned kAllLanes = 0xffffffffU;
 
   KILN_DEVICE static int thread_index() { return threadIdx.x; }
+  // What is derived from it is worked out where it is used, and holds no registers before that.
+  KILN_DEVICE static unsigned unhoisted_thread_index() {
+    unsigned index;
+    asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
+    return index;
+  }
   KILN_DEVICE static int lane() { return threadIdx.x % kWaveSize; }
   KILN_DEVICE static int block_index() { return blockIdx.x; }
   KILN_DEVICE static int block_count() { return gridDim.x; }
@@ -71,6 +77,10 @@ struct NvidiaWave {
   }
   KILN_DEVICE static void store_shared_scalar(std::uint32_t address, std::uint16_t bits) {
     asm volatile("st.shared.b16 [%0], %1;" ::"r"(address), "h"(bits) : "memory");
+  }
+  KILN_DEVICE static void store_shared_pair(std::uint32_t address, const Words<2>& v) {
+    asm volatile("st.shared.v2.b32 [%0], {%1, %2};" ::"r"(address), "r"(v[0]), "r"(v[1])
+                 : "memory");
   }
   KILN_DEVICE static void store_global(void* pointer, const Vector& v) {
     asm volatile("st.global.v4.b32 [%0], {%1, %2, %3, %4};" ::"l"(pointer), "r"(v[0]), "r"(v[1]),

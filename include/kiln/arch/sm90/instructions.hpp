@@ -135,6 +135,18 @@ KILN_DEVICE void fence_proxy_async() {
   KILN_PTX(fence_proxy_async(), "fence.proxy.async.shared::cta;" :: : "memory");
 }
 
+// Hexadecimal digit i of the selector says which of the word's bytes becomes byte i.
+template <std::uint32_t kSelector>
+KILN_DEVICE std::uint32_t prmt(std::uint32_t word) {
+#if defined(KILN_BACKEND_EMULATOR)
+  std::uint32_t result = 0;
+  for (int i = 0; i < 4; ++i) result |= (word >> (kSelector >> 4 * i & 3) * 8 & 0xffU) << 8 * i;
+  return result;
+#else
+  return __byte_perm(word, 0, kSelector);
+#endif
+}
+
 // Two 8-bit elements to two of fp16, exactly.
 template <class T>
 KILN_DEVICE std::uint32_t cvt_f16x2(std::uint16_t pair) {

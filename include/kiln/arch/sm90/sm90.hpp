@@ -70,6 +70,15 @@ struct Sm90 : Sm80 {
     return wide;
   }
 
+  // As in tile/paired_mma.hpp.
+  template <class T>
+    requires(!T::kFnuz)
+  KILN_DEVICE static Words<2> widen_pairs(std::uint32_t word) {
+    const std::uint32_t sorted = ptx::prmt<0x3120>(word);
+    return {ptx::cvt_f16x2<T>(static_cast<std::uint16_t>(sorted)),
+            ptx::cvt_f16x2<T>(static_cast<std::uint16_t>(sorted >> 16))};
+  }
+
   // Numbered barriers among some of a block's threads. Number 0 is sync_block().
   KILN_DEVICE static void sync_some(int number, int threads) { ptx::bar_sync(number, threads); }
   KILN_DEVICE static void signal_some(int number, int threads) { ptx::bar_arrive(number, threads); }

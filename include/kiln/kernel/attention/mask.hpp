@@ -1,6 +1,7 @@
 // Hides the scores of keys outside a row's window or past the end of the sequence.
 #pragma once
 
+#include "kiln/kernel/attention/wave_rows.hpp"
 #include "kiln/kernel/attention/work.hpp"
 #include "kiln/tile/register_tile.hpp"
 
@@ -27,18 +28,19 @@ class WaveMask {
     const int lane_key = block_key + Arch::Lanes::lane_column(Arch::lane());
     if (!hides_any(block)) return;
     if (cuts_end(block)) {
-      hide_unless(s, [&](int row, int column) { return column < end_key(row) - lane_key; });
+      hide_unless(params, s, [&](int row, int column) { return column < end_key(row) - lane_key; });
     }
     if (cuts_start(block)) {
       const int sinks = params.sink_tokens - lane_key;
       if (block_key < params.sink_tokens) {
-        hide_unless(s, [&](int row, int column) {
+        hide_unless(params, s, [&](int row, int column) {
           // One test for the gap. AMD's compiler would hoist any that the other branch shares.
           const unsigned gap = max_of(first_key_ + row - params.sink_tokens, 0);
           return static_cast<unsigned>(column - sinks) >= gap;
         });
       } else {
-        hide_unless(s, [&](int row, int column) { return column >= first_key_ + row - lane_key; });
+        hide_unless(params, s,
+                    [&](int row, int column) { return column >= first_key_ + row - lane_key; });
       }
     }
   }
@@ -52,11 +54,11 @@ class WaveMask {
   }
 
   template <class Visible>
-  KILN_DEVICE static void hide_unless(Scores& s, Visible visible) {
+  KILN_DEVICE static void hide_unless(const ForwardParams& params, Scores& s, Visible visible) {
     s.for_each([&](Score& score, int slot, int column) {
       // On AMD each comparison that runs ahead holds scalar registers.
       if (column % 16 == 0) Arch::keep_strict_order();
-      score = visible(Scores::Rows::row(slot), column) ? score : -kInfinity;
+      score = visible(WaveRows<Traits>::query(params, slot), column) ? score : -kInfinity;
     });
   }
 

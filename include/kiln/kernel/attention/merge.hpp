@@ -66,7 +66,7 @@ struct Merge {
       };
       const int column = take(ceil_div(call.head_dim, kQuadElements)) * kQuadElements;
       const int head = take(call.num_heads);
-      const int query = take(call.queries.max_length);
+      const int query = take(call.most_queries());
       return {quad, query, head, column};
     }
 
@@ -79,8 +79,8 @@ struct Merge {
       const auto rows = RowRange::of<Feature::kDynamic>(call.queries, static_cast<int>(sequence));
       first_row = rows.start;
       const bool finished = call.ranges != nullptr && parts.count < 2;
-      return finished || query >= rows.length || rows.length <= call.skip_up_to ? kUnwritten
-                                                                                : parts;
+      const bool skipped = rows.length <= call.skip_up_to || rows.length > call.skip_over;
+      return finished || skipped || query >= rows.length ? kUnwritten : parts;
     }
 
     // Of the row in a tensor with these strides.

@@ -5,6 +5,7 @@
 #include <span>
 
 #include "kiln/attention.hpp"
+#include "kiln/numeric/basics.hpp"
 
 namespace kiln {
 
@@ -29,10 +30,13 @@ struct MergeParams {
   std::int64_t lse_part_stride = 0;
   TensorView<void> o{};
   LseView lse{};
-  int skip_up_to = 0;
+  int skip_up_to = 0;  // As in ForwardParams.
+  int skip_over = kMaxLength;
   bool parts_by_batch = false;        // The parts' rows lie as in batch mode, in group mode too.
   const PartRange* ranges = nullptr;  // Optional: [batch], in device memory.
-  bool batch_invariant = false;       // The order of a row's sum depends on num_parts alone.
+  bool batch_invariant = false;       // The order of a row's sum is fixed.
+
+  KILN_HOST_DEVICE int most_queries() const { return min_of(queries.max_length, skip_over); }
 };
 
 struct Device;

@@ -65,6 +65,8 @@ struct ForwardParams {
   bool vector_partials;
   bool batch_invariant;
   Workspace workspace;
+  int skip_over = kMaxLength;  // The decode kernel leaves sequences of more queries untouched.
+  Divisor packed_heads{};      // See WaveRows.
   VariantBytes variant{};
 };
 
@@ -96,6 +98,7 @@ struct ForwardTraits {
   static constexpr int kBlockN = Instance::kConfig.block_n;
   static constexpr int kWaves = Instance::kConfig.waves;
   static constexpr int kWaveRows = kBlockM / kWaves;
+  static constexpr bool kPacksHeads = false;
   static constexpr int kStages = Instance::kConfig.stages;
   static constexpr int kBlocksPerCu = Instance::kConfig.blocks_per_cu;
   static constexpr bool kQInRegisters =

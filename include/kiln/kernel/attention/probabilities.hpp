@@ -63,6 +63,11 @@ class WaveProbabilities {
     then(update(params, work, s, block));
   }
 
+  // After the last block, of its keys alone.
+  KILN_DEVICE auto totals(const ForwardParams& params) const {
+    return softmax_.finish(scores_.scale_log2(params));
+  }
+
   // After the last block.
   KILN_DEVICE Epilogue<Traits> finish(const ForwardParams& params, const Work& work) const {
     auto totals = softmax_.finish(scores_.scale_log2(params));

@@ -5,6 +5,7 @@
 #include <type_traits>
 
 #include "kiln/kernel/attention/softmax.hpp"
+#include "kiln/kernel/attention/wave_rows.hpp"
 #include "kiln/kernel/attention/work.hpp"
 #include "kiln/numeric/scaled_tanh.hpp"
 #include "kiln/tile/functions.hpp"
@@ -27,9 +28,11 @@ class WaveScores {
       descale_ = work.descale(params, params.q_descale) * work.descale(params, params.k_descale);
     }
     if (has_alibi(params)) {
-      const float slope =
-          params.alibi.slopes[work.sequence * params.alibi.batch_stride + work.head];
-      slope_ = slope * Arch::reciprocal(unit(params));
+      const float* slopes = params.alibi.slopes + work.sequence * params.alibi.batch_stride;
+      KILN_UNROLL
+      for (int slot = 0; slot < Places::kHeadSlots; ++slot) {
+        slopes_[slot] = slopes[Places::head(params, work, slot)] * Arch::reciprocal(unit(params));
+      }
     }
   }
 
@@ -60,6 +63,7 @@ class WaveScores {
 
  private:
   using Rows = typename Tile::Rows;
+  using Places = WaveRows<Traits>;
   using Lanes = typename Arch::Lanes;
   using Element = typename Traits::Element;
   using BiasElement = std::conditional_t<sizeof(Element) == 2, Element, float>;
@@ -74,6 +78,7 @@ class WaveScores {
     return enabled<Traits::kAlibi>(params.alibi.slopes != nullptr);
   }
 
+  KILN_DEVICE float slope(int slot) const { return slopes_[slot % Places::kHeadSlots]; }
   KILN_DEVICE float scale(const ForwardParams& params) const {
     return Traits::kDescaled ? params.scale * descale_ : params.scale;
   }
@@ -103,15 +108,17 @@ class WaveScores {
   // added.
   KILN_DEVICE Offsets add_alibi(const ForwardParams& params, Tile& s, int diagonal) const {
     const auto distance = [&](int slot) {
-      return static_cast<float>(diagonal + Rows::row(slot) - Lanes::lane_column(Arch::lane()));
+      return static_cast<float>(diagonal + Places::query(params, slot) -
+                                Lanes::lane_column(Arch::lane()));
     };
     const bool before = diagonal >= Traits::kBlockN;
     const bool after = diagonal <= -Traits::kWaveRows;
     // The two parts cancel, which costs the last bits and could overflow.
-    const bool gentle = !Traits::kFp32 && __builtin_fabsf(slope_) * unit(params) <= 16.F;
+    const bool gentle =
+        !Traits::kFp32 && !Traits::kPacksHeads && __builtin_fabsf(slope(0)) * unit(params) <= 16.F;
     Offsets offsets{.any = gentle && (before || after)};
     if (offsets.any) {
-      const float rise = before ? slope_ : -slope_;
+      const float rise = before ? slope(0) : -slope(0);
       s.for_each([&](float& score, int, int column) {
         score = Arch::fma(rise, static_cast<float>(column), score);
       });
@@ -120,7 +127,7 @@ class WaveScores {
     } else {
       s.for_each([&](float& score, int slot, int column) {
         const float steps = distance(slot) - static_cast<float>(column);
-        score = Arch::fma(-slope_, __builtin_fabsf(steps), score);
+        score = Arch::fma(-slope(slot), __builtin_fabsf(steps), score);
       });
     }
     return offsets;
@@ -133,9 +140,10 @@ class WaveScores {
         : Array<BiasElement, Lanes::kRun> {};
     const int lane_key = block * Traits::kBlockN + Lanes::lane_column(Arch::lane());
     const auto row_of = [&](int slot) {
-      const int row = min_of(first_row + Tile::Rows::row(slot), work.queries.length - 1);
+      const int row = min_of(first_row + Places::query(params, slot), work.queries.length - 1);
       return static_cast<const BiasElement*>(params.bias.data) +
-             work.offset(params.bias, work.head, work.queries) + row * params.bias.row_stride;
+             work.offset(params.bias, Places::head(params, work, slot), work.queries) +
+             row * params.bias.row_stride;
     };
     const float unit = unit_before_bias(params);
     if (params.vector_bias && (block + 1) * Traits::kBlockN <= work.keys.length) {
@@ -157,7 +165,7 @@ class WaveScores {
   KILN_DEVICE static float to_float(Element value) { return Arch::to_float(value); }
 
   float descale_ = 1.F;
-  float slope_ = 0.F;  // In the tile's unit.
+  Array<float, Places::kHeadSlots> slopes_{};  // In the tile's unit.
 };
 
 }  // namespace kiln

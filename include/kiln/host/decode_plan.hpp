@@ -1,0 +1,180 @@
+// Which sequences go to the decode kernel, and the workspace in which it may cut them up.
+//
+// All of it follows from the call alone, as the caller asks for the workspace's size before any
+// device or instance is known.
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+
+#include "kiln/host/checks.hpp"
+#include "kiln/host/device.hpp"
+#include "kiln/kernel/attention/decode_params.hpp"
+
+namespace kiln::host {
+
+// With more queries than this, a sequence has enough rows for a kernel that takes a head at a time.
+inline int decode_queries(int heads_per_kv) {
+  return std::clamp(128 / std::max(heads_per_kv, 1), 8, 32);
+}
+
+// Whether a call's sequences go to two kernels, each by its own length. A call with no cache is
+// taken for plain prefill, which is not worth a second launch.
+inline bool routes_by_sequence(const Sequences& queries, const KvCache& cache,
+                               bool batch_invariant) {
+  const bool cached = cache.block_table != nullptr || cache.slots != nullptr;
+  return batch_invariant || (cached && is_ragged(queries));
+}
+
+// In group mode the keys' max_length is only an estimate.
+inline int most_keys(const Sequences& queries, const Sequences& keys, const KvCache& cache) {
+  const std::int64_t room = cache.block_table == nullptr
+                                ? kUnknownLength
+                                : std::int64_t{cache.table_width} * cache.page_size;
+  return static_cast<int>(std::clamp<std::int64_t>(
+      room, 0, queries.starts != nullptr ? kUnknownLength : std::min(keys.max_length, kMaxLength)));
+}
+
+// After the tile counter: each sequence's PartRange, O as [part, head, query, channel], the LSE.
+class DecodeWorkspace {
+ public:
+  struct Shape {
+    int batch;
+    int num_heads_q;
+    int heads_per_kv;
+    int head_dim_v;
+    int queries;  // The most that a sequence has, and no more than decode_queries().
+    int keys;     // Likewise, or kUnknownLength.
+    bool batch_invariant;
+  };
+
+  explicit DecodeWorkspace(const Shape& shape)
+      : shape_(shape), columns_(round_up(shape.head_dim_v, kVectorElements)) {}
+
+  // The most that DecodeParams::shares can be. With fewer than two there is nothing to cut.
+  int shares() const {
+    if (shape_.batch_invariant) return parts_by_length(shape_.keys);
+    if (shape_.keys <= kShortKeys || shape_.batch > kMaxBalancedBatch) return 1;
+    const std::int64_t rows = std::int64_t{shape_.heads_per_kv} * shape_.queries;
+    const std::int64_t columns =
+        shape_.num_heads_q / shape_.heads_per_kv * ceil_div<std::int64_t>(rows, 64);
+    const std::int64_t blocks = shape_.head_dim_v > 256 ? kMaxBlocks / 2 : kMaxBlocks;
+    return static_cast<int>(std::min<std::int64_t>(
+        blocks / columns, std::int64_t{shape_.batch} * ceil_div(shape_.keys, 64)));
+  }
+
+  std::size_t bytes() const {
+    if (shares() < 2) return 0;
+    return kAlignment + ranges_bytes() + parts() * part_rows() * (columns_ + 1) * sizeof(float);
+  }
+
+  PartRange* ranges(const Workspace& workspace) const {
+    const auto start = reinterpret_cast<std::uintptr_t>(workspace.data) + sizeof(std::uint32_t);
+    return reinterpret_cast<PartRange*>(round_up(start, kAlignment));
+  }
+
+  PartialStates partials(const Workspace& workspace) const {
+    auto* const o = reinterpret_cast<float*>(ranges(workspace)) + ranges_bytes() / sizeof(float);
+    return {.o = {o, 0, shape_.queries * columns_, columns_},
+            .lse = {o + parts() * part_rows() * columns_, 0, shape_.queries},
+            .o_split_stride = part_rows() * columns_,
+            .lse_split_stride = part_rows()};
+  }
+
+ private:
+  static constexpr std::uintptr_t kAlignment = 128;
+  static constexpr int kMaxBlocks = 640;          // Two for each compute unit of the largest chip.
+  static constexpr int kShortKeys = 128;          // A second launch takes longer than these do.
+  static constexpr int kMaxBalancedBatch = 4096;  // Every block reads every length.
+
+  std::size_t ranges_bytes() const {
+    return round_up<std::size_t>(shape_.batch * sizeof(PartRange), kAlignment);
+  }
+  std::int64_t parts() const {
+    return std::int64_t{shares()} * (shape_.batch_invariant ? shape_.batch : 2);
+  }
+  std::int64_t part_rows() const { return std::int64_t{shape_.num_heads_q} * shape_.queries; }
+
+  Shape shape_;
+  std::int64_t columns_;
+};
+
+// Of the sequences that are this launch's.
+inline int most_queries(const ForwardParams& call) {
+  return std::min(call.queries.max_length, call.skip_over);
+}
+
+inline bool is_decode(const ForwardParams& call) {
+  return most_queries(call) <= decode_queries(call.heads_per_kv);
+}
+
+// Of 16 bytes, at any strides.
+inline bool has_whole_vectors(const TensorView<const void>& tensor, int columns,
+                              int element_bytes) {
+  const std::int64_t steps = tensor.batch_stride | tensor.head_stride | tensor.row_stride | columns;
+  return is_aligned(tensor.data, sizeof(Vector)) && steps % (16 / element_bytes) == 0;
+}
+
+// If sequences are equally long, a number that divides the batch, or that it divides, leaves no
+// block a sliver of one. Memory is kept as busy by a few blocks less.
+inline int aligned_shares(int most, int batch) {
+  for (int shares = most; 4 * shares >= 3 * most; --shares) {
+    if (shares % batch == 0 || batch % shares == 0) return shares;
+  }
+  return most;
+}
+
+inline void choose_cuts(DecodeParams& params, int resident_blocks) {
+  ForwardParams& call = params.call;
+  if (call.num_splits != 0 || call.workspace.data == nullptr || !is_decode(call)) return;
+  const DecodeWorkspace workspace(
+      {call.batch, call.num_heads_q, call.heads_per_kv, call.head_dim_v, most_queries(call),
+       most_keys(call.queries, call.keys, call.cache), call.batch_invariant});
+  int shares = workspace.shares();
+  if (!call.batch_invariant) {
+    const int columns = params.row_blocks.value() * params.kv_heads.value();
+    shares =
+        aligned_shares(std::clamp(resident_blocks / columns, 1, std::max(shares, 1)), call.batch);
+    const bool even =
+        !is_ragged(call.queries) && !is_ragged(call.keys) && call.cache.first_keys == nullptr;
+    if (even && call.batch % shares == 0) return;
+  }
+  if (shares < 2) return;
+  params.cuts = call.batch_invariant ? Cuts::kByLength : Cuts::kBalanced;
+  params.shares = shares;
+  params.ranges = workspace.ranges(call.workspace);
+  call.partials = workspace.partials(call.workspace);
+  call.packed_partials = false;
+}
+
+inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig& config,
+                                  int wave_rows, const Device& device) {
+  const int heads = std::min(call.heads_per_kv, wave_rows);
+  const int head_groups = ceil_div(call.heads_per_kv, heads);
+  const int wave_queries = wave_rows / heads;
+  // Beside a prefill, most short sequences have one query. A block takes the others' rows in turn.
+  const int usual_queries = call.skip_over < call.queries.max_length ? 1 : most_queries(call);
+  const std::int64_t tiles = std::int64_t{head_groups} * ceil_div(usual_queries, wave_queries);
+  const int bytes = bytes_of(call.kv_dtype);
+  DecodeParams params{
+      .call = call,
+      .cuts = Cuts::kEven,
+      .shares = parts_of(call),
+      .ranges = nullptr,
+      .kv_heads = Divisor(call.num_heads_q / call.heads_per_kv),
+      .row_blocks =
+          Divisor(static_cast<int>(ceil_div<std::int64_t>(tiles, config.block_m / wave_rows))),
+      .head_groups = Divisor(head_groups),
+      .wave_queries = Divisor(wave_queries),
+      .vector_queries = has_whole_vectors(call.q, call.head_dim_qk, bytes_of(config.dtype)),
+      .vector_cache = has_whole_vectors(call.k, call.head_dim_qk, bytes) &&
+                      has_whole_vectors(call.v, call.head_dim_v, bytes) &&
+                      call.v_layout == Layout::kRowMajor,
+      .first_sequence = 0};
+  params.call.packed_heads = Divisor(heads);
+  choose_cuts(params, device.compute_units * config.blocks_per_cu);
+  return params;
+}
+
+}  // namespace kiln::host

@@ -1,0 +1,130 @@
+// Merges what the decode kernel's teams have gathered, through shared memory, and writes it: as O
+// and the LSE, or as a partial state.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/attention/decode_work.hpp"
+#include "kiln/kernel/attention/merged_state.hpp"
+#include "kiln/kernel/attention/softmax.hpp"
+
+namespace kiln {
+
+// Shared memory holds each team's rows: the LSE and a factor, and then one wave's columns of O.
+template <class Traits>
+class DecodeEpilogue {
+  using Arch = typename Traits::Arch;
+  using Lanes = typename Arch::Lanes;
+  static constexpr int kColumns = Traits::kWaveColumns;
+  static constexpr int kTotalsBytes = 32;  // They also move each row on to other banks.
+  static constexpr int kPitchBytes = kTotalsBytes + kColumns * sizeof(float);
+
+ public:
+  using Output = AccumulatorTile<Arch, Traits::kWaveRows, kColumns>;
+  using Totals = typename OnlineSoftmax<Arch, Traits::kWaveRows>::Totals;
+  static constexpr int kBytes = Traits::kBlockM * kPitchBytes;
+
+  // By all threads. Shared memory is free again when it returns.
+  KILN_DEVICE static void run(const DecodeParams& params, const DecodeWork<Traits>& work, int team,
+                              int member, const Totals& totals, const Output& o) {
+    float gain = 1.F;
+    if (Traits::kDescaled) gain = work.sequence.descale(params.call, params.call.v_descale);
+    Arch::sync_block();  // No wave still reads a stage.
+    KILN_NO_UNROLL
+    for (int turn = 0; turn < Traits::kTeamWaves; ++turn) {
+      if (turn == member) deposit(team, totals, gain, o);
+      Arch::sync_block();
+      collect(params, work, turn * kColumns);
+      Arch::sync_block();
+    }
+  }
+
+ private:
+  using Rows = typename Output::Rows;
+  static constexpr int kQuads = kColumns / kQuadElements;
+
+  KILN_DEVICE static std::uint32_t totals_address(int row) {
+    return Arch::shared_base() + row * kPitchBytes;
+  }
+  KILN_DEVICE static std::uint32_t address(int row, int column) {
+    return totals_address(row) + kTotalsBytes + column * sizeof(float);
+  }
+  KILN_DEVICE static void store(std::uint32_t address, float first, float second) {
+    Arch::store_shared_pair(address, bit_cast<Words<2>>(Array<float, 2>{first, second}));
+  }
+
+  KILN_DEVICE static void deposit(int team, const Totals& totals, float gain, const Output& o) {
+    const int lane = Arch::unhoisted_thread_index() % Arch::kWaveSize;
+    const auto row_of = [&](int slot) { return team * Traits::kWaveRows + Lanes::row(lane, slot); };
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      if (Lanes::member(lane) != 0) continue;
+      store(totals_address(row_of(slot)), totals.lse[slot], totals.reciprocal[slot] * gain);
+    }
+    // The element that holds the next channel. See paired_column().
+    constexpr int kNext = Traits::kDescaled ? Arch::kMmaN * Lanes::kRows / Arch::kWaveSize : 1;
+    const int lane_column = Lanes::lane_column(lane);
+    KILN_UNROLL
+    for (int element = 0; element < Output::kElements; ++element) {
+      if (element / kNext % 2 != 0) continue;
+      const int column = Lanes::element_column(element);
+      const int channel = Traits::kDescaled ? column + column % Arch::kMmaN + 2 * lane_column
+                                            : column + lane_column;
+      store(address(row_of(Lanes::slot_of(element)), channel), o.data[0][element],
+            o.data[0][element + kNext]);
+    }
+  }
+
+  KILN_DEVICE static void collect(const DecodeParams& params, const DecodeWork<Traits>& work,
+                                  int first_column) {
+    const unsigned thread = Arch::unhoisted_thread_index();
+    const int column = thread % kQuads * kQuadElements;
+    static_assert(Traits::kThreads % kQuads == 0);
+    if (first_column + column >= params.call.head_dim_v) return;
+    KILN_NO_UNROLL
+    for (int row = thread / kQuads; row < work.tiles * Traits::kWaveRows;
+         row += Traits::kThreads / kQuads) {
+      const auto [query, head, exists] = work.row(params, row);
+      if (!exists) continue;
+      MergedState<Arch> state;
+      KILN_UNROLL
+      for (int turn = 0; turn < Traits::kTeams; ++turn) {
+        const int team_row = row + turn * work.row_teams * Traits::kWaveRows;
+        if (team_row >= Traits::kBlockM) break;
+        const auto totals =
+            bit_cast<Array<float, 2>>(Arch::template load_shared<2>(totals_address(team_row)));
+        auto o = bit_cast<Quad>(Arch::template load_shared<4>(address(team_row, column)));
+        KILN_UNROLL
+        for (int i = 0; i < kQuadElements; ++i) o[i] *= totals[1];
+        state.add(totals[0], o);
+      }
+      if (work.has_sink_logits) state.add(params.call.sink_logits[head], {});
+      write(params.call, work, state, query, head, first_column + column);
+    }
+  }
+
+  KILN_DEVICE static void write(const ForwardParams& call, const DecodeWork<Traits>& work,
+                                const MergedState<Arch>& state, int query, int head, int column) {
+    const SequenceHead& sequence = work.sequence;
+    const auto write_to = [&](auto* o, const auto& view, const LseView& lse, int batch, int row) {
+      state.store(
+          o + batch * view.batch_stride + head * view.head_stride + row * view.row_stride + column,
+          call.head_dim_v - column);
+      if (column == 0 && lse.data != nullptr) {
+        lse.data[batch * lse.batch_stride + head * lse.head_stride + row] = state.lse();
+      }
+    };
+    if (work.part == KeyPart::kOnly) {
+      write_to(static_cast<typename Traits::Element*>(call.o.data), call.o, call.lse,
+               sequence.batch, sequence.queries.start + query);
+      return;
+    }
+    const PartialStates& parts = call.partials;
+    LseView lse = parts.lse;
+    lse.data += work.part * parts.lse_split_stride;
+    write_to(reinterpret_cast<Fp32*>(parts.o.data) + work.part * parts.o_split_stride, parts.o, lse,
+             sequence.sequence, (call.packed_partials ? sequence.queries.start : 0) + query);
+  }
+};
+
+}  // namespace kiln

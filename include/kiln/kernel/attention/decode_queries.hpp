@@ -1,0 +1,139 @@
+// Brings the decode kernel's rows of Q to shared memory, as operands for the cache's type.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/attention/decode_work.hpp"
+#include "kiln/tile/paired_mma.hpp"
+#include "kiln/tile/shared_tile.hpp"
+
+namespace kiln {
+
+// Against an 8-bit cache the channels are in the order of paired_mma.hpp, and of fp16. A row of
+// bf16 gets there exactly by a power of two, which brings its largest element near fp16's largest.
+template <class Traits>
+class DecodeQueries {
+  using Arch = typename Traits::Arch;
+  using Element = typename Traits::Element;
+
+ public:
+  using Tile = SharedTile<Arch, typename Traits::Operand, Traits::kBlockM, Traits::kHeadDimQk>;
+  using Rows = RowVector<Arch, Traits::kWaveRows>;
+  static constexpr bool kRescaled = Traits::kDescaled && Element::kType == DataType::kBf16;
+  static constexpr int kBytes = Tile::kBytes + (kRescaled ? Tile::kRows * sizeof(Words<2>) : 0);
+
+  KILN_DEVICE explicit DecodeQueries(std::uint32_t base) : tile_{base} {}
+
+  // By all threads. A barrier must follow.
+  KILN_DEVICE void load(const DecodeParams& params, const DecodeWork<Traits>& work) const {
+    const ForwardParams& call = params.call;
+    const unsigned thread = Arch::unhoisted_thread_index();
+    const int column = thread % kRowLanes * kVectorElements;
+    KILN_NO_UNROLL
+    for (int row = thread / kRowLanes; row < work.tiles * Traits::kWaveRows;
+         row += Traits::kThreads / kRowLanes) {
+      const auto [query, head, exists] = work.row(params, row);
+      const GlobalTile<const Element> source{
+          static_cast<const Element*>(call.q.data) +
+              work.sequence.offset(call.q, head, work.sequence.queries) + query * call.q.row_stride,
+          0, exists ? 1 : 0, call.head_dim_qk, params.vector_queries};
+      Array<Vector, kPanels> vectors;
+      if (source.vectors) {
+        KILN_UNROLL
+        for (int i = 0; i < kPanels; ++i) vectors[i] = source.load(0, i * kPanelColumns + column);
+      } else {
+        gather(source, column, vectors);
+      }
+      if constexpr (kRescaled) rescale(row, vectors);
+      KILN_UNROLL
+      for (int i = 0; i < kPanels; ++i) store(row, column, i * kPanelColumns, vectors[i]);
+    }
+  }
+
+  // A wave tile as a left operand.
+  KILN_DEVICE auto operand(int tile) const {
+    const SharedOperand<Arch, Tile> shared{tile_, tile * Traits::kWaveRows};
+    if constexpr (Traits::kQInRegisters) {
+      OperandTile<Arch, typename Traits::Operand, Traits::kWaveRows, Tile::kColumns> held;
+      held.load(shared);
+      return held;
+    } else {
+      return shared;
+    }
+  }
+
+  // What the tile's products must be multiplied by, if its rows are rescaled.
+  KILN_DEVICE Rows factors(int tile) const {
+    Rows factors = Rows::filled(1.F);
+    KILN_UNROLL
+    for (int slot = 0; kRescaled && slot < Rows::kSlots; ++slot) {
+      const int row = tile * Traits::kWaveRows + Rows::row(slot);
+      factors[slot] = bit_cast<float>(Arch::template load_shared<2>(factor_address(row))[0]);
+    }
+    return factors;
+  }
+
+ private:
+  static constexpr int kPanelColumns = Tile::kPanelColumns;
+  static constexpr int kPanels = Tile::kColumns / kPanelColumns;
+  static constexpr int kRowLanes = kPanelColumns / kVectorElements;
+
+  KILN_DEVICE std::uint32_t factor_address(int row) const {
+    return tile_.base + Tile::kBytes + row * sizeof(Words<2>);
+  }
+
+  KILN_DEVICE static void gather(const GlobalTile<const Element>& source, int column,
+                                 Array<Vector, kPanels>& vectors) {
+    KILN_NO_UNROLL
+    for (int panel = 0; panel < kPanels; ++panel) {
+      KILN_UNROLL
+      for (int i = 1; i < kPanels; ++i) vectors[i - 1] = vectors[i];
+      vectors[kPanels - 1] = source.gather(0, panel * kPanelColumns + column);
+    }
+  }
+
+  KILN_DEVICE void rescale(int row, Array<Vector, kPanels>& vectors) const {
+    constexpr std::uint32_t kExponent = 0x7f800000;
+    constexpr std::uint32_t kOne = 127U << 23;
+    constexpr std::uint32_t kTop = 14U << 23;  // The row's largest element comes to 2¹⁴ or more.
+    std::uint32_t largest = kTop + (1U << 23);
+    KILN_UNROLL
+    for (int i = 0; i < kPanels * 4; ++i) {
+      const std::uint32_t word = vectors[i / 4][i % 4];
+      largest = max_of(largest, max_of(word & kExponent, word << 16 & kExponent));
+    }
+    KILN_UNROLL
+    for (int step = 1; step < kRowLanes; step *= 2) {
+      largest = max_of(largest, Arch::shuffle_xor(largest, step));
+    }
+    const auto gain = bit_cast<float>(2 * kOne + kTop - largest);
+    KILN_UNROLL
+    for (int i = 0; i < kPanels * 4; ++i) {
+      std::uint32_t& word = vectors[i / 4][i % 4];
+      word = Arch::template pack<Fp16>(bit_cast<float>(word << 16) * gain,
+                                       bit_cast<float>(word & 0xffff0000U) * gain);
+    }
+    if (Arch::thread_index() % kRowLanes == 0) {
+      Arch::store_shared_pair(factor_address(row), {largest - kTop, 0});
+    }
+  }
+
+  KILN_DEVICE void store(int row, int column, int first_column, const Vector& vector) const {
+    if constexpr (Traits::kDescaled) {
+      KILN_UNROLL
+      for (int parity = 0; parity < 2; ++parity) {
+        const auto pick = [&](int first) {
+          return (vector[first] >> 16 * parity & 0xffffU) | vector[first + 1] >> 16 * parity << 16;
+        };
+        const int place = paired_column<Arch::kMmaK>(column + parity);
+        Arch::store_shared_pair(tile_.address(row, place, 0, first_column), {pick(0), pick(2)});
+      }
+    } else {
+      Arch::store_shared(tile_.address(row, column, 0, first_column), vector);
+    }
+  }
+
+  Tile tile_;
+};
+
+}  // namespace kiln

@@ -1,0 +1,172 @@
+// Which parts of which sequences a block of the decode kernel takes.
+//
+// Balanced shares need no kernel beforehand. Each wave adds up the costs of all sequences, which
+// tells it where its block's share begins, and then walks along them until that ends.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/attention/decode_work.hpp"
+
+namespace kiln {
+
+template <class Traits>
+class DecodeScheduler {
+ public:
+  using Arch = typename Traits::Arch;
+
+  KILN_DEVICE explicit DecodeScheduler(const DecodeParams& params) : params_(params) {
+    const int block = Arch::block_index();
+    const int column = params.kv_heads.quotient(block);
+    const int share = params.row_blocks.quotient(column);
+    kv_head_ = block - column * params.kv_heads.value();
+    first_row_block_ = column - share * params.row_blocks.value();
+    share_ = share;
+    shares_ = params.shares;
+    if (params.cuts != Cuts::kBalanced) {
+      next_ = params.first_sequence + share / shares_;
+      share_ %= shares_;
+    }
+  }
+
+  KILN_DEVICE int kv_head() const { return kv_head_; }
+  KILN_DEVICE int first_row_block() const { return first_row_block_; }
+
+  KILN_DEVICE int row_blocks_of(const SequenceHead& sequence) const {
+    return ceil_div(DecodeWork<Traits>::tiles_of(params_, sequence.queries.length),
+                    int{Traits::kTeams});
+  }
+
+  // The first to read global memory.
+  KILN_DEVICE void start() {
+    if (params_.cuts == Cuts::kBalanced) find_share();
+  }
+
+  KILN_DEVICE bool next(SequenceHead& sequence, KeyPart& part) {
+    while (next_ < params_.call.batch) {
+      sequence = locate(next_);
+      if (params_.cuts == Cuts::kBalanced ? take_balanced(sequence, part)
+                                          : take_own(sequence, part)) {
+        return true;
+      }
+    }
+    return false;
+  }
+
+ private:
+  // What a sequence's first loads and its epilogue take, in stages.
+  static constexpr int kOverhead = 2;
+
+  // One that is not this launch's gets no queries.
+  KILN_DEVICE SequenceHead locate(int index) const {
+    const ForwardParams& call = Arch::reloaded(params_.call);
+    RowRange queries = RowRange::of<Feature::kDynamic>(call.queries, index);
+    if (queries.length <= call.skip_up_to || queries.length > call.skip_over) queries.length = 0;
+    return {index, call.queries.starts != nullptr ? 0 : index, kv_head_ * call.heads_per_kv,
+            queries, RowRange::of_keys<Feature::kDynamic, Feature::kDynamic>(call, index)};
+  }
+
+  KILN_DEVICE int stages_of(const SequenceHead& sequence) const {
+    return VisibleBlocks::of<Traits::kStageKeys>(params_.call, sequence, 0,
+                                                 sequence.queries.length - 1)
+        .count;
+  }
+
+  KILN_DEVICE int cost_of(const SequenceHead& sequence) const {
+    const Divisor& at_once = params_.row_blocks;
+    const int turns = at_once.quotient(row_blocks_of(sequence) + at_once.value() - 1);
+    return turns * (stages_of(sequence) + kOverhead);
+  }
+
+  // The lowest bit's place is its exponent as a float.
+  KILN_DEVICE static int first_lane(std::uint64_t lanes) {
+    return (bit_cast<int>(static_cast<float>(lanes & (0 - lanes))) >> 23) - 127;
+  }
+
+  KILN_DEVICE static std::int64_t from_lane(std::int64_t value, int lane) {
+    auto halves = bit_cast<Words<2>>(value);
+    halves[0] = Arch::shuffle_xor(halves[0], lane ^ Arch::lane());
+    halves[1] = Arch::shuffle_xor(halves[1], lane ^ Arch::lane());
+    return bit_cast<std::int64_t>(halves);
+  }
+
+  KILN_DEVICE static std::int64_t uniform(std::int64_t value) {
+    const auto halves = bit_cast<Array<int, 2>>(value);
+    return bit_cast<std::int64_t>(
+        Array<int, 2>{Arch::uniform(halves[0]), Arch::uniform(halves[1])});
+  }
+
+  // Each lane adds up a run of sequences. The walk begins with the run in which the share does.
+  KILN_DEVICE void find_share() {
+    const int batch = params_.call.batch;
+    const int run = ceil_div(batch, int{Arch::kWaveSize});
+    std::int64_t own = 0;
+    KILN_NO_UNROLL
+    for (int i = Arch::lane() * run; i < min_of((Arch::lane() + 1) * run, batch); ++i) {
+      own += cost_of(locate(i));
+    }
+    std::int64_t before = 0;
+    std::int64_t total = own;
+    KILN_NO_UNROLL
+    for (int step = 1; step < min_of(batch, int{Arch::kWaveSize}); step *= 2) {
+      const std::int64_t other = from_lane(total, Arch::lane() ^ step);
+      if ((Arch::lane() & step) != 0) before += other;
+      total += other;
+    }
+    total_ = uniform(total);
+    shares_ = static_cast<int>(min_of<std::int64_t>(shares_, total_));
+    const std::uint64_t reached = Arch::ballot((before + own) * shares_ > share_ * total_);
+    const int lane = reached == 0 ? 0 : first_lane(reached);
+    next_ = reached == 0 ? batch : lane * run;
+    position_ = uniform(from_lane(before, lane)) * shares_;
+  }
+
+  // Costs count `shares_` times, so that share j is exactly from j to j + 1 times the total.
+  KILN_DEVICE bool take_balanced(const SequenceHead& sequence, KeyPart& part) {
+    const std::int64_t start = position_;
+    const std::int64_t size = std::int64_t{cost_of(sequence)} * shares_;
+    const std::int64_t begin = share_ * total_ - start;
+    position_ += size;
+    next_ = begin + total_ > size ? next_ + 1 : params_.call.batch;
+    if (size == 0 || begin >= size) return false;
+
+    // A sequence's parts lie from twice its first share on, which keeps them from the next one's.
+    const auto first = static_cast<int>(start / total_);
+    const int count = static_cast<int>((position_ - 1) / total_) - first + 1;
+    part = {max_of<std::int64_t>(begin, 0), min_of(begin + total_, size), size,
+            count == 1 ? KeyPart::kOnly : first + share_};
+    if (share_ == first) publish(sequence, {2 * first, count});
+    return true;
+  }
+
+  KILN_DEVICE bool take_own(const SequenceHead& sequence, KeyPart& part) {
+    next_ = params_.call.batch;
+    if (params_.cuts == Cuts::kEven) {
+      part = {share_, share_ + 1, shares_, is_split(params_.call) ? share_ : KeyPart::kOnly};
+      return true;
+    }
+    const PartRange range{sequence.sequence * shares_,
+                          parts_by_length(stages_of(sequence) * Traits::kStageKeys)};
+    part = {share_, share_ + 1, range.count,
+            range.count == 1 ? KeyPart::kOnly : range.first + share_};
+    if (share_ == 0) publish(sequence, range);
+    return share_ < range.count;
+  }
+
+  KILN_DEVICE void publish(const SequenceHead& sequence, PartRange range) const {
+    if (kv_head_ == 0 && first_row_block_ == 0 && Arch::thread_index() == 0) {
+      params_.ranges[sequence.sequence] = range;
+    }
+  }
+
+  const DecodeParams& params_;
+  int kv_head_;
+  int first_row_block_;
+  int share_;
+  int shares_;
+  int next_ = 0;  // The sequence to look at.
+  std::int64_t total_ = 0;
+  std::int64_t position_ = 0;  // Where that begins.
+};
+
+}  // namespace kiln
