@@ -6,6 +6,7 @@
 #include <cstring>
 #include <string>
 
+#include "attention_call.hpp"
 #include "boundary.hpp"
 #include "fields.hpp"
 #include "kiln/attention_instances.hpp"
@@ -34,11 +35,7 @@ constexpr std::size_t kFirstArgsSize = 288;
 static_assert(offsetof(kiln_attention_args, workspace) + sizeof(kiln_workspace) == kFirstArgsSize,
               "released fields have moved: append to kiln_attention_args, and change nothing else");
 
-// The native form of a caller's struct.
-struct Call {
-  AttentionArgs args;
-  bool general_only = false;
-};
+using ForwardCall = Call<AttentionArgs>;
 
 Dropout to_dropout(const kiln_dropout& dropout) {
   return {.probability = dropout.probability,
@@ -62,7 +59,9 @@ Status convert_mask(const kiln_mask& given, Mask& mask) {
   }
 }
 
-Status convert(const kiln_attention_args* given, Call& call) {
+}  // namespace
+
+Status convert(const kiln_attention_args* given, ForwardCall& call) {
   kiln_attention_args c;
   KILN_RETURN_IF_ERROR(read_struct(given, kFirstArgsSize, c));
   call.general_only = c.pipeline == KILN_PIPELINE_GENERAL;
@@ -111,47 +110,28 @@ Status convert(const kiln_attention_args* given, Call& call) {
   return {};
 }
 
+namespace {
+
 // Runs `body` on the native form of the caller's struct.
 template <class Body>
 kiln_status with_native(const kiln_attention_args* given, const Body& body) noexcept {
   return guarded([&]() -> Status {
-    Call call;
+    ForwardCall call;
     KILN_RETURN_IF_ERROR(convert(given, call));
     return body(call);
   });
 }
 
-ForwardChoice choose(const Call& call) {
-  ForwardChoice choice = explain_attention_forward(call.args);
-  if (!call.general_only || choice.chosen == nullptr) return choice;
-  for (auto& [instance, refusal] : choice.candidates) {
-    if (!instance->config.general) refusal = "a general instance was asked for";
-    choice.chosen = instance;
-    if (refusal == nullptr) return choice;
-  }
-  return {.status = {StatusCode::kUnsupported,
-                     "pipeline: no general instance serves this call; keep "
-                     "KILN_GENERAL_INSTANCES on"}};
+ForwardChoice choose(const ForwardCall& call) {
+  const ForwardChoice choice = explain_attention_forward(call.args);
+  return call.general_only ? among_general(choice) : choice;
 }
 
-Status launch(const Call& call, Stream stream) {
+Status launch(const ForwardCall& call, Stream stream) {
   if (!call.general_only) return attention_forward(call.args, stream);
   const ForwardChoice choice = choose(call);
   if (choice.chosen == nullptr) return choice.status;
   return attention_forward(call.args, *choice.chosen, stream);
-}
-
-Status explain(const Call& call, kiln_choice& choice) {
-  thread_local std::string explanation;
-  const ForwardChoice native = choose(call);
-  explanation = native.describe();
-  choice.explanation = explanation.c_str();
-  if (native.chosen != nullptr) {
-    choice.instance = native.chosen->name;
-    choice.pipeline = static_cast<int>(native.chosen->config.pipeline);
-    choice.general = native.chosen->config.general ? 1 : 0;
-  }
-  return native.status;
 }
 
 }  // namespace
@@ -171,7 +151,7 @@ kiln_status kiln_attention_args_init(kiln_attention_args* args, size_t struct_si
 }
 
 kiln_status kiln_attention_forward_workspace_bytes(const kiln_attention_args* args, size_t* bytes) {
-  return c_api::with_native(args, [&](const c_api::Call& call) -> kiln::Status {
+  return c_api::with_native(args, [&](const c_api::ForwardCall& call) -> kiln::Status {
     KILN_RETURN_IF_ERROR(c_api::require(bytes, "bytes"));
     *bytes = kiln::attention_forward_workspace_bytes(call.args);
     return {};
@@ -179,17 +159,15 @@ kiln_status kiln_attention_forward_workspace_bytes(const kiln_attention_args* ar
 }
 
 kiln_status kiln_attention_forward(const kiln_attention_args* args, void* stream) {
-  return c_api::with_native(args,
-                            [&](const c_api::Call& call) { return c_api::launch(call, stream); });
+  return c_api::with_native(
+      args, [&](const c_api::ForwardCall& call) { return c_api::launch(call, stream); });
 }
 
 kiln_status kiln_explain_attention_forward(const kiln_attention_args* args,
                                            const kiln_choice** choice) {
-  thread_local kiln_choice latest;
-  latest = {.instance = nullptr, .explanation = "", .pipeline = KILN_PIPELINE_AUTO, .general = 0};
-  if (choice != nullptr) *choice = &latest;
-  return c_api::with_native(args, [&](const c_api::Call& call) -> kiln::Status {
+  c_api::Explanation& explanation = c_api::Explanation::start(choice);
+  return c_api::with_native(args, [&](const c_api::ForwardCall& call) -> kiln::Status {
     KILN_RETURN_IF_ERROR(c_api::require(choice, "choice"));
-    return c_api::explain(call, latest);
+    return explanation.finish(c_api::choose(call));
   });
 }

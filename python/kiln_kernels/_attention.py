@@ -5,7 +5,8 @@ from typing import Any
 from torch import Tensor
 
 from kiln_kernels import _checks, _library
-from kiln_kernels._cache import NO_CACHE, check_cache_inputs, paged_cache
+from kiln_kernels._autograd import attend
+from kiln_kernels._cache import check_cache_inputs, paged_cache
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._forward import Sequences, forward
 from kiln_kernels._options import Options
@@ -41,6 +42,8 @@ def flash_attn_func(
 ) -> Any:
     """Computes softmax(softmax_scale · q·kᵀ)·v over a batch of sequences of one length.
 
+    It is differentiable in q, k, v, bias and sinks, unless the inputs are of float8.
+
     Args:
         q: [batch, seqlen_q, heads, head_dim], of float16, bfloat16, float32 or a float8 type.
         k: [batch, seqlen_k, heads_kv, head_dim], where heads_kv divides heads.
@@ -52,7 +55,8 @@ def flash_attn_func(
             d = seqlen_k - seqlen_q. A negative bound is no bound.
         softcap: If not 0, a scaled score s becomes softcap · tanh(s / softcap).
         alibi_slopes: [heads] or [batch, heads] of float32. Adds -slope · |i + d - j| to a score.
-        deterministic: The forward pass is deterministic either way.
+        deterministic: The gradients have the same bits on every run, as they do under
+            torch.use_deterministic_algorithms(True). The forward pass always has.
         return_attn_probs: Return (out, lse, random_bytes). lse is [batch, heads, seqlen_q] of
             float32. random_bytes is None without dropout, else [batch, heads, seqlen_q, seqlen_k]
             of uint8: a probability was kept if its byte is at most 255 · (1 - dropout_p).
@@ -100,7 +104,8 @@ def flash_attn_func(
         min_seqlen_q,
         batch_invariant,
     ).checked(q, k, batch, keys.max_length)
-    return forward(library, q, k, v, batch, queries, keys, options)
+    deterministic = _checks.check_flag("deterministic", deterministic)
+    return attend(library, q, k, v, batch, queries, keys, options, deterministic)
 
 
 @runs_eagerly
@@ -161,7 +166,7 @@ def flash_attn_varlen_func(
         check_cache_inputs(q, k, v, _checks.PACKED_AXES, library.info, ("k", "v"))
     max_length_q = _checks.check_starts("q", cu_seqlens_q, max_seqlen_q, q, q.shape[0])
     starts_q = cu_seqlens_q.contiguous()
-    batch, queries = starts_q.numel() - 1, Sequences(max_length_q, starts_q.data_ptr())
+    batch, queries = starts_q.numel() - 1, Sequences(max_length_q, starts_q)
 
     if cu_seqlens_k is not None:
         rows_k = k.shape[0] if block_table is None else None
@@ -171,13 +176,12 @@ def flash_attn_varlen_func(
             raise ValueError(
                 f"cu_seqlens_k: has {starts_k.numel()} entries, but cu_seqlens_q has {batch + 1}"
             )
-        keys = Sequences(max_length_k, starts_k.data_ptr())
+        keys = Sequences(max_length_k, starts_k)
     elif block_table is not None and seqused_k is not None:
         keys = Sequences(_checks.check_count("max_seqlen_k", max_seqlen_k))
     else:
         raise TypeError("cu_seqlens_k: may be None only with block_table and seqused_k")
 
-    cache = NO_CACHE if block_table is None else paged_cache(block_table, k, batch)
     options = Options(
         dropout_p,
         softmax_scale,
@@ -200,4 +204,9 @@ def flash_attn_varlen_func(
         min_seqlen_q,
         batch_invariant,
     ).checked(q, k, batch, keys.max_length)
+    deterministic = _checks.check_flag("deterministic", deterministic)
+    if block_table is None:
+        return attend(library, q, k, v, batch, queries, keys, options, deterministic)
+    _checks.refuse_gradients("a call with block_table", q=q, k=k, v=v, bias=bias, sinks=sinks)
+    cache = paged_cache(block_table, k, batch)
     return forward(library, q, k, v, batch, queries, keys, options, cache)

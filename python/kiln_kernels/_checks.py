@@ -21,6 +21,7 @@ DTYPES = {
 }
 MAX_LENGTH = 1 << 29
 _FLOAT32_MAX = torch.finfo(torch.float32).max
+_DIFFERENTIABLE = frozenset(("q", "k", "v", "qkv", "kv", "bias", "sinks"))
 
 BATCH_AXES = ("batch", "seqlen", "heads", "head_dim")
 PACKED_AXES = ("total_rows", "heads", "head_dim")
@@ -88,11 +89,18 @@ def check_tensor(name: str, tensor: object, q: Tensor) -> None:
         raise TypeError(f"{name}: must be dense, not sparse or nested")
     if tensor.device != q.device:
         raise ValueError(f"{name}: is on {tensor.device}, but q is on {q.device}")
-    if tensor.requires_grad and torch.is_grad_enabled():
-        raise NotImplementedError(
-            f"{name}: requires grad, but there is no backward pass. "
-            "Call under torch.no_grad(), or detach it"
-        )
+    if tensor.requires_grad and name not in _DIFFERENTIABLE:
+        refuse_gradients("it", **{name: tensor})
+
+
+def refuse_gradients(subject: str, **tensors: object) -> None:
+    """Refuses the first of the tensors that autograd would follow."""
+    for name, tensor in tensors.items():
+        if isinstance(tensor, Tensor) and tensor.requires_grad and torch.is_grad_enabled():
+            raise NotImplementedError(
+                f"{name}: requires grad, but there is no gradient for {subject}. "
+                "Call under torch.no_grad(), or detach it"
+            )
 
 
 def check_starts(side: str, starts: Tensor, max_seqlen: int, q: Tensor, rows: int | None) -> int:

@@ -29,7 +29,8 @@ recorders: ContextVar[tuple[list[Choice], ...]] = ContextVar("recorders", defaul
 def force_pipeline(pipeline: str) -> Iterator[None]:
     """Gives this thread's calls "v2" or "v3" inside the block. "auto" is the default.
 
-    "general" is v2 on the instance that takes any call, as in a build that has no better one.
+    "general" is v2 on the instance that takes any call, as in a build that has no better one. A
+    backward pass obeys the block that its forward call ran in.
     """
     if pipeline not in _PIPELINES:
         raise ValueError(f"pipeline: must be one of {', '.join(_PIPELINES)}, not {pipeline!r}")
@@ -42,7 +43,10 @@ def force_pipeline(pipeline: str) -> Iterator[None]:
 
 @contextmanager
 def record_choices() -> Iterator[list[Choice]]:
-    """Gives a list that gains a Choice for each kernel that this thread calls inside the block."""
+    """Gives a list that gains a Choice for each kernel that this thread calls inside the block.
+
+    The backward passes of those calls add theirs, whenever they run.
+    """
     choices: list[Choice] = []
     token = recorders.set((*recorders.get(), choices))
     try:

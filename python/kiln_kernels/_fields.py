@@ -33,3 +33,8 @@ def view(tensor: Tensor | None) -> tuple[int, int, int, int]:
 def strided(tensor: Tensor | None, axes: int) -> tuple[int, ...]:
     """The address of an optional tensor, and the strides of its first axes."""
     return (0,) * (1 + axes) if tensor is None else (tensor.data_ptr(), *tensor.stride()[:axes])
+
+
+def scores_view(tensor: Tensor | None) -> tuple[int, ...]:
+    """As view(), for [batch, head, query, key]."""
+    return strided(tensor if tensor is None or tensor.ndim == 4 else tensor[None], 3)

@@ -1,9 +1,8 @@
 """Packs checked tensors into kiln_attention_args, and launches the call."""
 
-import ctypes
 import math
 import struct
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,8 +10,9 @@ from torch import Tensor
 from kiln_kernels import _dispatch
 from kiln_kernels._cache import CACHE_FORMAT, NO_CACHE, Cache
 from kiln_kernels._checks import DTYPES
-from kiln_kernels._fields import contiguous_channels, current_stream, strided, view
-from kiln_kernels._library import CChoice, Library
+from kiln_kernels._fields import contiguous_channels, scores_view, strided, view
+from kiln_kernels._launch import Pack, launch
+from kiln_kernels._library import Library
 from kiln_kernels._options import SOFT_CAP_KINDS, Options
 
 # One struct.pack() is several times quicker than setting the fields of a ctypes.Structure.
@@ -43,14 +43,12 @@ _MASK_TOP_LEFT = 2
 _LAYOUT_ROW_MAJOR = 0
 _NO_PARTIALS = (0,) * 9
 
-Fields = tuple[float, ...]
-
 
 class Sequences(NamedTuple):
     """The first fields of kiln_sequences."""
 
     max_length: int
-    starts: int = 0  # An address.
+    starts: Tensor | None = None
 
 
 def forward(
@@ -63,33 +61,55 @@ def forward(
     keys: Sequences,
     options: Options,
     cache: Cache = NO_CACHE,
-) -> Tensor | tuple[Tensor, Tensor, Tensor | None]:
+    keeps_lse: bool = False,
+) -> Any:
     """Attends over [batch, row, head, channel] tensors, or packed ones without the first axis.
 
-    `options` come from Options.checked().
+    `options` come from Options.checked(). Returns the output, or with `return_attn_probs` or
+    `keeps_lse`, (out, lse, random_bytes).
     """
     q, k, v = contiguous_channels(q), contiguous_channels(k), contiguous_channels(v)
-    *outer, rows, heads_q, head_dim_qk = q.shape
-    *_, heads_kv, head_dim_v = v.shape
+    *outer, rows, heads_q, _ = q.shape
     scores_shape = (*outer, heads_q, rows, keys.max_length)
 
     out_dtype = torch.bfloat16 if q.itemsize == 1 else q.dtype
-    out = q.new_empty((*outer, rows, heads_q, head_dim_v), dtype=out_dtype)
+    out = q.new_empty((*outer, rows, heads_q, v.shape[-1]), dtype=out_dtype)
     lse = random_bytes = None
-    if options.return_attn_probs:
+    if options.return_attn_probs or keeps_lse:
         lse = q.new_empty(scores_shape[:-1], dtype=torch.float32)
-        if options.dropout_p:
-            random_bytes = q.new_zeros(scores_shape, dtype=torch.uint8)
+    if options.return_attn_probs and options.dropout_p:
+        random_bytes = q.new_zeros(scores_shape, dtype=torch.uint8)
     if options.seqused_q is not None or options.min_seqlen_q:  # The kernel leaves rows out.
         out.zero_()
         if lse is not None:
             lse.fill_(-math.inf)
 
+    pack = packer(q, k, v, out, lse, random_bytes, batch, queries, keys, options, cache)
+    launch(library, library.forward, pack, q)
+    return out if lse is None else (out, lse, random_bytes)
+
+
+def packer(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    lse: Tensor | None,
+    random_bytes: Tensor | None,
+    batch: int,
+    queries: Sequences,
+    keys: Sequences,
+    options: Options,
+    cache: Cache = NO_CACHE,
+) -> Pack:
+    """kiln_attention_args. It holds only addresses, so the caller must keep the tensors."""
+    *_, rows, heads_q, head_dim_qk = q.shape
+    *_, heads_kv, head_dim_v = v.shape
     before_workspace = (
         _ARGS.size,
         *(DTYPES[q.dtype], batch, heads_q, heads_kv, head_dim_qk, head_dim_v),
-        *(*queries, *strided(options.seqused_q, 0), 0),
-        *(*keys, *strided(options.seqused_k, 0), 0),
+        *(queries.max_length, *strided(queries.starts, 0), *strided(options.seqused_q, 0), 0),
+        *(keys.max_length, *strided(keys.starts, 0), *strided(options.seqused_k, 0), 0),
         *view(q),
         *view(k),
         *view(v),
@@ -100,54 +120,23 @@ def forward(
         _dispatch.forced_pipeline.get(),
     )
     after_workspace = (
-        *(DTYPES[out_dtype], _LAYOUT_ROW_MAJOR, options.sink_tokens, options.min_seqlen_q),
+        *(DTYPES[out.dtype], _LAYOUT_ROW_MAJOR, options.sink_tokens, options.min_seqlen_q),
         *strided(options.q_descale, 2),
         *strided(options.k_descale, 2),
         *strided(options.v_descale, 2),
         *(options.softcap, SOFT_CAP_KINDS.index(options.softcap_kind)),
-        *_scores_view(options.bias),
+        *scores_view(options.bias),
         *strided(options.alibi_slopes, 1),
         *strided(options.sinks, 0),
         *(options.dropout_p, 0, 0, *_addresses(options.rng_state)),
-        *_scores_view(random_bytes),
+        *scores_view(random_bytes),
         *cache.fields(),
         *(0 if k.dtype == q.dtype else DTYPES[k.dtype], options.num_splits),
         *_NO_PARTIALS,
         *(options.batch_invariant, 0.0),
     )
-    _launch(library, before_workspace, after_workspace, q)
-    return out if lse is None else (out, lse, random_bytes)
-
-
-def _scores_view(tensor: Tensor | None) -> tuple[int, ...]:
-    """As view(), for [batch, head, query, key]."""
-    return strided(tensor if tensor is None or tensor.ndim == 4 else tensor[None], 3)
+    return lambda *workspace: (_ARGS.pack(*before_workspace, *workspace, *after_workspace),)
 
 
 def _addresses(pair: Tensor | None) -> tuple[int, int]:
     return (0, 0) if pair is None else (pair.data_ptr(), pair.data_ptr() + pair.itemsize)
-
-
-def _launch(library: Library, before: Fields, after: Fields, q: Tensor) -> None:
-    """Launches the call whose fields lie on either side of its workspace."""
-    args = _ARGS.pack(*before, 0, 0, *after)
-    size = ctypes.c_size_t()
-    if status := library.forward_workspace_bytes(args, ctypes.byref(size)):
-        library.raise_error(status)
-    if size.value:
-        # The allocator reuses it only for later work on this stream, so it may go when we return.
-        workspace = q.new_empty(size.value, dtype=torch.uint8)
-        args = _ARGS.pack(*before, workspace.data_ptr(), size.value, *after)
-
-    if status := library.forward(args, current_stream(q)):
-        library.raise_error(status)
-    if _dispatch.recorders.get():
-        _record(library, args, size.value)
-
-
-def _record(library: Library, args: bytes, workspace_bytes: int) -> None:
-    choice = ctypes.POINTER(CChoice)()
-    if status := library.explain_forward(args, ctypes.byref(choice)):
-        library.raise_error(status)
-    if choice.contents.instance is not None:
-        _dispatch.record(choice.contents, workspace_bytes)

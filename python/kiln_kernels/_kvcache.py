@@ -81,6 +81,7 @@ def flash_attn_with_kvcache(
     library = _library.load()
     names = ("k_cache", "v_cache")
     check_cache_inputs(q, k_cache, v_cache, _checks.BATCH_AXES, library.info, names)
+    _checks.refuse_gradients("a call on a cache", q=q, k=k, v=v, bias=bias, sinks=sinks)
     batch, seqlen_q, *_ = q.shape
     new_rows = check_new_rows(k, v, q, k_cache, v_cache, overflows)
     rotary = check_rotary(rotary_cos, rotary_sin, rotary_interleaved, q, new_rows)

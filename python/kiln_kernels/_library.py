@@ -56,6 +56,16 @@ class LibraryInfo:
     device_type: str  # Of the tensors that it takes: "cuda" or "cpu".
 
 
+class Operation:
+    """The functions of kiln.h for a call that has a workspace, and a choice of kernels."""
+
+    def __init__(self, dll: ctypes.CDLL, name: str, structs: int) -> None:
+        self.launch = dll[f"kiln_{name}"]
+        self.launch.argtypes = (*(ctypes.c_char_p,) * structs, ctypes.c_void_p)
+        self.workspace_bytes = dll[f"kiln_{name}_workspace_bytes"]
+        self.explain = dll[f"kiln_explain_{name}"]
+
+
 class Library:
     """The functions of kiln.h. Argument structs are passed as bytes."""
 
@@ -65,13 +75,12 @@ class Library:
             text.restype = ctypes.c_char_p
         self._last_error_message = dll.kiln_last_error_message
         self.current_target = dll.kiln_current_target
-        self.forward = dll.kiln_attention_forward
+        self.forward = Operation(dll, "attention_forward", structs=1)
+        self.backward = Operation(dll, "attention_backward", structs=2)
         self.append_kv = dll.kiln_append_kv
         self.merge_attention_states = dll.kiln_merge_attention_states
-        for launch in (self.forward, self.append_kv, self.merge_attention_states):
+        for launch in (self.append_kv, self.merge_attention_states):
             launch.argtypes = (ctypes.c_char_p, ctypes.c_void_p)
-        self.forward_workspace_bytes = dll.kiln_attention_forward_workspace_bytes
-        self.explain_forward = dll.kiln_explain_attention_forward
 
         backend = dll.kiln_backend().decode()
         targets = tuple(dll.kiln_targets().decode().split(","))

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from kiln_kernels._attention import flash_attn_func, flash_attn_varlen_func
 from kiln_kernels._checks import BATCH_AXES, PACKED_AXES, check_tensor
+from kiln_kernels._stacked import unbind
 
 
 def flash_attn_qkvpacked_func(qkv: Tensor, *options: Any, **named: Any) -> Any:
@@ -56,4 +57,4 @@ def _unbind(name: str, tensor: Tensor, axes: tuple[str, ...]) -> tuple[Tensor, .
     if tensor.ndim != len(axes) + 1 or tensor.shape[-3] != len(name):
         wanted = ", ".join((*axes[:-2], str(len(name)), *axes[-2:]))
         raise ValueError(f"{name}: must be [{wanted}], not {list(tensor.shape)}")
-    return tensor.unbind(-3)
+    return unbind(tensor)

@@ -1,4 +1,4 @@
-"""Judges an attention output against float64, by Kiln's rule of accuracy.
+"""Judges attention's output and gradients against float64, by Kiln's rule of accuracy.
 
 No element may be further from float64 than twice the largest error of plain attention in the input
 type, plus one unit in its own last place. With float8 inputs, the first term is instead what
@@ -8,6 +8,7 @@ rounding the probabilities to that type allows. Nothing here uses Kiln's kernels
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -98,6 +99,7 @@ class Reference:
             plain = _weigh(_rounded(probabilities, q.dtype), exact_v)
         else:
             plain = _weigh(softmax(q[:, self._rows], exact_k.to(q.dtype))[0], exact_v.to(q.dtype))
+        self.plain_out = plain
         self._plain_error = _largest((plain.double() - self.out).abs())
         self._bounds = _last_place(self.out, self._dtype) + (
             _rounding_bound(probabilities, exact_v, self.out, q.dtype)
@@ -115,6 +117,44 @@ class Reference:
         errors = (out[:, self._rows].double() - self.out).abs()
         ok = bool((errors <= self._bounds).all() and out.isfinite().all())
         return Accuracy(_largest(errors), self._plain_error, ok)
+
+
+class GradientReference:
+    """Float64 gradients, by autograd. It takes the options of Reference, but for `rows`.
+
+    No element may be further from float64 than three times the largest error of autograd on plain
+    attention, plus one unit in the last place of the largest element, in q's type.
+    """
+
+    def __init__(self, q: Tensor, k: Tensor, v: Tensor, d_out: Tensor, **options: Any) -> None:
+        given = {"q": q, "k": k, "v": v, "bias": options.get("bias"), "sinks": options.get("sinks")}
+        inputs = {name: tensor for name, tensor in given.items() if tensor is not None}
+
+        @torch.enable_grad()
+        def differentiate(exact: bool) -> dict[str, Tensor]:
+            leaves = {
+                name: tensor.detach().to(torch.float64 if exact else tensor.dtype).requires_grad_()
+                for name, tensor in inputs.items()
+            }
+            out = Reference(**options | leaves).plain_out
+            found = torch.autograd.grad(out, list(leaves.values()), d_out.to(out.dtype))
+            return dict(zip(leaves, found, strict=True))
+
+        self._dtype = q.dtype
+        self.gradients = differentiate(exact=True)  # By the input's name.
+        self._plain = differentiate(exact=False)
+
+    def judge(self, name: str, gradient: Tensor) -> Accuracy:
+        """Judges the gradient of "q", "k", "v", "bias" or "sinks"."""
+        exact, plain = self.gradients[name], self._plain[name]
+        if gradient.shape != plain.shape or gradient.dtype != plain.dtype:
+            raise ValueError(
+                f"gradient: must be {list(plain.shape)} of {plain.dtype}, "
+                f"not {list(gradient.shape)} of {gradient.dtype}"
+            )
+        error, plain_error = (_largest((x.double() - exact).abs()) for x in (gradient, plain))
+        bound = 3 * plain_error + _largest(_last_place(exact, self._dtype))
+        return Accuracy(error, plain_error, error <= bound)
 
 
 def cached_rows(
@@ -245,4 +285,4 @@ def _last_place(values: Tensor, dtype: torch.dtype) -> Tensor:
 
 
 def _largest(values: Tensor) -> float:
-    return float(values.max()) if values.numel() else 0.0
+    return float(values.detach().max()) if values.numel() else 0.0

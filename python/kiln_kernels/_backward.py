@@ -1,0 +1,60 @@
+"""Allocates the gradients, packs them into kiln_attention_backward_args, and launches the call."""
+
+import struct
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kiln_kernels._fields import contiguous_channels, scores_view, strided, view
+from kiln_kernels._launch import launch
+from kiln_kernels._library import Library
+from kiln_kernels._stacked import empty_like_each
+
+_ARGS = struct.Struct(
+    "N"  # struct_size
+    "P3q P3q P3q P3q"  # d_o, dq, dk, dv
+    "PN"  # workspace
+    "4i"  # total_queries, total_keys, deterministic, keep_padding
+    "P3q"  # dbias
+    "P"  # d_sink_logits
+    "i P2q P3q q"  # Composable Kernel's way
+)
+_NOT_COMPOSABLE_KERNELS_WAY = (0,) * 9
+
+
+class Gradients(NamedTuple):
+    q: Tensor
+    k: Tensor
+    v: Tensor
+    bias: Tensor | None
+    sinks: Tensor | None
+
+    @staticmethod
+    def empty(
+        q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, sinks: Tensor | None
+    ) -> "Gradients":
+        dq, dk, dv = empty_like_each(q, k, v)
+        dbias, dsinks = (None if x is None else x.new_empty(x.shape) for x in (bias, sinks))
+        return Gradients(dq, dk, dv, dbias, dsinks)
+
+
+def backward(
+    library: Library, forward_args: bytes, d_out: Tensor, gradients: Gradients, deterministic: bool
+) -> None:
+    """Fills the gradients of the call whose kiln_attention_args are given."""
+    d_out = contiguous_channels(d_out)
+    dq, dk, dv, dbias, dsinks = gradients
+    before_workspace = (_ARGS.size, *view(d_out), *view(dq), *view(dk), *view(dv))
+    after_workspace = (
+        *((dq.shape[0], dk.shape[0]) if dq.ndim == 3 else (0, 0)),
+        *(deterministic or torch.are_deterministic_algorithms_enabled(), False),
+        *scores_view(dbias),
+        *strided(dsinks, 0),
+        *_NOT_COMPOSABLE_KERNELS_WAY,
+    )
+
+    def pack(*workspace: int) -> tuple[bytes, ...]:
+        return forward_args, _ARGS.pack(*before_workspace, *workspace, *after_workspace)
+
+    launch(library, library.backward, pack, dq)

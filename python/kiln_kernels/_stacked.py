@@ -1,0 +1,58 @@
+"""Lets the gradient of qkv or kv be written in place, where autograd would stack its parts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+_AXIS = -3  # Before the heads.
+
+
+def unbind(tensor: Tensor) -> tuple[Tensor, ...]:
+    if tensor.requires_grad and torch.is_grad_enabled():
+        parts: tuple[Tensor, ...] = _Unbind.apply(tensor)
+        return parts
+    return tensor.unbind(_AXIS)
+
+
+def empty_like_each(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
+    """New tensors, which are parts of one if the given ones are."""
+    if not _are_stacked((k, v)):
+        return q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
+    if _are_stacked((q, k, v)):
+        return q.new_empty(_stacked_shape(q, 3)).unbind(_AXIS)
+    return q.new_empty(q.shape), *k.new_empty(_stacked_shape(k, 2)).unbind(_AXIS)
+
+
+class _Unbind(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, tensor: Tensor) -> tuple[Tensor, ...]:
+        return tensor.unbind(_AXIS)
+
+    @staticmethod
+    def backward(ctx: Any, *parts: Tensor) -> Tensor:
+        if not _are_stacked(parts):
+            return torch.stack(parts, _AXIS)
+        first = parts[0]
+        strides = (*first.stride()[:-2], _row_size(first), *first.stride()[-2:])
+        return first.as_strided(_stacked_shape(first, len(parts)), strides)
+
+
+def _row_size(part: Tensor) -> int:
+    return part.shape[-2] * part.shape[-1]
+
+
+def _stacked_shape(part: Tensor, count: int) -> tuple[int, ...]:
+    return *part.shape[:-2], count, *part.shape[-2:]
+
+
+def _are_stacked(parts: Sequence[Tensor]) -> bool:
+    """Whether each part's rows follow those of the part before it, in one allocation."""
+    first = parts[0]
+    return all(
+        part.storage_offset() == first.storage_offset() + place * _row_size(first)
+        and part.untyped_storage().data_ptr() == first.untyped_storage().data_ptr()
+        and (part.shape, part.stride()) == (first.shape, first.stride())
+        for place, part in enumerate(parts[1:], 1)
+    )
