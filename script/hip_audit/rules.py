@@ -43,6 +43,13 @@ def _needs_matrix_unit(kernel: Kernel) -> bool:
     return not any(map(kernel.has, ("combine", "appendkv", "dot", "convert", "extras")))
 
 
+def _least_overlap(kernel: Kernel) -> float:
+    # With wide heads and an address for each row, gfx908 has no registers to leave K in flight.
+    wide = kernel.has("d192") or kernel.has("d256")
+    crowded = kernel.target == "gfx908" and wide and kernel.has("pagedkv")
+    return _LEAST_OVERLAP_WITH_BIAS if kernel.has("bias") or crowded else _LEAST_OVERLAP
+
+
 def faults(kernel: Kernel) -> Iterator[str]:
     products = {each.opcode for each in kernel.loop if each.kind is Kind.MATRIX}
     if not products and _needs_matrix_unit(kernel):
@@ -68,7 +75,7 @@ def faults(kernel: Kernel) -> Iterator[str]:
     # A lane's run of four biases is 64 bits.
     if 128 not in widths or min(widths) < (64 if kernel.has("bias") else 128):
         yield "does not load K and V 128 bits at a time"
-    if kernel.overlap < (_LEAST_OVERLAP_WITH_BIAS if kernel.has("bias") else _LEAST_OVERLAP):
+    if kernel.overlap < _least_overlap(kernel):
         yield f"has loads in flight across only {kernel.overlap:.0%} of its matrix instructions"
     if kernel.others_per_product > ceiling(kernel):
         yield (

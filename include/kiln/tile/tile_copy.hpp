@@ -55,10 +55,12 @@ class TileCopy {
   KILN_DEVICE void finish() {
     if (!source_.vectors) {
       copy_by_element();
-    } else if constexpr (kAsync) {
+      return;
+    }
+    Arch::keep_strict_order();  // Or the wait for the loads would move up into the product.
+    if constexpr (kAsync) {
       Arch::wait_copies();
     } else {
-      Arch::keep_strict_order();  // Or the wait for the loads would move up into the product.
       KILN_UNROLL
       for (int pass = 0; pass < kPasses; ++pass) store(pass, staged_[pass]);
     }

@@ -92,8 +92,10 @@ struct AmdWave {
   KILN_DEVICE static void store_shared_pair(std::uint32_t address, const Words<2>& words) {
     *lds_pointer<Native<std::uint32_t, 2>>(address) = bit_cast<Native<std::uint32_t, 2>>(words);
   }
+  // Through a generic pointer it could be a flat load, which every wait for LDS would wait for.
   KILN_DEVICE static Vector load_global(const void* pointer) {
-    return bit_cast<Vector>(*static_cast<const Native<std::uint32_t, 4>*>(pointer));
+    const Native<std::uint32_t, 4> words = *global_pointer<Native<std::uint32_t, 4>>(pointer);
+    return bit_cast<Vector>(words);
   }
   KILN_DEVICE static void store_global(void* pointer, const Vector& vector) {
     *static_cast<Native<std::uint32_t, 4>*>(pointer) = bit_cast<Native<std::uint32_t, 4>>(vector);
