@@ -40,6 +40,7 @@ inline constexpr NamedTypes kForwardTypes[] = {
     {"fp8fp32", {DataType::kE4m3, DataType::kFp32}},
 };
 inline constexpr char kForwardTypeNames[] = "fp16, bf16, fp32, fp8, bf8, fp8bf16 or fp8fp32";
+inline constexpr char kBackwardTypeNames[] = "fp16, bf16 or fp32";
 
 // Null if the name is unknown.
 constexpr const NamedTypes* find_forward_types(std::string_view name) {

@@ -103,7 +103,8 @@ inline std::string_view upstream_field(std::string_view native, bool group_mode)
 }
 
 // Renames the field that opens the message, and the fields that its reason mentions.
-inline Status with_upstream_fields(const Status& status, bool group_mode) {
+inline Status with_upstream_fields(const Status& status, bool group_mode,
+                                   decltype(upstream_field)* rename = upstream_field) {
   constexpr std::string_view kFieldLetters = "abcdefghijklmnopqrstuvwxyz_.";
   const std::string_view text = status.message();
   std::string message;
@@ -112,7 +113,7 @@ inline Status with_upstream_fields(const Status& status, bool group_mode) {
     const std::string_view word = text.substr(begin, end - begin);
     // Within the reason, a plain word such as "scale" is English.
     const bool is_field = begin == 0 || word.find_first_of("_.") != std::string_view::npos;
-    message += is_field ? upstream_field(word, group_mode) : word;
+    message += is_field ? rename(word, group_mode) : word;
     begin += word.size();
   }
   return {status.code(), std::move(message)};

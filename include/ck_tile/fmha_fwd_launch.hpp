@@ -1,8 +1,6 @@
 // Runs any of upstream's forward attention calls: adapt, log, time, and reword a refusal.
 #pragma once
 
-#include <iostream>
-
 #include "ck_tile/fmha_field_names.hpp"
 #include "ck_tile/fmha_fwd_adapter.hpp"
 #include "ck_tile/fmha_fwd_kvcache_adapter.hpp"
@@ -14,16 +12,9 @@ namespace kiln::upstream {
 
 inline Status run_native(const AttentionArgs& args, const ck_tile::stream_config& config,
                          float& milliseconds) {
-  if (config.log_level_ > 0 || config.time_kernel_) {
-    const ForwardChoice choice = explain_attention_forward(args);
-    KILN_RETURN_IF_ERROR(choice.status);
-    if (config.log_level_ > 0 && choice.chosen != nullptr) {
-      std::cout << ", " << choice.chosen->name << std::flush;
-    }
-  }
-  const auto launch = [&args](Stream stream) { return attention_forward(args, stream); };
-  if (!config.time_kernel_) return launch(config.stream_id_);
-  return time_launch(config, args.o.data, launch, milliseconds);
+  return explain_and_run(
+      config, args.o.data, [&] { return explain_attention_forward(args); },
+      [&](Stream stream) { return attention_forward(args, stream); }, milliseconds);
 }
 
 template <class Traits, class Args>

@@ -1,4 +1,4 @@
-# As upstream, the example is outside `all`: name tile_example_fmha_fwd to build it.
+# As upstream, the examples are outside `all`: name tile_example_fmha_fwd or _bwd to build one.
 
 # Flags, inputs, checks and reports that do not depend on the direction.
 add_library(kiln_example_common STATIC EXCLUDE_FROM_ALL
@@ -7,11 +7,12 @@ add_library(kiln_example_common STATIC EXCLUDE_FROM_ALL
   common/command_line.cpp
   common/report.cpp
   common/run_options.cpp
+  common/shape_summary.cpp
   common/values.cpp)
 target_include_directories(kiln_example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(kiln_example_common PUBLIC kiln_reference)
 
-# All of the forward example but its main(), so that tests can reach it.
+# All of the forward example but its main(), for the tests and the backward one. It needs no kernel.
 add_library(kiln_example_fmha_fwd STATIC EXCLUDE_FROM_ALL
   forward/cache_call.cpp
   forward/cache_options.cpp
@@ -26,3 +27,13 @@ kiln_compile_as_one(kiln_example_common kiln_example_fmha_fwd)
 
 add_executable(tile_example_fmha_fwd EXCLUDE_FROM_ALL example_fmha_fwd.cpp)
 target_link_libraries(tile_example_fmha_fwd PRIVATE kiln_example_fmha_fwd tile_fmha_fwd_instances)
+
+add_executable(tile_example_fmha_bwd EXCLUDE_FROM_ALL
+  backward/call.cpp
+  backward/check.cpp
+  backward/options.cpp
+  backward/summary.cpp
+  backward/tensors.cpp
+  example_fmha_bwd.cpp)
+target_link_libraries(tile_example_fmha_bwd PRIVATE kiln_example_fmha_fwd tile_fmha_bwd_instances)
+kiln_compile_as_one(tile_example_fmha_bwd)

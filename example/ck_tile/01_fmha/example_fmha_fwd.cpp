@@ -1,7 +1,5 @@
 // tile_example_fmha_fwd: times one forward call and checks its result (docs/ck_tile.md).
 #include <iostream>
-#include <optional>
-#include <string>
 
 #include "common/command_line.hpp"
 #include "common/report.hpp"
@@ -65,22 +63,10 @@ int run(const CommandLine& line) {
   const float attend_ms = append_ms < 0 ? append_ms : attend(options, call.args(), cache);
   if (attend_ms < 0) return report_failure(last_error());
   const Performance performance = performance_of(work, append_ms + attend_ms);
-  std::cout << performance << std::flush;
-
-  std::string faults;
-  std::optional<bool> valid;
-  if (options.run.checker) {
+  return conclude(options.run, performance, json_fields(options), [&] {
     call.download(tensors);
-    faults = find_faults(options, tensors, *options.run.checker);
-    valid = faults.empty();
-    std::cout << ", valid:" << (*valid ? 'y' : 'n');
-  }
-  std::cout << '\n' << std::flush;
-  std::cerr << faults;
-  if (options.run.json_path) {
-    write_json(*options.run.json_path, json_fields(options), valid, performance);
-  }
-  return faults.empty() ? kExitSuccess : kExitFailure;
+    return find_faults(options, tensors, *options.run.checker);
+  });
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdio>
+#include <iostream>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -124,6 +125,21 @@ Status time_launch(const ck_tile::stream_config& config, const void* output, con
   if (device >= 0) KILN_RETURN_IF_ERROR(guard.enter(device));
   return config.is_gpu_timer_ ? time_with<runtime::Timer>(config, launch, milliseconds)
                               : time_with<HostTimer>(config, launch, milliseconds);
+}
+
+// Logs, launches and times a call as the config says. `explain()` gives its Choice.
+template <class Explain, class Launch>
+Status explain_and_run(const ck_tile::stream_config& config, const void* output,
+                       const Explain& explain, const Launch& launch, float& milliseconds) {
+  if (config.log_level_ > 0 || config.time_kernel_) {
+    const auto choice = explain();
+    KILN_RETURN_IF_ERROR(choice.status);
+    if (config.log_level_ > 0 && choice.chosen != nullptr) {
+      std::cout << ", " << choice.chosen->name << std::flush;
+    }
+  }
+  if (!config.time_kernel_) return launch(config.stream_id_);
+  return time_launch(config, output, launch, milliseconds);
 }
 
 }  // namespace kiln::upstream

@@ -8,6 +8,7 @@
 
 #include "ck_tile/core.hpp"
 #include "common/attention_shape.hpp"
+#include "common/values.hpp"
 #include "kiln/types.hpp"
 
 namespace kiln::example {
@@ -89,5 +90,10 @@ class AttentionTensor {
   ck_tile::index_t batch_stride_ = 0;
   std::vector<std::uint8_t> bytes_;
 };
+
+// Its real rows.
+inline void fill(AttentionTensor& tensor, Filler& filler) {
+  tensor.for_each_element([&](const Place&, std::uint8_t* element) { filler.fill(element); });
+}
 
 }  // namespace kiln::example

@@ -40,4 +40,21 @@ void check_device(const RunOptions& options, const Work& work) {
   }
 }
 
+int conclude(const RunOptions& options, const Performance& performance,
+             const std::vector<JsonField>& fields,
+             const std::function<std::string()>& find_faults) {
+  std::cout << performance << std::flush;
+  std::string faults;
+  std::optional<bool> valid;
+  if (options.checker) {
+    faults = find_faults();
+    valid = faults.empty();
+    std::cout << ", valid:" << (*valid ? 'y' : 'n');
+  }
+  std::cout << '\n' << std::flush;
+  std::cerr << faults;
+  if (options.json_path) write_json(*options.json_path, fields, valid, performance);
+  return faults.empty() ? kExitSuccess : kExitFailure;
+}
+
 }  // namespace kiln::example

@@ -1,8 +1,10 @@
 // The flags that say how an example runs, whatever its operation.
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "ck_tile/host/stream_config.hpp"
 #include "common/command_line.hpp"
@@ -21,5 +23,10 @@ RunOptions read_run_options(const CommandLine& line);
 
 // Throws if there is no GPU, and warns before the emulator takes on minutes of work.
 void check_device(const RunOptions& options, const Work& work);
+
+// Ends the output line, writes the JSON file and returns the exit code. With -v it first calls
+// `find_faults`, which gives a line for each.
+int conclude(const RunOptions& options, const Performance& performance,
+             const std::vector<JsonField>& fields, const std::function<std::string()>& find_faults);
 
 }  // namespace kiln::example

@@ -31,6 +31,8 @@ float Filler::next() {
     case Init::kUniform: return std::uniform_real_distribution<float>(0, 1)(random_);
     case Init::kUniformIntegers:
       return static_cast<float>(std::uniform_int_distribution(-3, 3)(random_));
+    case Init::kSmallIntegers:
+      return static_cast<float>(std::uniform_int_distribution(-2, 2)(random_));
     case Init::kNormal: return normal_(random_);
     case Init::kNormalIntegers: return std::round(normal_(random_));
     case Init::kSine: return static_cast<float>(std::sin(static_cast<double>(count_++)));

@@ -17,7 +17,15 @@ using Random = std::mt19937_64;
 // -seed, where 0 asks for a fresh one.
 Random read_random(const CommandLine& line);
 
-enum class Init { kUniform, kUniformIntegers, kNormal, kNormalIntegers, kSine, kWholeRange };
+enum class Init {
+  kUniform,
+  kUniformIntegers,
+  kSmallIntegers,
+  kNormal,
+  kNormalIntegers,
+  kSine,
+  kWholeRange
+};
 
 Init read_init(const CommandLine& line);
 

@@ -13,4 +13,6 @@ namespace kiln::example {
 std::string find_faults(const ForwardOptions& options, ForwardTensors& tensors,
                         reference::Processor processor);
 
+std::string random_byte_faults(const AttentionArgs& host_args, AttentionTensor& bytes);
+
 }  // namespace kiln::example

@@ -54,6 +54,25 @@ constexpr Flag kFlags[] = {
     {"cache_batch_idx", "0", "reach each sequence's cache through an index"},
 };
 
+void read_types(const CommandLine& line, ForwardOptions& options) {
+  options.data_type = line.text("prec");
+  if (upstream::find_forward_types(options.data_type) == nullptr) {
+    line.misread("prec", std::string("expected ") + upstream::kForwardTypeNames);
+  }
+  reference::throw_if_error(
+      upstream::resolve_forward_types(options.data_type, nullptr, options.types));
+  options.qscale = line.decoded("qscale", quant_scale_info::decode);
+  options.init = read_init(line);
+  const DataType input = options.types.input;
+  if (options.init == Init::kWholeRange && (input == DataType::kBf16 || input == DataType::kFp32)) {
+    line.reject("init", "products over this type's whole range overflow the float32 scores");
+  }
+}
+
+}  // namespace
+
+std::span<const Flag> forward_flags() { return kFlags; }
+
 DropoutOptions read_dropout(const CommandLine& line, const CacheOptions& cache) {
   const DropoutOptions dropout{line.real("p_drop"), line.unsigned64("drop_seed"),
                                line.unsigned64("drop_offset"), line.boolean("drop_prefs")};
@@ -71,24 +90,9 @@ DropoutOptions read_dropout(const CommandLine& line, const CacheOptions& cache) 
   return dropout;
 }
 
-void read_types(const CommandLine& line, ForwardOptions& options) {
-  options.data_type = line.text("prec");
-  if (upstream::find_forward_types(options.data_type) == nullptr) {
-    line.misread("prec", std::string("expected ") + upstream::kForwardTypeNames);
-  }
-  reference::throw_if_error(
-      upstream::resolve_forward_types(options.data_type, nullptr, options.types));
-  options.qscale = line.decoded("qscale", quant_scale_info::decode);
-  options.init = read_init(line);
-  const DataType input = options.types.input;
-  if (options.init == Init::kWholeRange && (input == DataType::kBf16 || input == DataType::kFp32)) {
-    line.reject("init", "products over this type's whole range overflow the float32 scores");
-  }
-}
-
-void read_scores(const CommandLine& line, ForwardOptions& options) {
+void read_scores(const CommandLine& line, std::string_view scale_flag, ForwardOptions& options) {
   const AttentionShape& shape = options.shape;
-  options.scale = line.real("scale_s");
+  options.scale = line.real(scale_flag);
   if (options.scale == 0) options.scale = static_cast<float>(1 / std::sqrt(shape.head_dim_qk));
   options.soft_cap = line.real("logits_soft_cap");
   if (options.soft_cap < 0) line.reject("logits_soft_cap", "must not be negative");
@@ -100,10 +104,6 @@ void read_scores(const CommandLine& line, ForwardOptions& options) {
   });
 }
 
-}  // namespace
-
-std::span<const Flag> forward_flags() { return kFlags; }
-
 ForwardOptions read_forward_options(const CommandLine& line, Random& random, BuiltApis built) {
   ForwardOptions options;
   read_types(line, options);
@@ -111,7 +111,7 @@ ForwardOptions read_forward_options(const CommandLine& line, Random& random, Bui
   if (appends) line.ignore({"mode"}, "because an append has only batch mode");
   options.shape = read_attention_shape(line, random, !appends);
   read_effective_lengths(line, options.shape);
-  read_scores(line, options);
+  read_scores(line, "scale_s", options);
   options.cache = read_cache_options(line, built, options.shape, random);
   options.dropout = read_dropout(line, options.cache);
   options.row_major_v = line.choice<bool>("vlayout", {{"r", true}, {"c", false}});

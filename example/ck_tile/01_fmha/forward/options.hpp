@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "ck_tile/fmha_data_types.hpp"
 #include "common/attention_shape.hpp"
@@ -46,6 +47,12 @@ struct ForwardOptions {
   bool is_skipped(int sequence) const { return shape.queries.lengths[sequence] <= min_seqlen_q; }
   bool stores_random_bytes() const { return dropout.probability > 0 && run.checker; }
 };
+
+// Reads -p_drop, -drop_seed, -drop_offset and -drop_prefs.
+DropoutOptions read_dropout(const CommandLine& line, const CacheOptions& cache);
+
+// Reads the scale, -logits_soft_cap, -bias, -init_sink and -mask, once the shape is known.
+void read_scores(const CommandLine& line, std::string_view scale_flag, ForwardOptions& options);
 
 ForwardOptions read_forward_options(const CommandLine& line, Random& random, BuiltApis built = {});
 

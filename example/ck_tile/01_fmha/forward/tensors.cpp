@@ -13,10 +13,6 @@ namespace {
 
 constexpr float kDescaledRange = 3;  // As upstream: the type's largest value stands for this.
 
-void fill(AttentionTensor& tensor, Filler& filler) {
-  tensor.for_each_element([&](const Place&, std::uint8_t* element) { filler.fill(element); });
-}
-
 Side written_rows(const ForwardOptions& options) {
   Side side = options.shape.queries;
   for (int b = 0; b < options.shape.batch; ++b) {
