@@ -7,6 +7,8 @@ kiln_add_gtest(test_attention
     types_test.cpp validation_test.cpp
   LIBRARIES kiln_test_support)
 
-if(TARGET tile_fmha_bwd_instances)
-  kiln_add_gtest(test_backward SOURCES gradient_reference_test.cpp LIBRARIES kiln_backward_support)
-endif()
+kiln_add_gtest(test_backward
+  SOURCES
+    backward_instances_test.cpp backward_validation_test.cpp gradient_reference_test.cpp
+    gradients_test.cpp
+  LIBRARIES kiln_backward_support)

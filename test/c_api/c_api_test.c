@@ -260,6 +260,42 @@ static void test_appending(kiln_attention_args args) {
   release(numbers);
 }
 
+/* With dO all ones, dV is 4 / 8, and key j's dS is 8 * (2j - 7) for each of the 4 queries. */
+static void test_backward(kiln_attention_args forward) {
+  enum { kSize = kKeys * kDim };
+  uint16_t gradients[3][kSize];
+  memset(gradients, 0xFF, sizeof gradients);
+  uint16_t* const device = to_device(gradients, sizeof gradients);
+  const kiln_choice* choice = NULL;
+  kiln_attention_backward_args args = {.struct_size = sizeof args,
+                                       .d_o = forward.q,
+                                       .dq = {device, kSize, kDim, kDim},
+                                       .dk = {device + kSize, kSize, kDim, kDim},
+                                       .dv = {device + 2 * kSize, kSize, kDim, kDim}};
+  EXPECT(kiln_attention_forward(&forward, NULL) == KILN_OK);
+  EXPECT_REFUSAL(kiln_attention_backward(&forward, &args, NULL), KILN_INVALID_ARGUMENT,
+                 "workspace.data:");
+  EXPECT_REFUSAL(kiln_attention_backward(NULL, &args, NULL), KILN_INVALID_ARGUMENT, "forward:");
+  EXPECT_REFUSAL(kiln_attention_backward(&forward, NULL, NULL), KILN_INVALID_ARGUMENT, "args:");
+
+  static const char scratch[1 << 17];
+  EXPECT(kiln_attention_backward_workspace_bytes(&forward, &args, &args.workspace.bytes) ==
+         KILN_OK);
+  EXPECT(args.workspace.bytes <= sizeof scratch);
+  args.workspace.data = to_device(scratch, sizeof scratch);
+  EXPECT(kiln_explain_attention_backward(&forward, &args, &choice) == KILN_OK);
+  EXPECT(choice->instance != NULL && strncmp(choice->instance, "fmha_bwd_", 9) == 0);
+  EXPECT(kiln_attention_backward(&forward, &args, NULL) == KILN_OK);
+  to_host(gradients, device, sizeof gradients);
+  for (int i = 0; i < kSize; ++i) {
+    const int key = i / kDim;
+    EXPECT(gradients[1][i] == bf16_of(4 * (2 * key - 7)) && gradients[2][i] == bf16_of(0.5F));
+    EXPECT(key < kQueries ? (gradients[0][i] & 0x7FFF) == 0 : gradients[0][i] == kPoison);
+  }
+  release(args.workspace.data);
+  release(device);
+}
+
 static void test_explanation(kiln_attention_args args) {
   const kiln_choice* choice = NULL;
   args.pipeline = KILN_PIPELINE_V2;
@@ -344,6 +380,7 @@ int main(void) {
                                                 test_cache,
                                                 test_splits_and_merging,
                                                 test_appending,
+                                                test_backward,
                                                 test_bad_calls};
   test_library();
   for (size_t i = 0; i < sizeof tests / sizeof *tests; ++i) {

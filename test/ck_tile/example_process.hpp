@@ -1,4 +1,4 @@
-// Runs tile_example_fmha_fwd, which lies beside this test's program, as a user would.
+// Runs an example, which lies beside this test's program, as a user would.
 #pragma once
 
 #include <fcntl.h>
@@ -56,9 +56,10 @@ struct Outcome {
 };
 
 // `variables` are NAME=value words, which win over the environment's.
-inline Outcome run_example(std::vector<std::string> arguments, std::vector<std::string> variables) {
+inline Outcome run_example(std::vector<std::string> arguments, std::vector<std::string> variables,
+                           const char* program = "tile_example_fmha_fwd") {
   const auto folder = std::filesystem::read_symlink("/proc/self/exe").parent_path();
-  arguments.insert(arguments.begin(), folder / "tile_example_fmha_fwd");
+  arguments.insert(arguments.begin(), folder / program);
   for (char** variable = environ; *variable != nullptr; ++variable)
     variables.emplace_back(*variable);
   const auto pointers_to = [](std::vector<std::string>& words) {

@@ -1,4 +1,4 @@
-// An AttentionCall as a client of fmha_fwd() writes it, and a fixture that plays every target.
+// An AttentionCall as a client of fmha_fwd() writes it.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -10,6 +10,7 @@
 
 #include "fmha_fwd.hpp"
 #include "support/attention_call.hpp"
+#include "support/on_target.hpp"
 #include "support/targets.hpp"
 
 namespace kiln::test {
@@ -66,12 +67,4 @@ inline AttentionCase small_case(Mode mode = Mode::kBatch) {
           .lse = true};
 }
 
-class OnTarget : public testing::TestWithParam<Target> {
-  ScopedOptions options_{{.target = GetParam()}};
-};
-
 }  // namespace kiln::test
-
-#define KILN_RUN_ON_EVERY_TARGET(suite)                                         \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(::kiln::test::targets()), \
-                           [](const auto& test) { return std::string(name_of(test.param)); })

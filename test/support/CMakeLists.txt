@@ -8,6 +8,5 @@ kiln_compile_as_one(kiln_test_support)
 
 # Apart, so that a test of forward alone builds no backward kernel.
 add_library(kiln_backward_support STATIC backward_call.cpp backward_case.cpp gradient_tensors.cpp)
-target_link_libraries(kiln_backward_support
-  PUBLIC kiln_test_support $<TARGET_NAME_IF_EXISTS:tile_fmha_bwd_instances>)
+target_link_libraries(kiln_backward_support PUBLIC kiln_test_support tile_fmha_bwd_instances)
 kiln_compile_as_one(kiln_backward_support)

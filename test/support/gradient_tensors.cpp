@@ -56,7 +56,7 @@ GradientTensors::GradientTensors(const BackwardCase& c)
         true);
   }
   if (c.dsink) add(kSinkGradients, queries_, {{1, 1, 1}, heads, {4}}, {.offset = 1}, kScratch);
-  if (c.delta) add("delta", queries_, shape_of(queries_, heads, 1, {4}), f.lse_layout, kExtra);
+  if (c.delta) add("delta", queries_, queries_.shape(heads, 1, {4}), f.lse_layout, kExtra);
   if (f.dropout.store) {
     add("a random byte", queries_, shape_of(queries_, heads, std::max(keys_.widest(), 1), {1}),
         f.dropout.layout, kExtra, true);

@@ -2,13 +2,9 @@ add_library(kiln_sweep_parts STATIC draw_attention.cpp draw_serving.cpp options.
 target_link_libraries(kiln_sweep_parts PUBLIC kiln_test_support)
 kiln_compile_as_one(kiln_sweep_parts)
 
-add_executable(kiln_sweep main.cpp)
-target_link_libraries(kiln_sweep PRIVATE kiln_sweep_parts)
-if(TARGET tile_fmha_bwd_instances)
-  target_sources(kiln_sweep PRIVATE draw_backward.cpp)
-  target_link_libraries(kiln_sweep PRIVATE kiln_backward_support)
-  target_compile_definitions(kiln_sweep PRIVATE KILN_SWEEP_BACKWARD)
-endif()
+add_executable(kiln_sweep draw_backward.cpp main.cpp)
+target_link_libraries(kiln_sweep PRIVATE kiln_sweep_parts kiln_backward_support)
+kiln_compile_as_one(kiln_sweep)
 
 kiln_add_gtest(test_sweep
   SOURCES draw_test.cpp options_test.cpp shrink_test.cpp sweep_test.cpp

@@ -52,12 +52,8 @@ struct OperationList {
   }
 };
 
-#if defined(KILN_SWEEP_BACKWARD)
 using Operations =
     OperationList<AttentionOperation, AppendOperation, MergeOperation, BackwardOperation>;
-#else
-using Operations = OperationList<AttentionOperation, AppendOperation, MergeOperation>;
-#endif
 
 int run(const SweepOptions& options) {
   if (options.help) {
