@@ -27,16 +27,14 @@ class TileRing : public StageRing<Arch, kStages> {
     load_panels(base, map, matrix, row, Ring::publish_after(Tile::kBytes));
   }
 
-  // The same by a whole wave, for a map whose boxes have fewer rows than the tile: lane i brings
-  // the i-th box from the top of a matrix of its own.
-  KILN_DEVICE void load_in_boxes(const arch::TensorMap& map, const MappedMatrix& matrix,
-                                 int box_rows) {
-    const int row = Arch::lane() * box_rows;
+  // The same by a whole wave, for a map whose boxes have fewer rows than the tile. Each lane
+  // whose row lies in the tile brings the top of a matrix of its own there.
+  KILN_DEVICE void load_in_boxes(const arch::TensorMap& map, const MappedMatrix& matrix, int row) {
     Ring::reserve();
     const std::uint32_t base = tile().base + Tile::origin_offset(row, 0);
     const std::uint32_t barrier = Ring::publish_after(Tile::kBytes, Arch::lane() == 0);
     Arch::sync_wave();
-    if (row < Tile::kRows) load_panels(base, map, matrix, 0, barrier);
+    if (row >= 0 && row < Tile::kRows) load_panels(base, map, matrix, 0, barrier);
     Arch::sync_wave();
   }
 

@@ -13,8 +13,8 @@ namespace kiln {
 //
 // With 8-bit inputs one thread loads both K and V, which leaves two waves to widen V.
 //
-// Paged K and V take their whole waves: each lane looks up one page of a block, and copies it. That
-// comes before the wait for a free stage, which hides the table's latency.
+// Paged K and V take their whole waves: each lane looks up one page, for several blocks at once,
+// and copies it in its turn. The wait for a free stage hides the table's latency.
 template <class Traits>
 class Producer {
  public:
@@ -102,7 +102,7 @@ class Producer {
               matrix(streams.tensor, work.key_offset(call, streams.tensor), work.keys.length)),
          ...);
       }
-      const int head = work.head / call.heads_per_kv;
+      int first_held = work.last_block + 1;  // Of the blocks whose pages the lanes hold.
       bool released = false;
       KILN_NO_UNROLL
       for (int block = work.last_block; block >= 0;) {
@@ -113,7 +113,9 @@ class Producer {
           released = true;
         }
         if constexpr (kPaged) {
-          load_pages(params, work, head, block, streams...);
+          if (block < first_held) first_held = look_up_pages(params, work, block, streams...);
+          const int row = Arch::lane() * params.box_rows - (block - first_held) * Traits::kBlockN;
+          (streams.ring.load_in_boxes(streams.map, streams.source, row), ...);
         } else {
           (streams.ring.load(streams.map, streams.source, block * Traits::kBlockN), ...);
         }
@@ -122,20 +124,21 @@ class Producer {
     }
   }
 
-  // A box past the last key has no page. It is a matrix of no rows, and so gives zeros.
+  // Gives each lane one box as its source, of as many blocks up to the last as the wave has lanes
+  // for, and returns the first. A box past the last key is a matrix of no rows, and so gives zeros.
   template <class... Streams>
-  KILN_DEVICE static void load_pages(const SpecializedParams& params, const Work& work, int head,
-                                     int block, Streams&... streams) {
+  KILN_DEVICE static int look_up_pages(const SpecializedParams& params, const Work& work,
+                                       int last_block, Streams&... streams) {
     const ForwardParams& call = params.call;
-    const int row = Arch::lane() * params.box_rows;
-    const int key = block * Traits::kBlockN + row;
-    const int rows = row < Traits::kBlockN ? max_of(work.keys.length - key, 0) : 0;
+    const int blocks = Arch::kWaveSize * params.box_rows / Traits::kBlockN;
+    const int first_block = max_of(last_block + 1 - blocks, 0);
+    const int key = first_block * Traits::kBlockN + Arch::lane() * params.box_rows;
+    const int rows = max_of(work.keys.length - key, 0);
     const CachePlace place =
         call.cache.place_in_page(key, rows > 0 ? call.cache.table_entry(work.sequence, key) : 0);
-    (streams.ring.load_in_boxes(streams.map,
-                                matrix(streams.tensor, place.offset(streams.tensor, head), rows),
-                                params.box_rows),
-     ...);
+    const int head = work.head / call.heads_per_kv;
+    ((streams.source = matrix(streams.tensor, place.offset(streams.tensor, head), rows)), ...);
+    return first_block;
   }
 
   KILN_DEVICE static void widen_values(const ForwardParams& call) {
