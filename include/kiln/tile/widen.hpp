@@ -30,10 +30,30 @@ KILN_DEVICE Array<float, 3> split_in_three(float value) {
   return {high, middle, rest - middle};
 }
 
+// Two OCP values in the high bytes of a word's halves, as fp16 with the same exponent bits. That
+// keeps subnormals, and leaves E4M3 too small by 2⁸.
+template <class T>
+KILN_DEVICE Array<Fp16, 2> as_fp16(std::uint32_t high_bytes) {
+  if constexpr (T::kType == DataType::kE4m3) {
+    const std::uint32_t magnitudes = high_bytes >> 1 & 0x3f803f80U;
+    // Only a NaN's ones carry into the exponent's fifth bit.
+    const std::uint32_t nans = (magnitudes + 0x00800080U) & 0x40004000U;
+    return bit_cast<Array<Fp16, 2>>((high_bytes & 0x80008000U) | magnitudes | nans);
+  } else {
+    return bit_cast<Array<Fp16, 2>>(high_bytes & 0xff00ff00U);
+  }
+}
+
 template <class Arch, class T>
 KILN_DEVICE Array<float, 4> widen_bytes(std::uint32_t word) {
   if constexpr (requires { Arch::template widen<T>(word); }) {
     return Arch::template widen<T>(word);
+  } else if constexpr (!T::kFnuz) {
+    constexpr float kGain = T::kType == DataType::kE4m3 ? 0x1p8F : 1.F;
+    const Array<Fp16, 2> even = as_fp16<T>(word << 8);
+    const Array<Fp16, 2> odd = as_fp16<T>(word);
+    return {Arch::to_float(even[0]) * kGain, Arch::to_float(odd[0]) * kGain,
+            Arch::to_float(even[1]) * kGain, Arch::to_float(odd[1]) * kGain};
   } else {
     Array<float, 4> values;
     KILN_UNROLL
