@@ -127,7 +127,9 @@ def features_of(tile: Tile, generic_masks: bool) -> Iterator[Features]:
         return filter(_is_worth_a_kernel, _combinations(only, generic_masks))
     cheap = (OFF,) if tile.features == "plain" else either
     costly = either if tile.features in ("all", "costly") else (OFF,)
-    choices = (either, mask, either, cheap, costly, cheap, costly, cheap)
+    # Read at run time, skipping is one test for each tile. A batch with decoding in it needs that.
+    skip = cheap if tile.family.crosses_features else either
+    choices = (either, mask, either, cheap, costly, cheap, costly, skip)
     worthwhile = filter(_is_worth_a_kernel, _combinations(choices, generic_masks))
     if tile.features == "costly":
         return (each for each in worthwhile if (each.bias, each.dropout) != (OFF, OFF))

@@ -112,8 +112,9 @@ _FORWARD = {
 
 
 def _is_lean_for_pages(instance: Instance) -> bool:
-    """Prefill from a cache is causal."""
-    return instance.general or (_is_lean(instance) and instance.features.mask is not OFF)
+    """Prefill from a cache is causal, and skips the sequences that the decode kernel takes."""
+    whole = replace(instance, features=replace(instance.features, skip=OFF))
+    return instance.general or (_is_lean(whole) and instance.features.mask is not OFF)
 
 
 def _is_lean_for_splits(instance: Instance) -> bool:

@@ -6,7 +6,8 @@ SMALL = ("--targets=gfx942", "--optdim=128")
 
 
 def prefill(names):
-    return [name for name in names if "_qr_" in name and "_general_" not in name]
+    others = {"combine", "decode", "general"}
+    return [name for name in names if not others & set(name.split("_"))]
 
 
 def endings(names, count):

@@ -113,6 +113,8 @@ def test_a_rows_mask_decides_its_instances_but_not_the_general_one(table, family
 def test_a_row_says_which_features_it_serves(table, family, served, features, expected):
     tiles = table({"family": family.name, "features": features})
     instances = select_instances(tiles, Request((family,), general_instances=False))
+    if family is SM90:
+        expected = expected | {"skip"}
     for name in ("soft_cap", "alibi", "skip", "bias", "dropout"):
         values = {getattr(each.features, name) for each in instances} - {Feature.OFF}
         assert values == ({served} if name in expected else set())
