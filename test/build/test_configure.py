@@ -154,6 +154,9 @@ def test_linking_the_instances_is_all_that_a_client_does(consumer, run):
     consumer.build("consumer")
     _, kernel = consumer.blobs()
     assert run(consumer.path / "consumer") == f"{kernel} fmha_fwd() gave -1"
+    refusals = run(consumer.path / "consumer", "serving")
+    assert "append_kv: this build lacks fwd_appendkv" in refusals
+    assert "merge_attention_states: this build lacks fwd_splitkv" in refusals
 
 
 def test_a_change_to_the_generator_reconfigures(build_folder, root, tmp_path):
