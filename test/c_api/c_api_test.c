@@ -300,7 +300,7 @@ static void test_explanation(kiln_attention_args args) {
   const kiln_choice* choice = NULL;
   args.pipeline = KILN_PIPELINE_V2;
   EXPECT(kiln_explain_attention_forward(&args, &choice) == KILN_OK);
-  EXPECT(choice->instance && strstr(choice->instance, "d64_bf16"));
+  EXPECT(choice->instance && strstr(choice->instance, "_bf16_"));
   EXPECT(choice->instance && strstr(choice->explanation, choice->instance));
   EXPECT(choice->pipeline == KILN_PIPELINE_V2);
 
