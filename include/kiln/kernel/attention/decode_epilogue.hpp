@@ -10,7 +10,7 @@
 
 namespace kiln {
 
-// Shared memory holds each team's rows: the LSE and a factor, and then one wave's columns of O.
+// Shared memory holds each team's rows: a base and a sum, and then one wave's columns of O.
 template <class Traits>
 class DecodeEpilogue {
   using Arch = typename Traits::Arch;
@@ -32,9 +32,9 @@ class DecodeEpilogue {
     Arch::sync_block();  // No wave still reads a stage.
     KILN_NO_UNROLL
     for (int turn = 0; turn < Traits::kTeamWaves; ++turn) {
-      if (turn == member) deposit(team, totals, gain, o);
+      if (turn == member) deposit(team, totals, o);
       Arch::sync_block();
-      collect(params, work, turn * kColumns);
+      collect(params, work, turn * kColumns, gain);
       Arch::sync_block();
     }
   }
@@ -53,13 +53,13 @@ class DecodeEpilogue {
     Arch::store_shared_pair(address, bit_cast<Words<2>>(Array<float, 2>{first, second}));
   }
 
-  KILN_DEVICE static void deposit(int team, const Totals& totals, float gain, const Output& o) {
+  KILN_DEVICE static void deposit(int team, const Totals& totals, const Output& o) {
     const int lane = Arch::unhoisted_thread_index() % Arch::kWaveSize;
     const auto row_of = [&](int slot) { return team * Traits::kWaveRows + Lanes::row(lane, slot); };
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
       if (Lanes::member(lane) != 0) continue;
-      store(totals_address(row_of(slot)), totals.lse[slot], totals.reciprocal[slot] * gain);
+      store(totals_address(row_of(slot)), totals.base[slot], totals.sum[slot]);
     }
     // The element that holds the next channel. See paired_column().
     constexpr int kNext = Traits::kDescaled ? Arch::kMmaN * Lanes::kRows / Arch::kWaveSize : 1;
@@ -76,7 +76,7 @@ class DecodeEpilogue {
   }
 
   KILN_DEVICE static void collect(const DecodeParams& params, const DecodeWork<Traits>& work,
-                                  int first_column) {
+                                  int first_column, float gain) {
     const unsigned thread = Arch::unhoisted_thread_index();
     const int column = thread % kQuads * kQuadElements;
     static_assert(Traits::kThreads % kQuads == 0);
@@ -95,8 +95,8 @@ class DecodeEpilogue {
             bit_cast<Array<float, 2>>(Arch::template load_shared<2>(totals_address(team_row)));
         auto o = bit_cast<Quad>(Arch::template load_shared<4>(address(team_row, column)));
         KILN_UNROLL
-        for (int i = 0; i < kQuadElements; ++i) o[i] *= totals[1];
-        state.add(totals[0], o);
+        for (int i = 0; i < kQuadElements; ++i) o[i] *= gain;
+        state.add(totals[0], totals[1], o);
       }
       if (work.has_sink_logits) state.add(params.call.sink_logits[head], {});
       write(params.call, work, state, query, head, first_column + column);

@@ -16,6 +16,11 @@ class MergedState {
     if (lse != -kInfinity) join(lse, 1.F, o);
   }
 
+  // A part's O and sum, both of exp(score − base).
+  KILN_DEVICE void add(float base, float sum, const Quad& o) {
+    if (sum != 0.F) join(base, sum, o);
+  }
+
   // Joins the states of the lanes that are a multiple of `distance` apart, a power of two.
   KILN_DEVICE void combine_lanes(int distance) {
     KILN_NO_UNROLL

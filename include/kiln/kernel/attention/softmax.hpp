@@ -35,6 +35,9 @@ class OnlineSoftmax {
   struct Totals {
     Rows reciprocal;  // 0 for a row that saw no key.
     Rows lse;
+    // The LSE before its two terms are added, in which a huge base would swallow the sum.
+    Rows base{};
+    Rows sum{};
 
     // One more score in each row's sum.
     KILN_DEVICE void add_score(float score) {
@@ -106,6 +109,8 @@ class OnlineSoftmax {
       const bool blind = sum[slot] == 0.F;
       const float base =
           is_huge(shift[slot]) ? peak_[slot] * (scale_log2 * kLn2) : shift[slot] * kLn2;
+      totals.base[slot] = base;
+      totals.sum[slot] = sum[slot];
       totals.reciprocal[slot] = blind ? 0.F : Arch::reciprocal(sum[slot]);
       totals.lse[slot] = blind ? -kInfinity : Arch::fma(Arch::log2(sum[slot]), kLn2, base);
     }
