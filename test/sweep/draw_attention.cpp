@@ -8,6 +8,7 @@
 
 #include "kiln/reference/format.hpp"
 #include "support/switches.hpp"
+#include "sweep/draw_serving.hpp"
 
 namespace kiln::test {
 namespace {
@@ -42,7 +43,10 @@ class Drawer {
     if (!random_.one_in(4)) draw_options(random_.pick({2, 4}));
     if (aim_ != nullptr) c_ = suited(c_, aim_->config);
     draw_values();
-    if ((aim_ == nullptr || aim_->config.general) && random_.one_in(2)) add_awkwardness();
+    const bool takes_all = aim_ == nullptr || aim_->config.general || aim_->config.decode;
+    if (takes_all && random_.one_in(2)) add_awkwardness();
+    draw_serving(random_, aim_, c_);
+    tame_merged_scores(c_);
     return c_;
   }
 

@@ -76,50 +76,71 @@ void draw_splits(Random& random, AttentionCase& c) {
   c.workspace |= !c.partials;
 }
 
-bool is_built(const AttentionCase& c) {
-  return std::ranges::any_of(attention_forward_instances(), [&](const ForwardInstance& instance) {
-    const ForwardConfig& config = instance.config;
-    return config.general && config.dtype == c.dtype && config.kv_dtype == c.cache_type() &&
-           config.head_dim_qk >= c.head_dim_qk && config.head_dim_v >= c.head_dim_v;
-  });
+void make_latent(AttentionCase& c) {
+  c.latent = true;
+  c.v = {};
+  c.v_layout = kiln::Layout::kRowMajor;
+  c.k.values = {};  // They are V's too, and so must be tame.
+  c.head_dim_v = std::min(c.head_dim_v, c.head_dim_qk);
 }
 
-bool suits(const AttentionCase& c, const ForwardInstance* aim) {
-  if (aim == nullptr) return is_built(c);
-  const ForwardConfig& config = aim->config;
-  return config.kv_dtype == c.cache_type() && c.head_dim_qk <= config.head_dim_qk &&
-         c.head_dim_v <= config.head_dim_v &&
-         std::ranges::all_of(switches(),
-                             [&](const Switch& each) { return each.agrees(config, c); });
+bool suits(const AttentionCase& c, const ForwardConfig& config) {
+  const bool walks = config.general && config.head_dim_qk == kMaxHeadDim;
+  return config.dtype == c.dtype && config.kv_dtype == c.cache_type() &&
+         (walks || c.head_dim_qk <= config.head_dim_qk) && c.head_dim_v <= config.head_dim_v &&
+         (c.latent || !config.latent) && std::ranges::all_of(switches(), [&](const Switch& each) {
+           return each.agrees(config, c);
+         });
+}
+
+// With no aim, some instance of the current target must take the case, whatever its alignment.
+bool can_run(const AttentionCase& c, const ForwardInstance* aim) {
+  if (aim != nullptr) return suits(c, aim->config);
+  const Family family = family_of(current_device().target);
+  return std::ranges::any_of(attention_forward_instances(), [&](const ForwardInstance& each) {
+    const ForwardConfig& config = each.config;
+    return config.family == family && (config.general || config.decode) && suits(c, config);
+  });
 }
 
 }  // namespace
 
 void draw_serving(Random& random, const ForwardInstance* aim, AttentionCase& c) {
+  const bool decodes = aim != nullptr && aim->config.decode;
+  const bool serves = decodes || c.cache.page_size > 0 || c.num_splits > 0 || c.kv_dtype;
+  if (!serves && random.one_in(2)) return;
+  if (c.latent) make_latent(c);
   const auto now_and_then = [&](int rarity, const auto& change) {
     if (!random.one_in(rarity)) return;
     AttentionCase next = c;
     attempt(next, change);
-    if (suits(next, aim)) c = next;
+    if (can_run(next, aim)) c = next;
   };
-  now_and_then(2, [&](AttentionCase& next) { draw_decode_step(random, next); });
+  now_and_then(decodes ? 1 : 2, [&](AttentionCase& next) { draw_decode_step(random, next); });
   now_and_then(1, [&](AttentionCase& next) { draw_cache(random, next); });
   now_and_then(2, [&](AttentionCase& next) { draw_splits(random, next); });
   now_and_then(4, [](AttentionCase& next) { next.batch_invariant = true; });
   now_and_then(4, [&](AttentionCase& next) { next.kv_dtype = draw_8_bit_type(random); });
-  now_and_then(8, [&](AttentionCase& next) {
-    next.latent = true;
-    next.v = {};
-    next.v_layout = kiln::Layout::kRowMajor;
-    next.k.values = {};  // They are V's too, and so must be tame.
-    next.head_dim_v = std::min(next.head_dim_v, next.head_dim_qk);
-    if (random.one_in(2)) return;
+  now_and_then(8, make_latent);
+  now_and_then(2, [](AttentionCase& next) {
+    if (!next.latent) return;
     next.head_dim_qk = kMaxLatentHeadDim;
     next.head_dim_v = kMaxHeadDim;
   });
   if (c.cache_type() == c.dtype) return;
   c.k_descale = draw_descale(random);
   c.v_descale = draw_descale(random);
+}
+
+void tame_merged_scores(AttentionCase& c) {
+  constexpr int kMostDecodedQueries = 32;
+  const bool decodes = std::ranges::min(c.queries.lengths) <= kMostDecodedQueries;
+  if (c.num_splits <= 1 && !(c.workspace && decodes)) return;
+  for (Values* values : {&c.q.values, &c.k.values}) {
+    const float most = values->distribution == Distribution::kRamp ? 1e-3F : 1;
+    values->magnitude = std::clamp(values->magnitude, -most, most);
+  }
+  c.bias.finite_holes = false;
 }
 
 AppendCase AppendOperation::draw(Random& random, int max_length, std::nullptr_t /*aim*/) {

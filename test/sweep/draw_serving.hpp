@@ -10,8 +10,13 @@
 
 namespace kiln::test {
 
-// Gives a valid case a cache, splits and so on, as far as the aim takes them.
+// Gives every other case a cache, splits and so on, as far as the aim takes them. An aim that is
+// only for serving always gets some.
 void draw_serving(Random& random, const ForwardInstance* aim, AttentionCase& c);
+
+// A part's LSE is a float, in which huge scores leave no room for how many of them tie. So a call
+// that may be cut into parts gets none.
+void tame_merged_scores(AttentionCase& c);
 
 // Every call of these two has one instance, so there is none to aim at.
 struct AppendOperation {

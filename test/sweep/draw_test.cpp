@@ -8,15 +8,18 @@
 #include <vector>
 
 #include "sweep/draw_attention.hpp"
+#include "sweep/draw_serving.hpp"
 
 namespace kiln::test {
 namespace {
 
-std::vector<AttentionCase> draw_cases(std::uint64_t seed, int max_length) {
-  std::vector<AttentionCase> cases;
+template <class Operation = AttentionOperation>
+auto draw_cases(std::uint64_t seed, int max_length) {
+  const ScopedOptions scope({.target = targets().front()});
+  std::vector<typename Operation::Case> cases;
   for (int index = 0; index < 2000; ++index) {
     Random random(seed, index);
-    cases.push_back(AttentionOperation::draw(random, max_length));
+    cases.push_back(Operation::draw(random, max_length));
   }
   return cases;
 }
@@ -60,25 +63,42 @@ TEST(Draw, EveryCaseSurvivesPrintingAndParsing) {
   }
 }
 
-TEST(Draw, EveryFieldVariesThatMay) {
-  const std::vector<std::string> defaults = words_of(AttentionCase{});
+// The fields that keep their default in every case.
+template <class Case>
+std::set<std::string> constant_words(const std::vector<Case>& cases) {
+  const std::vector<std::string> defaults = words_of(Case{});
   std::set<std::string> constant(defaults.begin(), defaults.end());
-  for (const AttentionCase& c : draw_cases(4, 300)) {
+  for (const Case& c : cases) {
     const std::vector<std::string> words = words_of(c);
     for (std::size_t i = 0; i < words.size(); ++i) {
       if (words[i] != defaults[i]) constant.erase(defaults[i]);
     }
   }
+  return constant;
+}
+
+TEST(Draw, EveryFieldVariesThatMay) {
+  std::set<std::string> constant = constant_words(draw_cases(4, 300));
   std::erase_if(constant, [](const std::string& word) {
-    const bool of_output =
-        word.starts_with("o.") || word.starts_with("lse.") || word.starts_with("dropout.store.");
-    for (const char* field :
-         {"cache.", "kv_dtype", "latent", "num_splits", "partials", "batch_i"}) {
-      if (word.starts_with(field)) return true;  // No kernel takes these yet.
-    }
+    const bool of_output = word.starts_with("o.") || word.starts_with("lse.") ||
+                           word.starts_with("dropout.store.") || word.starts_with("partials.");
     return (of_output && word.ends_with(".step=forward")) || word == "lse.row.gap=0";
   });
   EXPECT_THAT(constant, testing::IsEmpty());
+}
+
+template <class Operation>
+void expect_valid_and_varied() {
+  const auto cases = draw_cases<Operation>(6, 300);
+  for (const auto& c : cases) ASSERT_EQ(flaw_of(c), "") << print_record(c);
+  EXPECT_THAT(constant_words(cases),
+              testing::Each(testing::AnyOf(testing::EndsWith(".step=forward"), "cache.appended=0",
+                                           "cache.no_starts=off")));
+}
+
+TEST(Draw, AppendAndMergeAreValidAndVaryToo) {
+  expect_valid_and_varied<AppendOperation>();
+  expect_valid_and_varied<MergeOperation>();
 }
 
 }  // namespace

@@ -26,6 +26,7 @@ class Sweep {
   // Call number `index` depends only on the options, the target and the build's instances.
   template <class Operation>
   void draw_and_run(int index, Target target) {
+    const ScopedOptions scope({.target = target});
     Random random(options_.seed, index);
     const auto aim = Operation::aim(random, target, options_.instance);
     const auto c = Operation::draw(random, options_.max_length, aim);
