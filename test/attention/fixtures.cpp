@@ -36,13 +36,14 @@ auto distance(const ForwardConfig& config, const AttentionCase& c) {
 }
 
 bool is_of(const ForwardInstance& instance, const Platform& platform) {
-  return instance.config.family == family_of(platform.target) &&
-         instance.config.kv_dtype == instance.config.dtype && kind_of(instance) == platform.kind &&
+  return instance.config.family == family_of(platform.target) && !instance.config.latent &&
+         (instance.config.kv_dtype != instance.config.dtype) == platform.narrow_cache &&
+         kind_of(instance) == platform.kind &&
          (!platform.subject || platform.subject(instance.config));
 }
 
-std::vector<Platform> each_kind_that(const std::function<bool(const ForwardConfig&)>& subject) {
-  std::vector<Platform> platforms = each_kind();
+std::vector<Platform> each_kind_that(const std::function<bool(const ForwardConfig&)>& subject,
+                                     std::vector<Platform> platforms = each_kind()) {
   for (Platform& platform : platforms) platform.subject = subject;
   std::erase_if(platforms, [](const Platform& platform) {
     return std::ranges::none_of(attention_forward_instances(),
@@ -127,6 +128,19 @@ std::vector<Platform> each_type_of(int bytes) {
       each.name.append("_").append(name_of(type));
       platforms.push_back(each);
     }
+  }
+  return platforms;
+}
+
+std::vector<Platform> each_kind_with_narrow_cache() {
+  std::vector<Platform> platforms = with_decode(each_kind());
+  for (Platform& platform : platforms) platform.narrow_cache = true;
+  return each_kind_that([](const ForwardConfig& /*config*/) { return true; }, platforms);
+}
+
+std::vector<Platform> with_decode(std::vector<Platform> platforms) {
+  for (const Platform& each : each_target()) {
+    platforms.push_back({each.target, Kind::kDecode, each.name + "_" + name_of(Kind::kDecode)});
   }
   return platforms;
 }

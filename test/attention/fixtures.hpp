@@ -46,6 +46,7 @@ struct Platform {
   std::string name;
   // Which instances the tests are about. With none, those of 16 bits that take the case as it is.
   std::function<bool(const ForwardConfig&)> subject{};
+  bool narrow_cache = false;  // Its instances take 8-bit keys and values under 16-bit queries.
 };
 
 inline void PrintTo(const Platform& platform, std::ostream* out) { *out << platform.name; }
@@ -56,6 +57,9 @@ std::vector<Platform> each_kind();
 std::vector<Platform> each_kind_with(Feature ForwardConfig::* feature);
 // Each built data type of this size, on each kind that has it.
 std::vector<Platform> each_type_of(int bytes);
+std::vector<Platform> each_kind_with_narrow_cache();
+// Those, and each target's decode kernel.
+std::vector<Platform> with_decode(std::vector<Platform> platforms);
 
 class PlatformTest : public testing::TestWithParam<Platform> {
  protected:

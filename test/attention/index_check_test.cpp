@@ -12,6 +12,7 @@
 #include "kiln/host/append_plan.hpp"
 #include "kiln/host/attention_params.hpp"
 #include "support/append_call.hpp"
+#include "support/recording.hpp"
 
 namespace kiln::test {
 namespace {
@@ -109,7 +110,8 @@ TEST(IndexCheck, NamesWhatAnAppendWouldDrop) {
   const ScopedOptions options({.target = targets().front()});
   AttentionCall attention(cached_keys(Mode::kBatch, LengthForm::kLengths, {.slots = true}));
   AppendCall append({.shortfall = 1});
-  const bool passed = attention.run().ok();
+  const Recording graph([&](Stream stream) { return attention_forward(attention.args(), stream); });
+  const bool passed = attention.run().ok() && graph.run().ok() && attention.check().ok();
   overwrite(attention.host_args().cache.slots, attention.args().cache.slots, 2, -1);
   std::cerr << attention_forward(attention.args()).message() << "; "
             << append_kv(append.args()).message();

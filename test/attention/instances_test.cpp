@@ -91,6 +91,14 @@ TEST_P(Instance, IsRightAroundItsTile) {
   ragged.keys = {
       .lengths = {n + 1, n, n - 1, 2 * n + 1}, .form = LengthForm::kLengths, .padding = 1};
   expect_right_on({GetParam().instance}, ragged);
+
+  if (config().paged != Feature::kDynamic && config().split != Feature::kDynamic) return;
+  ragged.cache.page_size = 24;
+  ragged.num_splits = 2;
+  ragged.workspace = true;
+  ragged.dropout = {};
+  ragged.batch = 2;
+  expect_right_on({GetParam().instance}, suited(ragged, config()));
 }
 
 }  // namespace

@@ -20,7 +20,7 @@ def test_upstreams_test_filter_selects_instances_of_each_api(listed, target, rec
     apis = "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"
     patterns = "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv"
     names = listed("--targets", target, "--optdim=128", "-r", receipt, "-a", apis, "-f", patterns)
-    for stem in ("fwd_d128", "fwd_splitkv_combine", "fwd_pagedkv_d128"):
+    for stem in ("fwd_d128", "fwd_splitkv_combine", "fwd_appendkv", "fwd_pagedkv_d128"):
         assert any(name.startswith(f"fmha_{stem}_") for name in names)
     assert not [name for name in names if "_logits_" in name or "_skip_" in name]
 

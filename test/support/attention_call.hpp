@@ -31,6 +31,8 @@ class AttentionCall {
   // The same call on the host's copies, for reading the inputs.
   const AttentionArgs& host_args() const { return host_args_; }
   const reference::AttentionResult& expected();
+  // After a change to the inputs on both sides.
+  void forget_expected() { expected_.reset(); }
 
   // The dispatcher's choice. Throws if it refuses the call.
   const ForwardInstance* chosen() const;

@@ -7,6 +7,8 @@ namespace {
 
 void set_mode(AttentionCase& c, bool group) {
   c.mode = group ? Mode::kGroup : Mode::kBatch;
+  c.cache.no_starts &= group;
+  if (group && c.cache.slots) c.cache = {};
   for (Side* side : {&c.queries, &c.keys}) {
     if (!group) side->first_row = side->slack = 0;
     if (side->lengths.size() > 1 && side->form == LengthForm::kImplied) {
