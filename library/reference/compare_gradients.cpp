@@ -1,9 +1,9 @@
 // Holds a kernel's gradients against the reference's.
 #include <algorithm>
 #include <cstddef>
-#include <optional>
 #include <sstream>
 #include <string>
+#include <vector>
 
 #include "gradient_problem.hpp"
 #include "kiln/reference/bounds.hpp"
@@ -14,27 +14,43 @@ namespace {
 
 class GradientJudge {
  public:
-  // Which of the rounding errors belongs to a gradient.
-  using Errors = std::vector<double> Gradients::*;
+  // `slack` widens the bound of each element of the gradients for which it is not empty.
+  static Verdict judge(const GradientResult& expected, const AttentionBackwardArgs& args,
+                       const Gradients& slack) {
+    const AttentionArgs& forward = args.forward;
+    const int key_heads = key_gradient_heads(args);
+    GradientJudge judge(args);
+    if (forward.dropout.random_bytes.data != nullptr) judge.check_random_bytes();
+    if (args.delta.data != nullptr) judge.check_delta();
+    judge.check_rows("dV", args.dv, expected.dv, slack.dv, forward.keys, key_heads,
+                     forward.head_dim_v);
+    if (args.dbias.data != nullptr) {
+      judge.check_rows("dbias", args.dbias, expected.dbias, slack.dbias, forward.queries,
+                       forward.num_heads_q, 0);
+    }
+    judge.check_rows("dK", args.dk, expected.dk, slack.dk, forward.keys, key_heads,
+                     forward.head_dim_qk);
+    judge.check_rows("dQ", args.dq, expected.dq, slack.dq, forward.queries, forward.num_heads_q,
+                     forward.head_dim_qk);
+    if (args.d_sink_logits != nullptr) judge.check_sinks(expected.dsink, slack.dsink);
+    return judge.finish();
+  }
 
-  GradientJudge(const AttentionBackwardArgs& args, Rule rule, Arithmetic arithmetic,
-                Processor processor)
-      : args_(args),
-        forward_(args.forward),
-        rule_(rule),
-        arithmetic_(arithmetic),
-        processor_(processor) {}
+ private:
+  using Slack = std::vector<double>;
+
+  explicit GradientJudge(const AttentionBackwardArgs& args) : args_(args), forward_(args.forward) {}
 
   // A width of 0 is that of the sequence's keys.
   void check_rows(const char* name, const TensorView<void>& actual, const Gradient& expected,
-                  Errors errors, const Sequences& side, int heads, int width) {
+                  const Slack& slack, const Sequences& side, int heads, int width) {
     std::size_t index = 0;
     const auto check_row = [&](int sequence, const Extent& extent, int head, int row) {
       const int columns = width != 0 ? width : extent_of(forward_.keys, sequence).length;
       const std::int64_t first = row_offset(actual, extent, head, row);
       for (int c = 0; c < columns && !is_skipped(forward_, sequence); ++c) {
         const double value = value_at(forward_.dtype, actual.data, first + c);
-        check(value, expected.values[index + c], bound(value, expected, errors, index + c, rule_),
+        check(value, expected.values[index + c], bound(expected, slack, index + c),
               [&] { return place(name, sequence, head, row) + ", column " + std::to_string(c); });
       }
       index += columns;
@@ -42,11 +58,9 @@ class GradientJudge {
     for_each_row(side, forward_.batch, heads, check_row);
   }
 
-  void check_sinks(const Gradient& expected) {
+  void check_sinks(const Gradient& expected, const Slack& slack) {
     for (int head = 0; head < forward_.num_heads_q; ++head) {
-      const double value = args_.d_sink_logits[head];
-      check(value, expected.values[head],
-            bound(value, expected, &Gradients::dsink, head, Rule::kThreeTimesOrRoundings),
+      check(args_.d_sink_logits[head], expected.values[head], bound(expected, slack, head),
             [&] { return "The sink logit's gradient of head " + std::to_string(head); });
     }
   }
@@ -81,20 +95,13 @@ class GradientJudge {
     return verdict_;
   }
 
- private:
   static std::string place(const std::string& name, int sequence, int head, int row) {
     return name + " of sequence " + std::to_string(sequence) + ", head " + std::to_string(head) +
            ", row " + std::to_string(row);
   }
 
-  // The rounding errors cost a second evaluation, so they wait until a value needs them.
-  double bound(double actual, const Gradient& expected, Errors errors, std::size_t i, Rule rule) {
-    if (expected.masked[i]) return 0;
-    if (rule == Rule::kThreeTimes || distance(actual, expected.values[i]) <= expected.bound) {
-      return expected.bound;
-    }
-    if (!roundings_) roundings_ = rounding_errors(args_, arithmetic_, processor_);
-    return expected.bound + ((*roundings_).*errors)[i];
+  static double bound(const Gradient& expected, const Slack& slack, std::size_t i) {
+    return expected.masked[i] ? 0 : expected.bound + (slack.empty() ? 0 : slack[i]);
   }
 
   template <class Describe>
@@ -110,10 +117,6 @@ class GradientJudge {
 
   const AttentionBackwardArgs& args_;
   const AttentionArgs& forward_;
-  Rule rule_;
-  Arithmetic arithmetic_;
-  Processor processor_;
-  std::optional<Gradients> roundings_;
   std::int64_t wrong_ = 0;
   Verdict verdict_;
 };
@@ -122,23 +125,11 @@ class GradientJudge {
 
 Verdict compare(const GradientResult& expected, const AttentionBackwardArgs& args, Rule rule,
                 Arithmetic arithmetic, Processor processor) {
-  const AttentionArgs& forward = args.forward;
-  const int key_heads = key_gradient_heads(args);
-  GradientJudge judge(args, rule, arithmetic, processor);
-  if (forward.dropout.random_bytes.data != nullptr) judge.check_random_bytes();
-  if (args.delta.data != nullptr) judge.check_delta();
-  judge.check_rows("dV", args.dv, expected.dv, &Gradients::dv, forward.keys, key_heads,
-                   forward.head_dim_v);
-  if (args.dbias.data != nullptr) {
-    judge.check_rows("dbias", args.dbias, expected.dbias, &Gradients::dbias, forward.queries,
-                     forward.num_heads_q, 0);
-  }
-  judge.check_rows("dK", args.dk, expected.dk, &Gradients::dk, forward.keys, key_heads,
-                   forward.head_dim_qk);
-  judge.check_rows("dQ", args.dq, expected.dq, &Gradients::dq, forward.queries, forward.num_heads_q,
-                   forward.head_dim_qk);
-  if (args.d_sink_logits != nullptr) judge.check_sinks(expected.dsink);
-  return judge.finish();
+  // The rounding errors cost a second evaluation, which most calls do not need.
+  if (Verdict verdict = GradientJudge::judge(expected, args, {}); verdict.ok()) return verdict;
+  Gradients slack = rounding_errors(args, arithmetic, processor);
+  if (rule == Rule::kThreeTimes) slack = {.dsink = slack.dsink};
+  return GradientJudge::judge(expected, args, slack);
 }
 
 }  // namespace kiln::reference

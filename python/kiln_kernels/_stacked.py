@@ -6,9 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kiln_kernels._compile import runs_eagerly
+
 _AXIS = -3  # Before the heads.
 
 
+@runs_eagerly
 def unbind(tensor: Tensor) -> tuple[Tensor, ...]:
     if tensor.requires_grad and torch.is_grad_enabled():
         parts: tuple[Tensor, ...] = _Unbind.apply(tensor)

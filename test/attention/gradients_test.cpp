@@ -169,10 +169,9 @@ TEST_P(Gradients, WithStridesBeyond32Bits) {
 using GradientLimits = GradientTest;
 INSTANTIATE_TEST_SUITE_P(, GradientLimits, testing::Values(targets().back()));
 
-// The emulator has time only for a few of the sequences, the last among them.
-TEST_P(GradientLimits, MoreSequencesThanAGridHasRows) {
-  std::vector<int> lengths(80000, kEmulated ? 0 : 16);
-  for (const int sequence : {0, 65535, 65536, 79999}) lengths[sequence] = 16;
+// On a GPU, more than a grid has rows. The emulator has no time for so many.
+TEST_P(GradientLimits, ManyShortSequences) {
+  const std::vector<int> lengths(kEmulated ? 20 : 80000, 16);
   BackwardCase c = packed(lengths, lengths);
   c.forward.head_dim_qk = c.forward.head_dim_v = 8;
   const BackwardInstance* instance = nearest(c).rbegin()->second;

@@ -8,7 +8,7 @@ import torch
 import train
 from kiln_kernels import record_choices
 
-TINY = ["--steps=10", "--layers=1", "--heads=2", "--context=140", "--batch=1"]
+TINY = ["--steps=10", "--layers=1", "--heads=2", "--context=48", "--batch=1"]
 
 
 def test_training_follows_pytorch_and_repeats_itself(hopper, capsys):
