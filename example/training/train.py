@@ -20,7 +20,7 @@ from transformer import Attention, Transformer
 
 _HEADERS = Path(__file__).parents[2] / "include" / "kiln"
 _STRETCHES = 10  # The curve is judged by its mean over each of so many equal stretches.
-_TOLERANCE = 0.01
+_TOLERANCE = 0.005
 _LEAST_PROGRESS = 0.1  # Flat curves would agree too.
 _LEARNING_RATE = 1e-3
 
@@ -97,7 +97,7 @@ def judge(pytorch: Run, kiln: Run, first: Run, second: Run) -> bool:
     progress = 1 - (kiln.curve[-1] / kiln.losses[0]).item()
     same = torch.equal(first.losses, second.losses) and torch.equal(first.weights, second.weights)
     checks = {
-        f"the curves are {distance:.2%} apart, of {_TOLERANCE:.0%} allowed": distance <= _TOLERANCE,
+        f"the curves are {distance:.2%} apart, of {_TOLERANCE:.1%} allowed": distance <= _TOLERANCE,
         f"the loss fell by {progress:.0%}": progress >= _LEAST_PROGRESS,
         "two deterministic runs have the same losses and weights, bit for bit": same,
     }

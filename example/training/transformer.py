@@ -47,8 +47,8 @@ class _Block(nn.Module):
         q, k, v = self.qkv(x).unflatten(-1, (-1, HEAD_DIM)).split(self.heads, -2)
         attended = self.attention(_rotated(q, cos, sin), _rotated(k, cos, sin), v)
         x = x + self.projection(attended.flatten(-2))
-        change: Tensor = self.mlp(x)
-        return x + change
+        out: Tensor = x + self.mlp(x)
+        return out
 
 
 def _rotated(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:

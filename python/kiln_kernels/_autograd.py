@@ -34,7 +34,8 @@ def attend(
         return forward(library, q, k, v, batch, queries, keys, options)
     if q.itemsize == 1:
         refuse_gradients("float8 inputs", q=q, k=k, v=v, bias=options.bias, sinks=options.sinks)
-    results = _Attention.apply(*inputs, library, batch, queries, keys, options, deterministic)
+    call = library, batch, queries, keys, options, deterministic
+    results = _Attention.apply(*inputs, *call)  # type: ignore[no-untyped-call]
     return results if options.return_attn_probs else results[0]
 
 

@@ -14,7 +14,7 @@ _AXIS = -3  # Before the heads.
 @runs_eagerly
 def unbind(tensor: Tensor) -> tuple[Tensor, ...]:
     if tensor.requires_grad and torch.is_grad_enabled():
-        parts: tuple[Tensor, ...] = _Unbind.apply(tensor)
+        parts: tuple[Tensor, ...] = _Unbind.apply(tensor)  # type: ignore[no-untyped-call]
         return parts
     return tensor.unbind(_AXIS)
 

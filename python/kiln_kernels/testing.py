@@ -136,7 +136,8 @@ class GradientReference:
                 name: tensor.detach().to(torch.float64 if exact else tensor.dtype).requires_grad_()
                 for name, tensor in inputs.items()
             }
-            out = Reference(**options | leaves).plain_out
+            arguments: dict[str, Any] = options | leaves
+            out = Reference(**arguments).plain_out
             found = torch.autograd.grad(out, list(leaves.values()), d_out.to(out.dtype))
             return dict(zip(leaves, found, strict=True))
 

@@ -207,6 +207,15 @@ def test_checkpointing_changes_no_bit(qkv, d_out, reentrant):
     assert_equal((tensor.grad for tensor in qkv), expected)
 
 
+def test_a_compiled_caller_gets_the_same_gradients(randn):
+    def attend(qkv):
+        return kiln_kernels.flash_attn_qkvpacked_func(qkv * 2, deterministic=True).square().sum()
+
+    inputs = leaves(randn(1, 30, 3, 2, 64))
+    compiled = torch.compile(attend, backend="eager")
+    assert_equal(*(torch.autograd.grad(loss(*inputs), inputs) for loss in (compiled, attend)))
+
+
 def test_saved_tensors_may_move(randn, device):
     inputs, d_out = leaves(*randn(3, 50, 2, 64)), randn(50, 2, 64)
     starts, slopes = int32([0, 20, 50], device), randn(2, dtype=F32).abs()

@@ -22,7 +22,7 @@ def test_training_follows_pytorch_and_repeats_itself(hopper, capsys):
 @pytest.mark.parametrize(
     ("spoiled", "losses", "weights", "failure"),
     [
-        (1, 1.02, 1, "the curves"),
+        (1, 1.01, 1, "the curves"),
         (1, math.nan, 1, "the curves"),
         (3, 1, 1 + 2**-23, "two deterministic"),
     ],
