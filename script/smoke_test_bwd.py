@@ -5,6 +5,7 @@ It fails unless every row gives valid:y. It needs only Python's standard library
 """
 
 import sys
+from collections.abc import Iterable
 
 from smoke_runner import HALVES, HEAD_SIZES, LAYOUTS, MODES, cross, main
 
@@ -18,16 +19,18 @@ _SHAPES = (
 )
 _SIZES = tuple(f"-d={d}" for d in HEAD_SIZES)
 _DROPOUT = ("-p_drop=0", "-p_drop=0.2")
+# The suites that upstream lacks give each mode one layout.
+_FORMS = tuple(f"{mode} {layout}" for mode, layout in zip(MODES, reversed(LAYOUTS), strict=True))
 
 
-def _rows(*options: str) -> list[list[str]]:
-    return [cross(HALVES, MODES, LAYOUTS, _SIZES, options, _DROPOUT, _SHAPES)]
+def _rows(forms: Iterable[str], *options: str) -> list[list[str]]:
+    return [cross(HALVES, forms, _SIZES, options, _DROPOUT, _SHAPES)]
 
 
 SUITES = {
-    "bwd": _rows("-bias=n", "-bias=a"),
-    "deterministic": _rows("-deterministic=1", "-deterministic=1 -bias=e:2 -dbias=1"),
-    "bias": _rows("-bias=e", "-bias=e:1 -dbias=1"),
+    "bwd": _rows(cross(MODES, LAYOUTS), "-bias=n", "-bias=a"),
+    "deterministic": _rows(_FORMS, "-deterministic=1", "-deterministic=1 -bias=e:2 -dbias=1"),
+    "bias": _rows(_FORMS, "-bias=e", "-bias=e:1 -dbias=1"),
 }
 
 

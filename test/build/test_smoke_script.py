@@ -1,4 +1,4 @@
-"""script/smoke_test_fwd.py, on a stand-in for the example."""
+"""The smoke scripts, on a stand-in for the example."""
 
 import subprocess
 import sys
@@ -9,8 +9,8 @@ import pytest
 SCRIPT = Path(__file__).parents[2] / "script" / "smoke_test_fwd.py"
 
 
-def smoke(*arguments):
-    command = [sys.executable, SCRIPT, *arguments]
+def smoke(*arguments, script=SCRIPT):
+    command = [sys.executable, script, *arguments]
     return subprocess.run(command, capture_output=True, text=True, check=False)
 
 
@@ -20,6 +20,13 @@ def test_grids_and_samples():
     samples = [smoke("--list", "--sample=1", f"--seed={seed}").stdout for seed in "aab"]
     assert samples[0] == samples[1] != samples[2]
     assert len(set(samples[0].splitlines()) & set(rows)) == 9 + 2 + 2 + 2 + 1 + 2
+
+
+def test_backward_grids():
+    script = SCRIPT.with_name("smoke_test_bwd.py")
+    rows = smoke("--list", script=script).stdout.splitlines()
+    upstream = smoke("--list", "--suite=bwd", script=script).stdout.splitlines()
+    assert len(set(rows)) == len(rows) == 2 * len(upstream) == 2 * 6 * 128
 
 
 @pytest.mark.parametrize(
