@@ -190,7 +190,9 @@ void AppendCall::start_outputs() {
 reference::Verdict AppendCall::check() {
   const reference::AppendResult expected = reference::append_kv(host_args_);
   download_outputs();
-  reference::Verdict verdict = reference::compare(expected, host_args_);
+  const auto arithmetic =
+      reference::Arithmetic::of(family_of(current_device().target), Pipeline::kV2);
+  reference::Verdict verdict = reference::compare(expected, host_args_, arithmetic);
   poison("The rotated Q", expected.rotated_q);
   poison("K", expected.k);
   poison("V", expected.v);

@@ -93,7 +93,9 @@ reference::Verdict MergeCall::run(const MergeInstance* /*instance*/) {
 
   download_outputs();
   const reference::MergeResult expected = reference::merge_attention_states(args(Memory::kHost));
-  reference::Verdict verdict = reference::compare(expected, args(Memory::kHost));
+  const auto arithmetic =
+      reference::Arithmetic::of(family_of(current_device().target), Pipeline::kV2);
+  reference::Verdict verdict = reference::compare(expected, args(Memory::kHost), arithmetic);
   poison("O", expected.o);
   poison("LSE", expected.lse);
   if (std::string stray = stray_write(); !stray.empty()) verdict.failure = std::move(stray);

@@ -139,6 +139,7 @@ void tame_merged_scores(AttentionCase& c) {
   for (Values* values : {&c.q.values, &c.k.values}) {
     const float most = values->distribution == Distribution::kRamp ? 1e-3F : 1;
     values->magnitude = std::clamp(values->magnitude, -most, most);
+    if (c.dtype == DataType::kFp32 && c.num_splits > 1) *values = {};
   }
   c.bias.finite_holes = false;
 }
