@@ -105,7 +105,7 @@ def _parse_row(row: Row) -> Tile:
         dtypes=_TYPE_SETS[row.choice("types", *_TYPE_SETS)],
         head_dim_qk=row.number("qk"),
         head_dim_v=row.number("v"),
-        features=row.choice("features", "none", "plain", "scores", "all"),
+        features=row.choice("features", "none", "plain", "scores", "costly", "all"),
         block_m=row.number("m"),
         block_n=row.number("n"),
         waves=row.number("waves"),

@@ -46,7 +46,8 @@ struct AttentionBackwardArgs {
   Workspace workspace{};  // Required, unless `delta` and `dq_accumulator` are both given.
 
   // Group mode: the rows of the packed tensors, with any spare ones after the last sequence. The
-  // workspace needs the first, and zero_padding needs both.
+  // workspace needs the first, and zero_padding needs both. Without the second,
+  // forward.keys.max_length is no mere estimate: no sequence may be longer.
   std::optional<std::int32_t> total_queries{};
   std::optional<std::int32_t> total_keys{};
   // The gradients of rows, and of dbias's columns, that belong to no sequence are set to 0. If

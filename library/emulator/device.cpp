@@ -20,6 +20,7 @@ namespace {
 
 thread_local Options current_options;
 thread_local Statistics latest_statistics;
+thread_local std::int64_t all_bank_conflicts = 0;
 
 std::string_view environment(const char* name) {
   const char* value = std::getenv(name);  // NOLINT(concurrency-mt-unsafe): Kiln never sets one.
@@ -198,9 +199,12 @@ Status launch(const Launch& launch) {
   Grid grid(launch, seed);
   Status status = grid.run();
   latest_statistics = grid.statistics();
+  all_bank_conflicts += latest_statistics.bank_conflicts;
   return status;
 }
 
 Statistics last_statistics() { return latest_statistics; }
+
+std::int64_t bank_conflicts_so_far() { return all_bank_conflicts; }
 
 }  // namespace kiln::emulator

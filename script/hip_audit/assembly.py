@@ -118,7 +118,10 @@ _FEWEST_SCORES = 8  # Of a lane in one step.
 
 def _cost(run: list[Instruction]) -> _Cost:
     copies = sum(
-        each.load_bits > 32 or each.opcode.startswith(("ds_write", "ds_store")) for each in run
+        each.load_bits > 32
+        or each.opcode.startswith(("ds_write", "ds_store"))
+        or "atomic" in each.opcode
+        for each in run
     )
     # A soft cap's tanh takes one for each score, and rescaling only one or two for each row.
     exponentials = sum(each.opcode.startswith(("v_exp", "v_tanh")) for each in run)

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cstdint>
 #include <map>
 #include <string>
 #include <tuple>
@@ -29,8 +30,13 @@ inline std::vector<const BackwardInstance*> main_kernels_of(Target target) {
 
 // A failure prints the command that replays it.
 inline void expect_gradients_on(const BackwardInstance* instance, const BackwardCase& c) {
-  EXPECT_EQ(BackwardCall(c).run(instance).failure, "")
+  BackwardCall call(c);
+  const std::int64_t conflicts = bank_conflicts_so_far();
+  EXPECT_EQ(call.run(instance).failure, "")
       << replay_command(c, current_device().target, instance != nullptr ? instance->name : "");
+  if (instance != nullptr && instance->config.pipeline == Pipeline::kV2) {
+    EXPECT_EQ(bank_conflicts_so_far(), conflicts) << instance->name;
+  }
 }
 
 // One head of one sequence, by the three-times rule alone.

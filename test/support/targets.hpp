@@ -16,11 +16,13 @@ namespace kiln::test {
 inline constexpr bool kEmulated = true;
 // Chooses this thread's target, or the order of its waves, while it lives.
 using ScopedOptions = emulator::ScopedOptions;
+using emulator::bank_conflicts_so_far;
 #else
 inline constexpr bool kEmulated = false;
 struct ScopedOptions {
   explicit ScopedOptions(const emulator::Options& /*options*/) {}
 };
+inline std::int64_t bank_conflicts_so_far() { return 0; }  // A GPU does not say.
 #endif
 
 // Without a GPU, a GPU build lists its targets, and their tests fail with the reason.

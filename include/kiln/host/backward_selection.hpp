@@ -53,6 +53,12 @@ inline const char* refusal_of_main(const BackwardConfig& config, const BackwardC
       (needs_convert(config, params) && !params.vector_sums)) {
     return kNeedsVectors;
   }
+  for (const std::int64_t stride : {forward.bias.data != nullptr ? forward.bias.row_stride : 0,
+                                    params.dbias.data != nullptr ? params.dbias.row_stride : 0}) {
+    if (stride < 0 || stride >= kMaxVectorStride) {
+      return "it needs the rows of the bias and dbias in rising order, under 8 MB apart";
+    }
+  }
   if (!is_ordinary_scale(forward.scale)) return "it needs a scale from 1e-18 to 1e18";
   return nullptr;
 }

@@ -57,14 +57,6 @@ inline Status check_differentiable(const AttentionArgs& args) {
   }
   if (args.cache.appended != 0) return unsupported("cache.appended", "a cache");
   KILN_RETURN_IF_ERROR(check_limit("head_dim_qk", args.head_dim_qk, kMaxHeadDim));
-  if (!is_group_mode(args) && args.keys.max_length == kUnknownLength) {
-    return invalid_argument("keys.max_length", "must be known in batch mode");
-  }
-  // Blocks are numbered in 31 bits. None has room for fewer than 64 rows and 64 columns.
-  const int keys = likely_keys(args, make_cache_map(args.cache));
-  const int slices = ceil_div(std::max(args.head_dim_qk, args.head_dim_v), 64);
-  const std::int64_t blocks = ceil_div(std::max(keys, args.queries.max_length), 64) * slices + 1;
-  KILN_RETURN_IF_ERROR(check_limit("batch", args.batch, INT32_MAX / (blocks * args.num_heads_q)));
   if (has_no_rows(args)) return {};
   if (args.lse.data == nullptr)
     return invalid_argument("lse.data", "is null, but backward needs it");
@@ -101,8 +93,23 @@ inline Status check_totals(const AttentionBackwardArgs& args) {
   const bool needs_workspace = own_scratch && !has_no_rows(args.forward);
   KILN_RETURN_IF_ERROR(check_total("total_queries", args.total_queries, packed,
                                    needs_workspace ? "the workspace" : padding));
-  KILN_RETURN_IF_ERROR(check_total("total_keys", args.total_keys, packed, padding));
-  return {};
+  const bool unbounded = args.forward.keys.max_length == kUnknownLength;
+  if (unbounded && !packed) {
+    return invalid_argument("forward.keys.max_length", "must be known in batch mode");
+  }
+  return check_total("total_keys", args.total_keys, packed,
+                     unbounded ? "an unknown forward.keys.max_length" : padding);
+}
+
+// Blocks are numbered in 31 bits. None has room for fewer than 64 rows and 64 columns.
+inline Status check_block_count(const AttentionBackwardArgs& args) {
+  const AttentionArgs& forward = args.forward;
+  const int rows =
+      std::max(forward.queries.max_length, args.total_keys ? 0 : forward.keys.max_length);
+  const int slices = ceil_div(std::max(forward.head_dim_qk, forward.head_dim_v), 64);
+  const std::int64_t tiles = INT32_MAX / slices / forward.num_heads_q - 1;
+  KILN_RETURN_IF_ERROR(check_limit("forward.batch", forward.batch, tiles / (rows / 64 + 1)));
+  return check_limit("total_keys", args.total_keys.value_or(0), (tiles - forward.batch) * 64);
 }
 
 inline Status check_workspace(const AttentionBackwardArgs& args) {
@@ -191,6 +198,7 @@ inline Status validate(const AttentionBackwardArgs& args) {
   }
   KILN_RETURN_IF_ERROR(check_optional_gradients(args));
   KILN_RETURN_IF_ERROR(check_totals(args));
+  KILN_RETURN_IF_ERROR(check_block_count(args));
   KILN_RETURN_IF_ERROR(check_pointers(pointers_of(args)));
   KILN_RETURN_IF_ERROR(check_workspace(args));
   KILN_RETURN_IF_ERROR(check_no_aliases(args));

@@ -22,6 +22,7 @@ inline std::int64_t tile_count(const ForwardParams& params, const ForwardConfig&
 
 // The tiles of each sequence. Those of a head all read one source: in forward, its K and V.
 struct HeadGrid {
+  int sequences;
   int heads;
   int row_blocks;
   int heads_per_source;
@@ -35,7 +36,7 @@ inline std::int64_t rows_in_use(const ForwardParams& params, int rows, int tile_
 }
 
 inline HeadGrid grid_of(const ForwardParams& params, const ForwardConfig& config) {
-  return {params.num_heads_q, row_blocks(params, config), params.heads_per_kv,
+  return {params.batch, params.num_heads_q, row_blocks(params, config), params.heads_per_kv,
           rows_in_use(params, params.likely_keys, config.block_m)};
 }
 
@@ -48,7 +49,7 @@ inline TileOrder tile_order(const ForwardParams& params, const HeadGrid& grid,
         grid.source_rows * (params.head_dim_qk + params.head_dim_v) * 2;
     sources = std::max<std::int64_t>(device.l2_bytes / 3 / source_bytes, 1);
   }
-  const std::int64_t heads = std::int64_t{params.batch} * grid.heads;
+  const std::int64_t heads = std::int64_t{grid.sequences} * grid.heads;
   return {
       .heads = static_cast<unsigned>(heads),
       .row_blocks = static_cast<unsigned>(grid.row_blocks),

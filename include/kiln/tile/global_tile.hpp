@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kiln/numeric/basics.hpp"
 
@@ -15,6 +16,13 @@ inline constexpr std::uint32_t kOutOfRange = 0x80000000U;
 // Eight adjacent elements of a row, which is what a lane moves at a time.
 template <class T>
 using Piece = Words<kVectorElements * sizeof(T) / sizeof(std::uint32_t)>;
+
+// AMD's instructions add a lane's 32-bit offset in bytes to a base that the wave shares, for free.
+template <class T, class Offset>
+KILN_DEVICE T& element_at(T* base, Offset offset) {
+  using Byte = std::conditional_t<std::is_const_v<T>, const char, char>;
+  return *reinterpret_cast<T*>(reinterpret_cast<Byte*>(base) + offset);
+}
 
 // A tile takes what it needs from the top left. What lies outside reads as zero and is not written.
 template <class T>

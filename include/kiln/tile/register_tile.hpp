@@ -64,6 +64,7 @@ struct ColumnVector {
             Arch::template load_shared<kReadWords>(address + (run * kSpan + i) * sizeof(float));
       }
     }
+    Arch::keep_strict_order();  // Or each read would be awaited by itself.
     return vector;
   }
 

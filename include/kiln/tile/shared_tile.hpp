@@ -69,7 +69,8 @@ struct InterleavedTile {
     const std::uint32_t origin = (first_row * kColumns + first_column * kPatchRows) * sizeof(T);
     // Lanes write patches 64 bytes apart, so patches 2i and 2i + 1 permute their vectors by i.
     const std::uint32_t swizzle = (offset ^ origin) / 128 % 4 * sizeof(Vector);
-    return base + (offset ^ swizzle) + origin;
+    // With the base outside, the origin would become an OR, and each one take a register.
+    return ((base + offset) ^ swizzle) + origin;
   }
 
   KILN_DEVICE void store_patch(int row, int column, int first_row, int first_column,

@@ -19,6 +19,9 @@ class TileCopy {
  public:
   KILN_DEVICE explicit TileCopy(Tile tile) : tile_(tile) {}
 
+  // Between copies.
+  KILN_DEVICE void aim_at(Tile tile) { tile_ = tile; }
+
   // A source that is always paged must be announced before start(), early enough for its table's
   // entries to arrive. Any other needs nothing.
   KILN_DEVICE void announce([[maybe_unused]] const Source& source) {
@@ -34,7 +37,8 @@ class TileCopy {
     const Place own = place_of(Arch::thread_index());
     KILN_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (!takes_part(pass)) continue;
+      // A guarded load leaves a thread out by itself. A branch would tie up its registers.
+      if (!takes_part(pass) && (kAsync || kElementBytes != 2)) continue;
       if constexpr (kElementBytes == 2) {
         start_patch(pass, own, place_of(pass * kThreads));
       } else {
@@ -44,9 +48,10 @@ class TileCopy {
     if constexpr (kAsync) Arch::commit_copies();
   }
 
-  // finish() may follow only if the tile was wanted. Registers are filled with zeros if it was not:
-  // keeping what they held would tie them up for the whole of a loop.
+  // With asynchronous copies, finish() may follow only if the tile was wanted. Registers are filled
+  // with zeros if it was not: keeping what they held would tie them up for the whole of a loop.
   KILN_DEVICE void start_if(bool wanted, Source source) {
+    source_.vectors = source.vectors;  // So that it stays a constant, if it is one.
     if (!wanted && kAsync) return;
     if (!wanted) source.rows = 0;
     start(source);
@@ -108,8 +113,8 @@ class TileCopy {
     } else {
       // The range check turns the rows past the end to zero; columns past the end are sent there.
       const std::uint32_t bytes = min_of(source_.rows, Tile::kRows) * pitch;
-      const std::uint32_t offset =
-          (in_columns ? own_offset : kOutOfRange) + first.column * kElementBytes;
+      const std::uint32_t offset = (in_columns && takes_part(pass) ? own_offset : kOutOfRange) +
+                                   first.column * kElementBytes;
       KILN_UNROLL
       for (int row = 0; row < Tile::kPatchRows; ++row) {
         staged_[pass][row] =

@@ -124,15 +124,12 @@ struct Amd : AmdWave<kLanes> {
 #else
   static constexpr bool kBufferAtomics = kLanes == 64;  // The default of each chip.
 #endif
-  // The same for a float that is added atomically.
-  template <bool kBuffer = kBufferAtomics>
+  // The same for a float that is added atomically. Without it, callers check the range themselves.
   KILN_DEVICE static void add_guarded(float* base, std::uint32_t bytes, std::uint32_t offset,
-                                      float value) {
-    if constexpr (kBuffer) {
-      amdgcn::buffer_atomic_add_f32(base, bytes, offset, value);
-    } else if (offset < bytes) {
-      Amd::atomic_add(reinterpret_cast<float*>(reinterpret_cast<char*>(base) + offset), value);
-    }
+                                      float value)
+    requires kBufferAtomics
+  {
+    amdgcn::buffer_atomic_add_f32(base, bytes, offset, value);
   }
 };
 

@@ -54,5 +54,7 @@ struct Statistics {
 
 // Of this thread's latest launch.
 Statistics last_statistics();
+// Of all its launches, for a call that makes several.
+std::int64_t bank_conflicts_so_far();
 
 }  // namespace kiln::emulator

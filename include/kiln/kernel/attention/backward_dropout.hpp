@@ -29,7 +29,8 @@ class TransposedDropout {
                                 int first_key)
       : stream_(params, head), first_key_(first_key) {}
 
-  // Calls visit(slot, column, kept) for the lane's elements of a block of queries.
+  // Calls visit(slot, column, kept) for the lane's elements of a block of queries. All bits of
+  // `kept` are set, or none: on AMD, each bool would hold scalar registers.
   template <class Visit>
   KILN_DEVICE void for_each(const ForwardParams& params, int block, Visit visit) const {
     static_assert(kColumns % kSide == 0, "dropout needs a block_m that is a multiple of 32");
@@ -44,7 +45,7 @@ class TransposedDropout {
           const int slot = Lanes::slot_of(element);
           const int column = Lanes::element_column(element);
           visit(strip * Lanes::kRowsPerLane + slot, square * kSide + column,
-                (kept[slot] >> column & 1U) != 0);
+                static_cast<std::int32_t>(kept[slot] << (31 - column)) >> 31);
         }
       }
     }

@@ -32,7 +32,8 @@ struct PassTraits : BackwardTraits<Instance> {
   using Scores = Accumulator<kStep>;
 };
 
-// The parameters of its launch. A head's row blocks in `order` are its tiles, slice by slice.
+// The parameters of its launch. A head's row blocks in `order` are its tiles, slice by slice. With
+// total_keys, those of the keys run on through all sequences.
 struct PassParams {
   BackwardParams call;
   ChipletOrder order;
@@ -41,18 +42,34 @@ struct PassParams {
   int slices;
 };
 
+struct SequenceTile {
+  int sequence;
+  int index;
+};
+
+// Numbers the tiles of packed sequences of any lengths: sequence b's count from
+// b + starts[b] / kRows. A number that no sequence needs gives a tile outside its sequence.
+template <int kRows>
+KILN_DEVICE SequenceTile packed_tile(const Sequences& sequences, int batch, int number) {
+  const auto first_of = [&](int sequence) { return sequence + sequences.starts[sequence] / kRows; };
+  int sequence = 0;
+  for (int count = batch; count > 1; count -= count / 2) {
+    if (first_of(sequence + count / 2) <= number) sequence += count / 2;
+  }
+  return {sequence, number - first_of(sequence)};
+}
+
 // Some rows of one side's two tensors.
 template <class Traits>
 struct SideRows {
   GlobalTile<const typename Traits::Element> qk;
   GlobalTile<const typename Traits::Element> v;
 
-  KILN_DEVICE static SideRows of(Side side, const HeadTensors<Traits>& tensors, int first_row) {
-    if (side == Side::kKeys) {
-      return {tensors.k().from_row(first_row), tensors.v().from_row(first_row)};
-    }
-    return {tensors.q().from_row(first_row), tensors.d_o().from_row(first_row)};
+  KILN_DEVICE static SideRows of(Side side, const HeadTensors<Traits>& tensors) {
+    if (side == Side::kKeys) return {tensors.k(), tensors.v()};
+    return {tensors.q(), tensors.d_o()};
   }
+  KILN_DEVICE SideRows from_row(int row) const { return {qk.from_row(row), v.from_row(row)}; }
 };
 
 template <class Traits>
@@ -64,17 +81,62 @@ struct ScoreProducts {
 // A block of the other side, in one query head.
 template <class Traits>
 struct Step {
-  const BackwardParams& params;
   SequenceHead head;
   int block;
-  bool exists;  // The one after the last does not.
+  SideRows<Traits> rows;
+  GlobalTile<float> dq_sums;
+};
 
-  KILN_DEVICE HeadTensors<Traits> tensors() const { return {params, head}; }
-  KILN_DEVICE int first_row() const { return block * Traits::kStep; }
-  KILN_DEVICE SideRows<Traits> rows() const {
-    constexpr Side kOther = Traits::kOfKeys ? Side::kQueries : Side::kKeys;
-    return SideRows<Traits>::of(kOther, tensors(), first_row());
+// Goes through the blocks of each head that the own rows serve. There is at least one.
+template <class Traits>
+class Walk {
+ public:
+  KILN_DEVICE Walk(const HeadTensors<Traits>& own, const BlockRange& blocks)
+      : head_(own.head),
+        blocks_(blocks),
+        later_heads_(Traits::kOfKeys ? own.params.heads_per_gradient - 1 : 0),
+        tensors_(SideRows<Traits>::of(Traits::kOfKeys ? Side::kQueries : Side::kKeys, own)),
+        lse_(own.lse()),
+        delta_(own.delta()),
+        dq_sums_(own.dq_sums()) {}
+
+  // Once it has ended it still lies within the tensors.
+  KILN_DEVICE void advance(const BackwardParams& call) {
+    if (++index_ < blocks_.count()) return;
+    index_ = 0;
+    if (--later_heads_ < 0 || !Traits::kOfKeys) return;
+    const BackwardParams& params = Traits::Arch::reloaded(call);
+    ++head_.head;
+    tensors_.qk.data += params.forward.q.head_stride;
+    tensors_.v.data += params.d_o.head_stride;
+    lse_ += params.forward.lse.head_stride;
+    delta_ += params.delta.head_stride;
+    dq_sums_.data += params.dq_sums.head_stride;
   }
+
+  KILN_DEVICE bool has_ended() const { return later_heads_ < 0; }
+  KILN_DEVICE bool starts_head() const { return index_ == 0; }
+  KILN_DEVICE const SequenceHead& head() const { return head_; }
+
+  KILN_DEVICE Step<Traits> step() const {
+    return {head_, blocks_[index_], rows(), dq_sums_.from_row(first_row())};
+  }
+  KILN_DEVICE SideRows<Traits> rows() const { return tensors_.from_row(first_row()); }
+  KILN_DEVICE const float* lse() const { return lse_ + first_row(); }
+  KILN_DEVICE const float* delta() const { return delta_ + first_row(); }
+
+ private:
+  KILN_DEVICE int first_row() const { return blocks_[index_] * Traits::kStep; }
+
+  SequenceHead head_;
+  BlockRange blocks_;
+  int later_heads_;
+  int index_ = 0;
+  // From the head's first row.
+  SideRows<Traits> tensors_;
+  const float* lse_;
+  const float* delta_;
+  GlobalTile<float> dq_sums_;
 };
 
 // The shifts and deltas of a step's queries. They take two places in shared memory by turns, and a
@@ -86,42 +148,42 @@ class StepStatistics {
   using Values = ColumnVector<Arch, Traits::kStep>;
   static constexpr int kVectorBytes = Traits::kStep * sizeof(float);
   static constexpr int kSharedBytes = 4 * kVectorBytes;
-  static_assert(2 * Traits::kStep <= Traits::kThreads, "a thread brings one value: lower block_m");
+  static_assert(Traits::kStep <= Traits::kThreads, "a thread brings one query's: lower block_m");
 
   KILN_DEVICE StepStatistics(std::uint32_t base, const HeadTensors<Traits>& /*own*/,
                              int /*first_row*/)
       : base_(base) {}
 
-  // A thread past the end reads the last row. A branch here would wait for the value.
-  KILN_DEVICE void start(const Step<Traits>& step) {
-    const int row = step.first_row() + Arch::thread_index() % Traits::kStep;
-    const int length = step.head.queries.length;
-    in_sequence_ = row < length;
-    value_ =
-        (brings_shift() ? step.tensors().lse() : step.tensors().delta())[min_of(row, length - 1)];
+  // A thread past the end reads the last row. A choice here would wait for the values.
+  KILN_DEVICE void start(const Walk<Traits>& walk) {
+    rows_ = walk.rows().qk.rows;
+    const std::uint32_t offset = min_of(own_row(), rows_ - 1) * sizeof(float);
+    lse_ = element_at(walk.lse(), offset);
+    delta_ = element_at(walk.delta(), offset);
   }
 
   KILN_DEVICE void finish() {
     place_ ^= 2 * kVectorBytes;
-    const float value = brings_shift() ? shift_of<Traits>(in_sequence_ ? value_ : -kInfinity)
-                        : in_sequence_ ? value_
-                                       : 0.F;
-    if (Arch::thread_index() < 2 * Traits::kStep) {
-      Arch::store_shared_scalar(base_ + place_ + Arch::thread_index() * sizeof(float),
-                                bit_cast<std::uint32_t>(value));
-    }
+    if (Arch::thread_index() >= Traits::kStep) return;
+    const bool in_sequence = own_row() < rows_;
+    const std::uint32_t address = base_ + place_ + own_row() * sizeof(float);
+    const float shift = shift_of<Traits>(in_sequence ? lse_ : -kInfinity);
+    Arch::store_shared_scalar(address, bit_cast<std::uint32_t>(shift));
+    Arch::store_shared_scalar(address + kVectorBytes,
+                              bit_cast<std::uint32_t>(in_sequence ? delta_ : 0.F));
   }
 
   KILN_DEVICE Values shifts() const { return Values::load(base_ + place_); }
   KILN_DEVICE Values deltas() const { return Values::load(base_ + place_ + kVectorBytes); }
 
  private:
-  KILN_DEVICE static bool brings_shift() { return Arch::thread_index() < Traits::kStep; }
+  KILN_DEVICE static int own_row() { return Arch::thread_index() % Traits::kStep; }
 
   std::uint32_t base_;
   std::uint32_t place_ = 0;
-  float value_ = 0.F;
-  bool in_sequence_ = false;
+  int rows_ = 0;
+  float lse_ = 0.F;
+  float delta_ = 0.F;
 };
 
 // The same for a wave's own queries, which keeps them in registers.
@@ -141,7 +203,7 @@ class OwnStatistics {
     }
   }
 
-  KILN_DEVICE void start(const Step<Traits>& /*step*/) {}
+  KILN_DEVICE void start(const Walk<Traits>& /*walk*/) {}
   KILN_DEVICE void finish() {}
   KILN_DEVICE const Values& shifts() const { return shifts_; }
   KILN_DEVICE const Values& deltas() const { return deltas_; }

@@ -38,30 +38,29 @@ struct PortableBackward {
     const BackwardParams& call = params.call;
     const auto [index, block] = params.order.place(params.first_block + Arch::block_index());
     const unsigned heads = call.forward.num_heads_q / heads_per_block(call);
+    // The order starts at the end. Under a causal mask the first keys have the most work.
+    const int rank = block / params.slices;
+    SequenceTile tile{static_cast<int>(index / heads), kOfKeys ? params.tiles - 1 - rank : rank};
+    if (kOfKeys && Traits::kGroupMode != Feature::kOff && call.total_keys > 0) {
+      tile = packed_tile<Traits::kRows>(call.forward.keys, call.forward.batch, tile.index);
+    }
     SequenceHead head;
-    if (!locate_head<Traits::kGroupMode>(call.forward, index / heads,
+    if (!locate_head<Traits::kGroupMode>(call.forward, Arch::uniform(tile.sequence),
                                          index % heads * heads_per_block(call), head)) {
       return;
     }
     // Or what the main loop derives from these loaded values would take vector instructions.
     head.queries = {Arch::uniform(head.queries.start), Arch::uniform(head.queries.length)};
     head.keys = {Arch::uniform(head.keys.start), Arch::uniform(head.keys.length)};
-    const int first_column = Traits::kSliced ? block % params.slices * Traits::kQkColumns : 0;
-    // The order starts at the end. Under a causal mask the first keys have the most work.
-    const int rank = block / params.slices;
-    int first_row = (kOfKeys ? params.tiles - 1 - rank : rank) * Traits::kRows;
-    KILN_NO_UNROLL
-    while (first_row < (kOfKeys ? head.keys : head.queries).length) {
-      differentiate(call, head, first_row, first_column);
-      // In group mode the number of tiles is only an estimate for the keys.
-      if (!kOfKeys || Traits::kGroupMode == Feature::kOff) break;
-      first_row += params.tiles * Traits::kRows;
-      Arch::sync_block();
-    }
+    const int first_row = Arch::uniform(tile.index) * Traits::kRows;
+    if (first_row < 0 || first_row >= (kOfKeys ? head.keys : head.queries).length) return;
+    differentiate(call, head, first_row,
+                  Traits::kSliced ? block % params.slices * Traits::kQkColumns : 0);
   }
 
  private:
   static constexpr bool kOfKeys = Traits::kOfKeys;
+  using Gradients = WaveGradients<Traits, kSide, Traits::kWaveRows, Traits::kStep>;
   using QkGradient = typename Traits::template Accumulator<Traits::kQkColumns>;
   using VGradient = typename Traits::template Accumulator<Traits::kVColumns>;
 
@@ -78,54 +77,50 @@ struct PortableBackward {
             : key_blocks_of<Traits, Traits::kRows, Traits::kStep>(params.forward, head, first_row);
     QkGradient d_qk{};
     VGradient dv{};
-    const HeadTensors<Traits> own{params, head};
     if (blocks.count() > 0) {
-      Products products(SideRows<Traits>::of(kSide, own, first_row), wave_row, first_column);
+      const HeadTensors<Traits> own{params, head};
+      Products products(SideRows<Traits>::of(kSide, own).from_row(first_row), wave_row,
+                        first_column);
       accumulate(own, first_row + wave_row, blocks, products, d_qk, dv);
     }
 
+    const HeadTensors<Traits> own{Arch::reloaded(params), head};
     const auto store = [&](const auto& tensor, auto& gradient, float gain) {
       gradient.scale(gain);
       store_tile(tensor.from_row(first_row + wave_row).from_column(first_column), gradient);
     };
-    store(kOfKeys ? own.dk() : own.dq(), d_qk, params.qk_gain);
-    if constexpr (kOfKeys) store(own.dv(), dv, params.v_gain);
+    store(kOfKeys ? own.dk() : own.dq(), d_qk, own.params.qk_gain);
+    if constexpr (kOfKeys) store(own.dv(), dv, own.params.v_gain);
   }
 
   KILN_DEVICE static void accumulate(const HeadTensors<Traits>& own, int first_row,
                                      const BlockRange& blocks, Products& products, QkGradient& d_qk,
                                      VGradient& dv) {
     const BackwardParams& params = own.params;
-    const int heads = heads_per_block(params);
-    const auto step_at = [&](int member, int index) {
-      Step<Traits> step{params, own.head, blocks[index], member < heads};
-      step.head.head += min_of(member, heads - 1);
-      return step;
-    };
+    Walk<Traits> walk(own, blocks);
+    Gradients gradients(params.forward, walk.head(), first_row);
     Statistics statistics(Arch::shared_base() + Products::kSharedBytes, own, first_row);
-    statistics.start(step_at(0, 0));
-    products.start(step_at(0, 0));
+    statistics.start(walk);
+    products.start(walk);
+    statistics.finish();
 
     KILN_NO_UNROLL
-    for (int member = 0; member < heads; ++member) {
-      const WaveGradients<Traits, kSide, Traits::kWaveRows, Traits::kStep> gradients(
-          params.forward, step_at(member, 0).head, first_row);
-      KILN_NO_UNROLL
-      for (int index = 0; index < blocks.count(); ++index) {
-        const bool is_last = index + 1 == blocks.count();
-        const Step<Traits> step = step_at(member, index);
-        const Step<Traits> next = step_at(is_last ? member + 1 : member, is_last ? 0 : index + 1);
-        statistics.finish();
-        auto [p, ds] = products.multiply(step, next);  // S and dP, so far.
-        statistics.start(next);
-        auto derivatives = gradients.to_probabilities(params.forward, step.head, p, step.block,
-                                                      statistics.shifts());
-        gradients.to_score_gradients(params, step.head, p, ds, derivatives, step.block,
-                                     statistics.deltas());
-        if constexpr (kOfKeys) products.add_dv(dv, p, step);
-        products.add_dqk(d_qk, ds, step, next);
-      }
-    }
+    do {
+      const Step<Traits> step = walk.step();
+      walk.advance(params);
+      statistics.start(walk);
+      auto [p, ds] = products.multiply(step, walk);  // S and dP, so far.
+      auto derivatives =
+          gradients.to_probabilities(params.forward, step.head, p, step.block, statistics.shifts());
+      gradients.to_score_gradients(params, step.head, p, ds, derivatives, step.block,
+                                   statistics.deltas());
+      if constexpr (kOfKeys) products.add_dv(dv, p, step);
+      products.add_dqk(d_qk, ds, step);
+      statistics.finish();
+      products.end_step(step, walk);
+      if (kOfKeys && walk.starts_head())
+        gradients = {Arch::reloaded(params.forward), walk.head(), first_row};
+    } while (!walk.has_ended());
   }
 };
 

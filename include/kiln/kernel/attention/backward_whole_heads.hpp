@@ -49,32 +49,27 @@ class WholeHeadProducts {
 
   KILN_DEVICE WholeHeadProducts(const SideRows<Traits>& own, int wave_row, int first_column)
       : first_column_(first_column), qk_copy_(qk_tile(0)), v_copy_(v_tile(0)) {
-    const std::uint32_t base = Arch::shared_base();
-    const std::uint32_t passage = base + kOwnBytes;
-    own_qk_.template fill<Traits::kThreads>(own.qk, base, passage, wave_row);
-    own_v_.template fill<Traits::kThreads>(own.v, base + OwnQk::kKeptBytes, passage, wave_row);
+    const std::uint32_t passage = base_ + kOwnBytes;
+    own_qk_.template fill<Traits::kThreads>(own.qk, base_, passage, wave_row);
+    own_v_.template fill<Traits::kThreads>(own.v, base_ + OwnQk::kKeptBytes, passage, wave_row);
     if constexpr (Traits::kAddsDq) {
-      sums_.prepare(own.qk, base + kSumsOffset, passage, wave_row, first_column);
+      sums_.prepare(own.qk, base_ + kSumsOffset, passage, wave_row, first_column);
     }
   }
 
-  KILN_DEVICE void start(const Step<Traits>& step) {
-    if constexpr (Traits::kStages == 2) {
-      qk_copy_ = Copy<QkTile>(qk_tile(stage_ ^ 1));
-      v_copy_ = Copy<VTile>(v_tile(stage_ ^ 1));
-    }
-    qk_copy_.start_if(step.exists, step.rows().qk);
-    v_copy_.start_if(step.exists, step.rows().v);
+  // Brings the first step's tiles.
+  KILN_DEVICE void start(const Walk<Traits>& walk) {
+    start_copies(walk);
+    if constexpr (!Arch::kAsyncCopies) finish_copies();
   }
 
   // It starts with a barrier.
   KILN_DEVICE ScoreProducts<Traits> multiply(const Step<Traits>& /*step*/,
-                                             const Step<Traits>& next) {
-    qk_copy_.finish();
-    v_copy_.finish();
+                                             const Walk<Traits>& next) {
+    if constexpr (Arch::kAsyncCopies) finish_copies();
     Arch::sync_block();  // The step's tiles are in, and no wave is still in the last step.
     stage_ ^= Traits::kStages - 1;
-    if constexpr (kCopiesAhead) start(next);
+    if constexpr (kCopiesAhead) start_copies(next);
     ScoreProducts<Traits> products{};
     mma_abt(products.s, own_qk_.rows(), qk_tile(stage_).plain());
     mma_abt(products.dp, own_v_.rows(), v_tile(stage_).plain());
@@ -88,30 +83,46 @@ class WholeHeadProducts {
     mma_ab(dv, rounded, v_tile(stage_).slice());
   }
 
-  // Ends the step.
   template <class Gradient>
-  KILN_DEVICE void add_dqk(Gradient& d_qk, const Scores& ds, const Step<Traits>& step,
-                           const Step<Traits>& next) {
+  KILN_DEVICE void add_dqk(Gradient& d_qk, const Scores& ds, const Step<Traits>& /*step*/) const {
     Rounded rounded;
     rounded.convert(ds);
     if constexpr (Traits::kAddsDq) sums_.share(rounded);
     mma_ab(d_qk, rounded, qk_tile(stage_).slice());
+  }
+
+  KILN_DEVICE void end_step(const Step<Traits>& step, const Walk<Traits>& next) {
     // All of dS is in, and no wave still reads the step's tiles.
     if constexpr (Traits::kAddsDq || Traits::kStages == 1) Arch::sync_block();
-    if constexpr (!kCopiesAhead) start(next);
-    if constexpr (Traits::kAddsDq) {
-      sums_.add_to(step.tensors().dq_sums().from_row(step.first_row()).from_column(first_column_));
-    }
+    if constexpr (!kCopiesAhead) start_copies(next);
+    // Later, the wait for these loads would also be one for the atomic adds.
+    if constexpr (!Arch::kAsyncCopies) finish_copies();
+    if constexpr (Traits::kAddsDq) sums_.add_to(step.dq_sums.from_column(first_column_));
   }
 
  private:
+  KILN_DEVICE void start_copies(const Walk<Traits>& walk) {
+    if constexpr (Traits::kStages == 2) {
+      qk_copy_.aim_at(qk_tile(stage_ ^ 1));
+      v_copy_.aim_at(v_tile(stage_ ^ 1));
+    }
+    qk_copy_.start_if(!walk.has_ended(), walk.rows().qk);
+    v_copy_.start_if(!walk.has_ended(), walk.rows().v);
+  }
+
+  KILN_DEVICE void finish_copies() {
+    qk_copy_.finish();
+    v_copy_.finish();
+  }
+
   KILN_DEVICE QkTile qk_tile(int stage) const {
-    return {Arch::shared_base() + kOwnBytes + stage * kStageBytes, first_column_};
+    return {base_ + kOwnBytes + stage * kStageBytes, first_column_};
   }
   KILN_DEVICE VTile v_tile(int stage) const {
     return {qk_tile(stage).base + QkTile::kBytes, first_column_};
   }
 
+  std::uint32_t base_ = Arch::shared_base();
   int first_column_;
   int stage_ = 0;
   OwnQk own_qk_;

@@ -5,10 +5,10 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kiln/kernel/attention/backward_bias.hpp"
 #include "kiln/kernel/attention/backward_dropout.hpp"
 #include "kiln/kernel/attention/backward_mask.hpp"
 #include "kiln/tile/functions.hpp"
-#include "kiln/tile/store_tile.hpp"
 
 namespace kiln {
 
@@ -54,7 +54,8 @@ class WaveGradients {
       unit = params.soft_cap.cap;
     }
     if (has_bias(params)) {
-      add_bias(params, head, s, block, unit);
+      Bias<const Element>(Arch::reloaded(params.bias), head, first_row_, block * kColumns)
+          .add_to(s, unit);
       unit = 1.F;
     }
     s.for_each([&](float& x, int slot, int column) {
@@ -87,7 +88,10 @@ class WaveGradients {
         x = gradient(p.at(slot, column), x, slot, column);
       });
     }
-    if (kOfKeys && has_dbias<Traits>(params)) store_dbias(params, head, dp, block);
+    if (kOfKeys && has_dbias<Traits>(params)) {
+      Bias<Element>(Arch::reloaded(params.dbias), head, first_row_, block * kColumns)
+          .store(dp, params.v_gain);
+    }
     if (has_cap(params.forward)) {
       dp.for_each([&](float& x, int slot, int column) { x *= derivatives.at(slot, column); });
     }
@@ -95,6 +99,8 @@ class WaveGradients {
 
  private:
   using Element = typename Traits::Element;
+  template <class T>
+  using Bias = BiasTile<Traits, kSide, kRows, kColumns, T>;
   static constexpr bool kOfKeys = kSide == Side::kKeys;
 
   KILN_DEVICE static bool has_cap(const ForwardParams& params) {
@@ -108,17 +114,6 @@ class WaveGradients {
   }
   KILN_DEVICE static bool has_dropout(const ForwardParams& params) {
     return enabled<Traits::kDropout>(params.dropout.probability != 0);
-  }
-
-  struct Place {
-    int query;
-    int key;
-  };
-
-  KILN_DEVICE Place place_of(int block, int slot, int column) const {
-    const int down = first_row_ + Tile::Rows::row(slot);
-    const int across = block * kColumns + Arch::Lanes::lane_column(Arch::lane()) + column;
-    return kOfKeys ? Place{across, down} : Place{down, across};
   }
 
   KILN_DEVICE static void cap(Tile& s, Tile& derivatives, float factor, SoftCap::Kind kind) {
@@ -136,25 +131,15 @@ class WaveGradients {
     }
   }
 
-  // Queries and keys past the sequence's end read its last ones. Their probabilities become 0.
-  KILN_DEVICE void add_bias(const ForwardParams& params, const SequenceHead& head, Tile& s,
-                            int block, float unit) const {
-    const auto* bias = static_cast<const Element*>(params.bias.data) +
-                       head.offset(params.bias, head.head, head.queries);
-    s.for_each([&](float& x, int slot, int column) {
-      const auto [query, key] = place_of(block, slot, column);
-      const Element term = bias[min_of(query, head.queries.length - 1) * params.bias.row_stride +
-                                min_of(key, head.keys.length - 1)];
-      x = Arch::fma(x, unit, float_of<Arch>(term));
-    });
-  }
-
   KILN_DEVICE void add_alibi(const ForwardParams& params, const SequenceHead& head, Tile& s,
                              int block) const {
+    const int across = block * kColumns + Arch::Lanes::lane_column(Arch::lane());
     s.for_each([&](float& x, int slot, int column) {
-      const auto [query, key] = place_of(block, slot, 0);
-      const float steps = static_cast<float>(head.diagonal(params, query) - key) +
-                          static_cast<float>(kOfKeys ? column : -column);
+      const int down = first_row_ + Tile::Rows::row(slot);
+      const int distance =
+          kOfKeys ? head.diagonal(params, across) - down : head.diagonal(params, down) - across;
+      const float steps =
+          static_cast<float>(distance) + static_cast<float>(kOfKeys ? column : -column);
       x = Arch::fma(-slope_log2_, __builtin_fabsf(steps), x);
     });
   }
@@ -163,28 +148,16 @@ class WaveGradients {
   KILN_DEVICE void drop(const ForwardParams& params, Tile& p, Tile& dp, int block,
                         Gradient gradient) const {
     if constexpr (kOfKeys && Traits::kDropout != Feature::kOff) {
-      dropout_.for_each(params, block, [&](int slot, int column, bool kept) {
+      dropout_.for_each(params, block, [&](int slot, int column, std::int32_t kept) {
+        const auto if_kept = [&](float x) {
+          return bit_cast<float>(bit_cast<std::int32_t>(x) & kept);
+        };
         float& probability = p.at(slot, column);
         float& product = dp.at(slot, column);
-        product = gradient(probability, kept ? product : 0.F, slot, column);
-        probability = kept ? probability : 0.F;
+        product = gradient(probability, if_kept(product), slot, column);
+        probability = if_kept(probability);
       });
     }
-  }
-
-  KILN_DEVICE void store_dbias(const BackwardParams& params, const SequenceHead& head, Tile& ds,
-                               int block) const {
-    auto* dbias = static_cast<Element*>(params.dbias.data) +
-                  head.offset(params.dbias, head.head, head.queries);
-    const auto stride = static_cast<std::int64_t>(Arch::unhoisted(params.dbias.row_stride));
-    ds.for_each([&](float x, int slot, int column) {
-      const auto [query, key] = place_of(block, slot, 0);
-      const int queries = key < head.keys.length ? head.queries.length - query : 0;
-      if (column < queries) {
-        (dbias + (query * stride + key))[column * stride] =
-            output_of<Arch, Element>(x * params.v_gain);
-      }
-    });
   }
 
   int first_row_ = 0;
