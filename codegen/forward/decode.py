@@ -65,6 +65,7 @@ def _rules(tile: DecodeTile) -> Iterator[tuple[bool, str]]:
         pass_rows % 16 == 0 and tile.block_n % pass_rows == 0,
         f"its waves copy {pass_rows} rows at a time, which must be 16 or more and divide n",
     )
+    yield tile.block_n <= threads, "n must not exceed the block's threads"
     yield tile.head_dim_v <= tile.head_dim_qk, "v must not exceed qk"
     yield (
         tile.head_dim_v * tile.teams % (64 * tile.waves) == 0,

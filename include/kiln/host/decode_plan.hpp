@@ -61,7 +61,7 @@ class DecodeWorkspace {
         shape_.num_heads_q / shape_.heads_per_kv * ceil_div<std::int64_t>(rows, 64);
     const std::int64_t blocks = shape_.head_dim_v > 256 ? kMaxBlocks / 2 : kMaxBlocks;
     return static_cast<int>(std::min<std::int64_t>(
-        blocks / columns, std::int64_t{shape_.batch} * ceil_div(shape_.keys, 64)));
+        blocks / columns, std::int64_t{shape_.batch} * ceil_div(shape_.keys, kShortKeys)));
   }
 
   std::size_t bytes() const {
@@ -85,7 +85,7 @@ class DecodeWorkspace {
  private:
   static constexpr std::uintptr_t kAlignment = 128;
   static constexpr int kMaxBlocks = 640;          // Two for each compute unit of the largest chip.
-  static constexpr int kShortKeys = 128;          // A second launch takes longer than these do.
+  static constexpr int kShortKeys = 128;          // Fewer are not worth a part of their own.
   static constexpr int kMaxBalancedBatch = 4096;  // Every block reads every length.
 
   std::size_t ranges_bytes() const {
@@ -132,20 +132,30 @@ inline void choose_cuts(DecodeParams& params, int resident_blocks) {
       {call.batch, call.num_heads_q, call.heads_per_kv, call.head_dim_v, most_queries(call),
        most_keys(call.queries, call.keys, call.cache), call.batch_invariant});
   int shares = workspace.shares();
+  params.cuts = Cuts::kByLength;
   if (!call.batch_invariant) {
     const int columns = params.row_blocks.value() * params.kv_heads.value();
-    shares =
-        aligned_shares(std::clamp(resident_blocks / columns, 1, std::max(shares, 1)), call.batch);
-    const bool even =
-        !is_ragged(call.queries) && !is_ragged(call.keys) && call.cache.first_keys == nullptr;
-    if (even && call.batch % shares == 0) return;
+    const int most = std::clamp(resident_blocks / columns, 1, std::max(shares, 1));
+    shares = aligned_shares(most, call.batch);
+    const bool alike = call.batch == 1 || (!is_ragged(call.queries) && !is_ragged(call.keys) &&
+                                           call.cache.first_keys == nullptr);
+    const bool aligned = shares % call.batch == 0 || call.batch % shares == 0;
+    params.cuts = alike && aligned ? Cuts::kEven : Cuts::kBalanced;
+    if (params.cuts == Cuts::kEven) shares = ceil_div(shares, call.batch);
   }
-  if (shares < 2) return;
-  params.cuts = call.batch_invariant ? Cuts::kByLength : Cuts::kBalanced;
+  if (shares < 2) {
+    params.cuts = Cuts::kEven;
+    return;
+  }
   params.shares = shares;
-  params.ranges = workspace.ranges(call.workspace);
   call.partials = workspace.partials(call.workspace);
   call.packed_partials = false;
+  if (params.cuts == Cuts::kEven) {
+    call.partials.o.batch_stride = shares * call.partials.o_split_stride;
+    call.partials.lse.batch_stride = shares * call.partials.lse_split_stride;
+  } else {
+    params.ranges = workspace.ranges(call.workspace);
+  }
 }
 
 inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig& config,
@@ -157,6 +167,9 @@ inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig
   const int usual_queries = call.skip_over < call.queries.max_length ? 1 : most_queries(call);
   const std::int64_t tiles = std::int64_t{head_groups} * ceil_div(usual_queries, wave_queries);
   const int bytes = bytes_of(call.kv_dtype);
+  const int resident_blocks = device.compute_units * config.blocks_per_cu;
+  // A length that is still being written may be anything, and only its width guards a table.
+  const bool unbounded = call.cache.paged() && call.cache.table_width == kUnknownLength;
   DecodeParams params{
       .call = call,
       .cuts = Cuts::kEven,
@@ -171,9 +184,10 @@ inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig
       .vector_cache = has_whole_vectors(call.k, call.head_dim_qk, bytes) &&
                       has_whole_vectors(call.v, call.head_dim_v, bytes) &&
                       call.v_layout == Layout::kRowMajor,
+      .early_blocks = unbounded ? 0 : resident_blocks,
       .first_sequence = 0};
   params.call.packed_heads = Divisor(heads);
-  choose_cuts(params, device.compute_units * config.blocks_per_cu);
+  choose_cuts(params, resident_blocks);
   return params;
 }
 

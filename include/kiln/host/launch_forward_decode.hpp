@@ -27,7 +27,7 @@ Status launch_forward_decode(const ForwardParams& call, const Device& device, St
           runtime::launch<Kernel>(params, std::min(left, at_once) * blocks, device, stream));
     }
   }
-  if (params.ranges == nullptr) return {};
+  if (is_split(call) || !is_split(params.call)) return {};
   MergeParams merge = host::merge_params(params.call);
   merge.num_parts = params.shares;
   merge.ranges = params.ranges;

@@ -17,10 +17,10 @@ Status launch_merge_kernel(const MergeParams& call, const Device& device, Stream
   const std::int64_t quads = std::int64_t{call.batch} * call.most_queries() * call.num_heads *
                              ceil_div(call.head_dim, kQuadElements);
 
-  // More lanes share a quad while each has parts to load, and the device has room for them.
-  const int room = device.compute_units * Kernel::kBlocksPerCu * Kernel::kThreads;
+  // More lanes share a quad while each has parts to load, and they fit beside the kernel before.
+  const int room = 2 * device.compute_units * Kernel::kThreads;
   int part_lanes = 1;
-  while (part_lanes < kMaxPartLanes && part_lanes * Kernel::kPartsInFlight / 2 < call.num_parts &&
+  while (part_lanes < kMaxPartLanes && part_lanes * Kernel::kPartsInFlight < call.num_parts &&
          2 * quads * part_lanes <= room) {
     part_lanes *= 2;
   }

@@ -13,8 +13,8 @@ inline constexpr bool kOverlapsLaunches = requires { Arch::await_earlier_launche
 template <class Arch>
 KILN_DEVICE void join_stream() {
   if constexpr (kOverlapsLaunches<Arch>) {
-    Arch::await_earlier_launches();
     Arch::admit_next_launch();
+    Arch::await_earlier_launches();
   }
 }
 

@@ -1,4 +1,4 @@
-// Functions of one float, from the instructions that a target has.
+// Functions of one number, from the instructions that a target has.
 #pragma once
 
 #include <cstdint>
@@ -73,6 +73,14 @@ KILN_DEVICE float softsign_of(float x, float gain = 1.F) {
     product = gain * x * Arch::reciprocal(1.F + size);
   }
   return size > 0x1p25F ? __builtin_copysignf(gain, x) : product;
+}
+
+// Arch::shuffle_xor() for 64 bits.
+template <class Arch>
+KILN_DEVICE std::int64_t shuffle_wide(std::int64_t value, int mask) {
+  const auto halves = bit_cast<Words<2>>(value);
+  const std::uint32_t low = Arch::shuffle_xor(halves[0], mask);
+  return bit_cast<std::int64_t>(Words<2>{low, Arch::shuffle_xor(halves[1], mask)});
 }
 
 }  // namespace kiln

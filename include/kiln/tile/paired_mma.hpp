@@ -1,9 +1,9 @@
 // Matrix products by one wave whose right operand is a plain SharedTile on every target, of 16-bit
 // elements or of pairs of 8-bit ones.
 //
-// A fragment of pairs is widened in registers, to one of the even elements and one of the odd. So
-// the left operand of a · bᵀ, and the result of a · b, have their columns in paired_column()'s
-// order.
+// A fragment of pairs is widened in registers to two, which changes the order of columns. The left
+// operand of a · bᵀ must have a step of the even pairs of channels and then one of the odd pairs.
+// The result of a · b has kMmaN even channels and then the odd ones between them.
 #pragma once
 
 #include <cstdint>
@@ -13,32 +13,27 @@
 
 namespace kiln {
 
-// Where a channel lies: kRun even ones, and then the kRun odd ones between them.
-template <int kRun>
-KILN_DEVICE constexpr int paired_column(unsigned channel) {
-  return channel / (2 * kRun) * (2 * kRun) + channel % 2 * kRun + channel / 2 % kRun;
-}
-
-// Four 8-bit elements as fp16, exactly: the even two, and then the odd two.
-template <class Arch, class T>
+// Four 8-bit elements as two words of fp16, exactly: the first two and the last two, or with
+// kByParity the even two and the odd two.
+template <class Arch, class T, bool kByParity>
 KILN_DEVICE Words<2> widen_pairs(std::uint32_t word) {
-  if constexpr (T::kType == DataType::kE5m2) {
+  if constexpr (T::kType == DataType::kE5m2 && kByParity) {
     return {word << 8 & 0xff00ff00U, word & 0xff00ff00U};
-  } else if constexpr (requires { Arch::template widen_pairs<T>(word); }) {
-    return Arch::template widen_pairs<T>(word);
+  } else if constexpr (requires { Arch::template widen_pairs<T, kByParity>(word); }) {
+    return Arch::template widen_pairs<T, kByParity>(word);
   } else {
     const Array<float, 4> values = widen_bytes<Arch, T>(word);
-    return {Arch::template pack<Fp16>(values[0], values[2]),
-            Arch::template pack<Fp16>(values[1], values[3])};
+    return {Arch::template pack<Fp16>(values[0], values[kByParity ? 2 : 1]),
+            Arch::template pack<Fp16>(values[kByParity ? 1 : 2], values[3])};
   }
 }
 
-template <class Arch, class T>
+template <class Arch, class T, bool kByParity>
 KILN_DEVICE auto widen_fragment(const typename Arch::Fragment& pairs) {
   Array<typename Arch::Fragment, 2> wide;
   KILN_UNROLL
   for (int word = 0; word < static_cast<int>(sizeof(pairs) / sizeof(std::uint32_t)); ++word) {
-    const Words<2> both = widen_pairs<Arch, T>(pairs[word]);
+    const Words<2> both = widen_pairs<Arch, T, kByParity>(pairs[word]);
     wide[0][word] = both[0];
     wide[1][word] = both[1];
   }
@@ -81,7 +76,8 @@ KILN_DEVICE void paired_mma_abt(AccumulatorTile<Arch, kRows, kColumns>& d, const
     Array<typename Arch::Fragment, 2> wide[kColumns / Arch::kMmaN];
     accumulate_products<Fp16, 2 * B::kColumns>(d, a, [&](int k, int n) {
       const int parity = k / Arch::kMmaK % 2;
-      if (parity == 0) wide[n / Arch::kMmaN] = widen_fragment<Arch, T>(Arch::load_b(b, n, k / 2));
+      if (parity == 0)
+        wide[n / Arch::kMmaN] = widen_fragment<Arch, T, false>(Arch::load_b(b, n, k / 2));
       return wide[n / Arch::kMmaN][parity];
     });
   }
@@ -97,7 +93,7 @@ KILN_DEVICE void paired_mma_ab(AccumulatorTile<Arch, kRows, kColumns>& d, const 
     Array<typename Arch::Fragment, 2> wide;
     accumulate_products<Fp16, kDepth>(d, a, [&](int k, int n) {
       const int parity = n / Arch::kMmaN % 2;
-      if (parity == 0) wide = widen_fragment<Arch, T>(load_b_columns<Arch>(b, k, n / 2));
+      if (parity == 0) wide = widen_fragment<Arch, T, true>(load_b_columns<Arch>(b, k, n / 2));
       return wide[parity];
     });
   }

@@ -55,6 +55,13 @@ KILN_DEVICE void griddepcontrol_launch_dependents() {
 #endif
 }
 
+// Any address will do.
+KILN_DEVICE void prefetch_l2([[maybe_unused]] const void* address) {
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+#endif
+}
+
 KILN_DEVICE void bar_sync(int barrier, int threads) {
   KILN_PTX(bar_sync(barrier, threads), "bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
@@ -163,6 +170,17 @@ KILN_DEVICE std::uint32_t cvt_f16x2(std::uint16_t pair) {
   }
   return wide;
 #endif
+}
+
+// The same for both halves of a word. Split like this, it needs no shift.
+template <class T>
+KILN_DEVICE Words<2> cvt_f16x4(std::uint32_t word) {
+  auto low = static_cast<std::uint16_t>(word);
+  auto high = static_cast<std::uint16_t>(word >> 16);
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(low), "=h"(high) : "r"(word));
+#endif
+  return {cvt_f16x2<T>(low), cvt_f16x2<T>(high)};
 }
 
 KILN_DEVICE void wgmma_fence() {

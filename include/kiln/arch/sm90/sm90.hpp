@@ -34,6 +34,8 @@ struct Sm90 : Sm80 {
   KILN_DEVICE static void await_earlier_launches() { ptx::griddepcontrol_wait(); }
   KILN_DEVICE static void admit_next_launch() { ptx::griddepcontrol_launch_dependents(); }
 
+  KILN_DEVICE static void prefetch(const void* address) { ptx::prefetch_l2(address); }
+
   // Registers move between the groups of a block.
   template <int kRegisters>
   KILN_DEVICE static void claim_registers() {
@@ -71,12 +73,10 @@ struct Sm90 : Sm80 {
   }
 
   // As in tile/paired_mma.hpp.
-  template <class T>
+  template <class T, bool kByParity>
     requires(!T::kFnuz)
   KILN_DEVICE static Words<2> widen_pairs(std::uint32_t word) {
-    const std::uint32_t sorted = ptx::prmt<0x3120>(word);
-    return {ptx::cvt_f16x2<T>(static_cast<std::uint16_t>(sorted)),
-            ptx::cvt_f16x2<T>(static_cast<std::uint16_t>(sorted >> 16))};
+    return ptx::cvt_f16x4<T>(kByParity ? ptx::prmt<0x3120>(word) : word);
   }
 
   // Numbered barriers among some of a block's threads. Number 0 is sync_block().

@@ -35,6 +35,10 @@ struct Decode {
 
   KILN_DEVICE static void run(const Params& params) {
     DecodeScheduler<Traits> scheduler(params);
+    if constexpr (kStartsEarly) {
+      Arch::admit_next_launch();
+      if (Arch::block_index() < params.early_blocks) rehearse(params, scheduler);
+    }
     join_stream<Arch>();
     scheduler.start();
     SequenceHead sequence;
@@ -44,7 +48,7 @@ struct Decode {
       KILN_NO_UNROLL
       for (int i = scheduler.first_row_block(); i < row_blocks; i += params.row_blocks.value()) {
         const Params& own = Arch::reloaded(params);
-        attend(own, {own, sequence, scheduler.kv_head(), i, part});
+        attend(own, scheduler, {own, sequence, scheduler.kv_head(), i, part});
       }
     }
   }
@@ -53,11 +57,25 @@ struct Decode {
   using Cache = typename Traits::KvElement;
   using Tile = typename Stages::Tile;
 
-  KILN_DEVICE static void attend(const Params& params, const DecodeWork<Traits>& work) {
+  // Earlier kernels may still be writing the lengths, but seldom are. So memory has work to do
+  // while they end, and while the block finds its share in earnest.
+  KILN_DEVICE static void rehearse(const Params& params, DecodeScheduler<Traits> scheduler) {
+    SequenceHead sequence;
+    KeyPart part;
+    scheduler.start();
+    if (scheduler.first_row_block() == 0 && scheduler.next(sequence, part) &&
+        sequence.queries.length > 0) {
+      Stages::prefetch(params, {params, sequence, scheduler.kv_head(), 0, part});
+    }
+  }
+
+  KILN_DEVICE static void attend(const Params& params, const DecodeScheduler<Traits>& scheduler,
+                                 const DecodeWork<Traits>& work) {
     const ForwardParams& call = params.call;
     Stages stages(params, work);
     const Queries queries(Arch::shared_base() + kQOffset);
-    queries.load(Arch::reloaded(params), work);
+    queries.load(Arch::reloaded(params), work, [&] { stages.start_first(); });
+    const int part = scheduler.claim_part(work.sequence);
 
     const int wave = Arch::uniform(Arch::thread_index() / Arch::kWaveSize);
     const int team = wave % Traits::kTeams;
@@ -94,7 +112,7 @@ struct Decode {
             o, p, Tile{v.base + Tile::origin_offset(first_key, first_column)});
       }
     }
-    Epilogue::run(Arch::reloaded(params), work, team, member, probabilities.totals(call), o);
+    Epilogue::run(Arch::reloaded(params), work, part, team, member, probabilities.totals(call), o);
   }
 };
 

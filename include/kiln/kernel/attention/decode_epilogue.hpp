@@ -25,8 +25,8 @@ class DecodeEpilogue {
   static constexpr int kBytes = Traits::kBlockM * kPitchBytes;
 
   // By all threads. Shared memory is free again when it returns.
-  KILN_DEVICE static void run(const DecodeParams& params, const DecodeWork<Traits>& work, int team,
-                              int member, const Totals& totals, const Output& o) {
+  KILN_DEVICE static void run(const DecodeParams& params, const DecodeWork<Traits>& work, int part,
+                              int team, int member, const Totals& totals, const Output& o) {
     float gain = 1.F;
     if (Traits::kDescaled) gain = work.sequence.descale(params.call, params.call.v_descale);
     Arch::sync_block();  // No wave still reads a stage.
@@ -34,7 +34,7 @@ class DecodeEpilogue {
     for (int turn = 0; turn < Traits::kTeamWaves; ++turn) {
       if (turn == member) deposit(team, totals, o);
       Arch::sync_block();
-      collect(params, work, turn * kColumns, gain);
+      collect(params, work, part, turn * kColumns, gain);
       Arch::sync_block();
     }
   }
@@ -61,7 +61,7 @@ class DecodeEpilogue {
       if (Lanes::member(lane) != 0) continue;
       store(totals_address(row_of(slot)), totals.base[slot], totals.sum[slot]);
     }
-    // The element that holds the next channel. See paired_column().
+    // The element that holds the next channel. See paired_mma.hpp.
     constexpr int kNext = Traits::kDescaled ? Arch::kMmaN * Lanes::kRows / Arch::kWaveSize : 1;
     const int lane_column = Lanes::lane_column(lane);
     KILN_UNROLL
@@ -76,36 +76,37 @@ class DecodeEpilogue {
   }
 
   KILN_DEVICE static void collect(const DecodeParams& params, const DecodeWork<Traits>& work,
-                                  int first_column, float gain) {
+                                  int part, int first_column, float gain) {
     const unsigned thread = Arch::unhoisted_thread_index();
     const int column = thread % kQuads * kQuadElements;
     static_assert(Traits::kThreads % kQuads == 0);
     if (first_column + column >= params.call.head_dim_v) return;
     KILN_NO_UNROLL
-    for (int row = thread / kQuads; row < work.tiles * Traits::kWaveRows;
-         row += Traits::kThreads / kQuads) {
+    for (int row = thread / kQuads; row < work.rows; row += Traits::kThreads / kQuads) {
       const auto [query, head, exists] = work.row(params, row);
       if (!exists) continue;
-      MergedState<Arch> state;
+      Array<typename MergedState<Arch>::Part, Traits::kTeams> parts;
       KILN_UNROLL
       for (int turn = 0; turn < Traits::kTeams; ++turn) {
         const int team_row = row + turn * work.row_teams * Traits::kWaveRows;
-        if (team_row >= Traits::kBlockM) break;
+        const int source = team_row < Traits::kBlockM ? team_row : row;
         const auto totals =
-            bit_cast<Array<float, 2>>(Arch::template load_shared<2>(totals_address(team_row)));
-        auto o = bit_cast<Quad>(Arch::template load_shared<4>(address(team_row, column)));
+            bit_cast<Array<float, 2>>(Arch::template load_shared<2>(totals_address(source)));
+        const bool counts = source == team_row && totals[1] != 0.F;
+        parts[turn] = {counts ? totals[0] : -kInfinity, totals[1],
+                       bit_cast<Quad>(Arch::template load_shared<4>(address(source, column)))};
         KILN_UNROLL
-        for (int i = 0; i < kQuadElements; ++i) o[i] *= gain;
-        state.add(totals[0], totals[1], o);
+        for (int i = 0; i < kQuadElements; ++i) parts[turn].o[i] *= gain;
       }
-      if (work.has_sink_logits) state.add(params.call.sink_logits[head], {});
-      write(params.call, work, state, query, head, first_column + column);
+      MergedState<Arch> state;
+      state.add(parts);
+      if (work.has_sink_logits) state.template add<1>({{{params.call.sink_logits[head], 1.F, {}}}});
+      write(params.call, work.sequence, part, state, query, head, first_column + column);
     }
   }
 
-  KILN_DEVICE static void write(const ForwardParams& call, const DecodeWork<Traits>& work,
+  KILN_DEVICE static void write(const ForwardParams& call, const SequenceHead& sequence, int part,
                                 const MergedState<Arch>& state, int query, int head, int column) {
-    const SequenceHead& sequence = work.sequence;
     const auto write_to = [&](auto* o, const auto& view, const LseView& lse, int batch, int row) {
       state.store(
           o + batch * view.batch_stride + head * view.head_stride + row * view.row_stride + column,
@@ -114,15 +115,15 @@ class DecodeEpilogue {
         lse.data[batch * lse.batch_stride + head * lse.head_stride + row] = state.lse();
       }
     };
-    if (work.part == KeyPart::kOnly) {
+    if (part == kOnlyPart) {
       write_to(static_cast<typename Traits::Element*>(call.o.data), call.o, call.lse,
                sequence.batch, sequence.queries.start + query);
       return;
     }
     const PartialStates& parts = call.partials;
     LseView lse = parts.lse;
-    lse.data += work.part * parts.lse_split_stride;
-    write_to(reinterpret_cast<Fp32*>(parts.o.data) + work.part * parts.o_split_stride, parts.o, lse,
+    lse.data += part * parts.lse_split_stride;
+    write_to(reinterpret_cast<Fp32*>(parts.o.data) + part * parts.o_split_stride, parts.o, lse,
              sequence.sequence, (call.packed_partials ? sequence.queries.start : 0) + query);
   }
 };

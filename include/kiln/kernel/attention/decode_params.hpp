@@ -17,10 +17,13 @@ enum class Cuts {
   kBalanced,  // All sequences lie end to end, and that is cut into `shares` equal pieces.
 };
 
+// In place of an index among the partial states, for results that are final.
+inline constexpr int kOnlyPart = -1;
+
 KILN_HOST_DEVICE int parts_by_length(int keys) { return clamp_to(ceil_div(keys, 512), 1, 32); }
 
 struct DecodeParams {
-  ForwardParams call;  // With `ranges`, its partials are the kernel's own, and are merged by them.
+  ForwardParams call;  // It may have partials that the caller did not ask for.
   Cuts cuts;
   int shares;           // Of each sequence, or if they are balanced of the whole batch.
   PartRange* ranges;    // Null if the cuts are even.
@@ -30,6 +33,7 @@ struct DecodeParams {
   Divisor wave_queries;  // The queries in each.
   bool vector_queries;
   bool vector_cache;   // Rows of K and V are whole, aligned 16-byte vectors.
+  int early_blocks;    // So many may guess at their keys while earlier kernels still run.
   int first_sequence;  // Of this launch.
 };
 

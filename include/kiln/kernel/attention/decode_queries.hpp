@@ -24,29 +24,23 @@ class DecodeQueries {
 
   KILN_DEVICE explicit DecodeQueries(std::uint32_t base) : tile_{base} {}
 
-  // By all threads. A barrier must follow.
-  KILN_DEVICE void load(const DecodeParams& params, const DecodeWork<Traits>& work) const {
-    const ForwardParams& call = params.call;
+  // By all threads; a barrier must follow. Loads return in order, so meanwhile() starts those of
+  // the keys only once the first rows are on their way.
+  template <class Meanwhile>
+  KILN_DEVICE void load(const DecodeParams& params, const DecodeWork<Traits>& work,
+                        Meanwhile meanwhile) const {
     const unsigned thread = Arch::unhoisted_thread_index();
     const int column = thread % kRowLanes * kVectorElements;
+    Array<Vector, kPanels> vectors = fetch(params, work, thread / kRowLanes, column);
+    meanwhile();
+    const int end_row = work.tiles * Traits::kWaveRows;
     KILN_NO_UNROLL
-    for (int row = thread / kRowLanes; row < work.tiles * Traits::kWaveRows;
-         row += Traits::kThreads / kRowLanes) {
-      const auto [query, head, exists] = work.row(params, row);
-      const GlobalTile<const Element> source{
-          static_cast<const Element*>(call.q.data) +
-              work.sequence.offset(call.q, head, work.sequence.queries) + query * call.q.row_stride,
-          0, exists ? 1 : 0, call.head_dim_qk, params.vector_queries};
-      Array<Vector, kPanels> vectors;
-      if (source.vectors) {
-        KILN_UNROLL
-        for (int i = 0; i < kPanels; ++i) vectors[i] = source.load(0, i * kPanelColumns + column);
-      } else {
-        gather(source, column, vectors);
-      }
+    for (int row = thread / kRowLanes; row < end_row;) {
       if constexpr (kRescaled) rescale(row, vectors);
       KILN_UNROLL
       for (int i = 0; i < kPanels; ++i) store(row, column, i * kPanelColumns, vectors[i]);
+      row += Traits::kThreads / kRowLanes;
+      if (row < end_row) vectors = fetch(params, work, row, column);
     }
   }
 
@@ -82,14 +76,28 @@ class DecodeQueries {
     return tile_.base + Tile::kBytes + row * sizeof(Words<2>);
   }
 
-  KILN_DEVICE static void gather(const GlobalTile<const Element>& source, int column,
-                                 Array<Vector, kPanels>& vectors) {
+  KILN_DEVICE static Array<Vector, kPanels> fetch(const DecodeParams& params,
+                                                  const DecodeWork<Traits>& work, int row,
+                                                  int column) {
+    const ForwardParams& call = params.call;
+    const auto [query, head, exists] = work.row(params, row);
+    const GlobalTile<const Element> source{
+        static_cast<const Element*>(call.q.data) +
+            work.sequence.offset(call.q, head, work.sequence.queries) + query * call.q.row_stride,
+        0, exists ? 1 : 0, call.head_dim_qk, params.vector_queries};
+    Array<Vector, kPanels> vectors{};
+    if (source.vectors) {
+      KILN_UNROLL
+      for (int i = 0; i < kPanels; ++i) vectors[i] = source.load(0, i * kPanelColumns + column);
+      return vectors;
+    }
     KILN_NO_UNROLL
     for (int panel = 0; panel < kPanels; ++panel) {
       KILN_UNROLL
       for (int i = 1; i < kPanels; ++i) vectors[i - 1] = vectors[i];
       vectors[kPanels - 1] = source.gather(0, panel * kPanelColumns + column);
     }
+    return vectors;
   }
 
   KILN_DEVICE void rescale(int row, Array<Vector, kPanels>& vectors) const {
@@ -120,13 +128,12 @@ class DecodeQueries {
 
   KILN_DEVICE void store(int row, int column, int first_column, const Vector& vector) const {
     if constexpr (Traits::kDescaled) {
+      constexpr int kRun = 2 * Arch::kMmaK;
       KILN_UNROLL
       for (int parity = 0; parity < 2; ++parity) {
-        const auto pick = [&](int first) {
-          return (vector[first] >> 16 * parity & 0xffffU) | vector[first + 1] >> 16 * parity << 16;
-        };
-        const int place = paired_column<Arch::kMmaK>(column + parity);
-        Arch::store_shared_pair(tile_.address(row, place, 0, first_column), {pick(0), pick(2)});
+        const int place = column / kRun * kRun + parity * Arch::kMmaK + column % kRun / 2;
+        Arch::store_shared_pair(tile_.address(row, place, 0, first_column),
+                                {vector[parity], vector[parity + 2]});
       }
     } else {
       Arch::store_shared(tile_.address(row, column, 0, first_column), vector);

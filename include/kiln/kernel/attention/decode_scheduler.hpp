@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/attention/decode_work.hpp"
+#include "kiln/tile/functions.hpp"
 
 namespace kiln {
 
@@ -53,6 +54,24 @@ class DecodeScheduler {
     return false;
   }
 
+  // The latest part's index among the partial states, or kOnlyPart. The block that has a sequence's
+  // first part also tells the merge where they are.
+  KILN_DEVICE int claim_part(const SequenceHead& sequence) const {
+    if (params_.cuts == Cuts::kEven) return is_split(params_.call) ? share_ : kOnlyPart;
+    int first_share = 0;
+    PartRange range{sequence.sequence * shares_, static_cast<int>(size_)};
+    if (params_.cuts == Cuts::kBalanced) {
+      // Parts lie from twice their first share on, which keeps them from the next sequence's.
+      first_share = share_at(position_ - size_);
+      range = {2 * first_share, share_at(position_ - 1) - first_share + 1};
+    }
+    if (share_ == first_share && kv_head_ == 0 && first_row_block_ == 0 &&
+        Arch::thread_index() == 0) {
+      params_.ranges[sequence.sequence] = range;
+    }
+    return range.count == 1 ? kOnlyPart : range.first + share_ - first_share;
+  }
+
  private:
   // What a sequence's first loads and its epilogue take, in stages.
   static constexpr int kOverhead = 2;
@@ -83,13 +102,6 @@ class DecodeScheduler {
     return (bit_cast<int>(static_cast<float>(lanes & (0 - lanes))) >> 23) - 127;
   }
 
-  KILN_DEVICE static std::int64_t from_lane(std::int64_t value, int lane) {
-    auto halves = bit_cast<Words<2>>(value);
-    halves[0] = Arch::shuffle_xor(halves[0], lane ^ Arch::lane());
-    halves[1] = Arch::shuffle_xor(halves[1], lane ^ Arch::lane());
-    return bit_cast<std::int64_t>(halves);
-  }
-
   KILN_DEVICE static std::int64_t uniform(std::int64_t value) {
     const auto halves = bit_cast<Array<int, 2>>(value);
     return bit_cast<std::int64_t>(
@@ -109,7 +121,7 @@ class DecodeScheduler {
     std::int64_t total = own;
     KILN_NO_UNROLL
     for (int step = 1; step < min_of(batch, int{Arch::kWaveSize}); step *= 2) {
-      const std::int64_t other = from_lane(total, Arch::lane() ^ step);
+      const std::int64_t other = shuffle_wide<Arch>(total, step);
       if ((Arch::lane() & step) != 0) before += other;
       total += other;
     }
@@ -118,45 +130,39 @@ class DecodeScheduler {
     const std::uint64_t reached = Arch::ballot((before + own) * shares_ > share_ * total_);
     const int lane = reached == 0 ? 0 : first_lane(reached);
     next_ = reached == 0 ? batch : lane * run;
-    position_ = uniform(from_lane(before, lane)) * shares_;
+    position_ = uniform(shuffle_wide<Arch>(before, Arch::lane() ^ lane)) * shares_;
   }
 
   // Costs count `shares_` times, so that share j is exactly from j to j + 1 times the total.
-  KILN_DEVICE bool take_balanced(const SequenceHead& sequence, KeyPart& part) {
-    const std::int64_t start = position_;
-    const std::int64_t size = std::int64_t{cost_of(sequence)} * shares_;
-    const std::int64_t begin = share_ * total_ - start;
-    position_ += size;
-    next_ = begin + total_ > size ? next_ + 1 : params_.call.batch;
-    if (size == 0 || begin >= size) return false;
+  KILN_DEVICE int share_at(std::int64_t position) const {
+    const float guess = static_cast<float>(position) * Arch::reciprocal(static_cast<float>(total_));
+    const auto nearest = static_cast<int>(guess + 0.5F);
+    return nearest * total_ > position ? nearest - 1 : nearest;
+  }
 
-    // A sequence's parts lie from twice its first share on, which keeps them from the next one's.
-    const auto first = static_cast<int>(start / total_);
-    const int count = static_cast<int>((position_ - 1) / total_) - first + 1;
-    part = {max_of<std::int64_t>(begin, 0), min_of(begin + total_, size), size,
-            count == 1 ? KeyPart::kOnly : first + share_};
-    if (share_ == first) publish(sequence, {2 * first, count});
-    return true;
+  KILN_DEVICE static KeyPart part_of(std::int64_t begin, std::int64_t end, std::int64_t size) {
+    const float unit = Arch::reciprocal(static_cast<float>(size));
+    const auto fraction = [&](std::int64_t place) {
+      return place >= size ? 1.F : clamp_to(static_cast<float>(place) * unit, 0.F, 1.F);
+    };
+    return {fraction(begin), fraction(end)};
+  }
+
+  KILN_DEVICE bool take_balanced(const SequenceHead& sequence, KeyPart& part) {
+    const std::int64_t begin = share_ * total_ - position_;
+    size_ = std::int64_t{cost_of(sequence)} * shares_;
+    position_ += size_;
+    next_ = begin + total_ > size_ ? next_ + 1 : params_.call.batch;
+    part = part_of(begin, begin + total_, size_);
+    return size_ > 0 && begin < size_;
   }
 
   KILN_DEVICE bool take_own(const SequenceHead& sequence, KeyPart& part) {
     next_ = params_.call.batch;
-    if (params_.cuts == Cuts::kEven) {
-      part = {share_, share_ + 1, shares_, is_split(params_.call) ? share_ : KeyPart::kOnly};
-      return true;
-    }
-    const PartRange range{sequence.sequence * shares_,
-                          parts_by_length(stages_of(sequence) * Traits::kStageKeys)};
-    part = {share_, share_ + 1, range.count,
-            range.count == 1 ? KeyPart::kOnly : range.first + share_};
-    if (share_ == 0) publish(sequence, range);
-    return share_ < range.count;
-  }
-
-  KILN_DEVICE void publish(const SequenceHead& sequence, PartRange range) const {
-    if (kv_head_ == 0 && first_row_block_ == 0 && Arch::thread_index() == 0) {
-      params_.ranges[sequence.sequence] = range;
-    }
+    size_ = params_.cuts == Cuts::kEven ? shares_
+                                        : parts_by_length(stages_of(sequence) * Traits::kStageKeys);
+    part = part_of(share_, share_ + 1, size_);
+    return share_ < size_;
   }
 
   const DecodeParams& params_;
@@ -167,6 +173,7 @@ class DecodeScheduler {
   int next_ = 0;  // The sequence to look at.
   std::int64_t total_ = 0;
   std::int64_t position_ = 0;  // Where that begins.
+  std::int64_t size_ = 0;      // Of the one before: its cost if shares are balanced, or its parts.
 };
 
 }  // namespace kiln

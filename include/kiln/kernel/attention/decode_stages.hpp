@@ -1,14 +1,14 @@
 // Streams keys and values from a cache through a ring of stages in shared memory.
 //
-// All of a block's threads copy. Each finds the place of its own few rows, so pages of any size
-// cost the same, and it reads their pages' numbers a stage before it needs them. 8-bit elements
-// stay as they are, in pairs. A target with no asynchronous copies has one stage, and the next one
-// in registers.
+// All of a block's threads copy. The lanes that share some rows each find one of them, and tell the
+// others, so pages of any size cost the same. 8-bit elements stay as they are, in pairs. A target
+// with no asynchronous copies has one stage, and the next one in registers.
 #pragma once
 
 #include <cstdint>
 
 #include "kiln/kernel/attention/decode_work.hpp"
+#include "kiln/tile/functions.hpp"
 #include "kiln/tile/shared_tile.hpp"
 
 namespace kiln {
@@ -35,20 +35,46 @@ class DecodeStages {
   static_assert(Traits::kHeadDimQk >= Traits::kHeadDimV);
   static_assert((Traits::kStages > 1) == Arch::kAsyncCopies);
 
-  // Starts the first stages on their way.
   KILN_DEVICE DecodeStages(const DecodeParams& params, const DecodeWork<Traits>& work)
       : params_(params), work_(work), visit_(work.first_visit) {
-    const ForwardParams& call = params.call;
+    const CacheMap& cache = params.call.cache;
     KILN_UNROLL
     for (int which = 0; which < kTensors; ++which) {
       columns_[which] = head(which) + Own().channel(0);
     }
-    const int slot = call.cache.paged() ? 0 : call.cache.slot(work.sequence.batch);
-    KILN_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) entries_[pass] = slot;
-    look_up_pages();
+    if (!cache.paged()) entry_ = cache.slot(work.sequence.batch);
+    look_up_page(visit_);
+  }
+
+  KILN_DEVICE void start_first() {
     KILN_NO_UNROLL
     for (int stage = 0; stage < max_of(Traits::kStages - 1, 1); ++stage) start(stage);
+  }
+
+  // Brings the work's first keys and values as far as L2. It is harmless if the work is wrong.
+  KILN_DEVICE static void prefetch(const DecodeParams& params, const DecodeWork<Traits>& work) {
+    const ForwardParams& call = params.call;
+    const SequenceHead& sequence = work.sequence;
+    const int keys =
+        min_of(int{kPrefetchedStages}, work.end_visit - work.first_visit) * Tile::kRows;
+    KILN_NO_UNROLL
+    for (unsigned i = Arch::unhoisted_thread_index(); static_cast<int>(i) < keys;
+         i += Traits::kThreads) {
+      const int key =
+          work.blocks.block(work.first_visit + i / Tile::kRows) * Tile::kRows + i % Tile::kRows;
+      if (key >= sequence.keys.length) break;
+      const CachePlace place = call.cache.place(sequence.sequence, sequence.keys.start + key);
+      KILN_UNROLL
+      for (int which = 0; which < kTensors; ++which) {
+        const TensorView<const void>& tensor = which == 0 ? call.k : call.v;
+        Element* const row =
+            static_cast<Element*>(tensor.data) + place.offset(tensor, work.kv_head);
+        KILN_UNROLL
+        for (int channel = 0; channel < Traits::kHeadDimQk; channel += 128 / sizeof(Element)) {
+          if (channel < call.head_dim_qk) Arch::prefetch(row + channel);
+        }
+      }
+    }
   }
 
   // Waits for the next stage, and starts another in place of the last.
@@ -70,11 +96,12 @@ class DecodeStages {
   }
 
  private:
+  static constexpr int kPrefetchedStages = 2;
   static constexpr int kAcross = Tile::kPanelColumns / kVectorElements;
   static constexpr int kPanels = Tile::kColumns / Tile::kPanelColumns;
   static constexpr int kPassRows = Traits::kThreads / kAcross;
   static constexpr int kPasses = Tile::kRows / kPassRows;
-  static_assert(kPassRows % 16 == 0 && Tile::kRows % kPassRows == 0,
+  static_assert(kPassRows % 16 == 0 && Tile::kRows % kPassRows == 0 && kAcross % kPasses == 0,
                 "a stage must be whole passes of 16 rows or more: change block_n or waves");
 
   // A thread's vectors lie at its own place in each pass and panel.
@@ -109,18 +136,18 @@ class DecodeStages {
   KILN_DEVICE int key(int visit, int pass) const {
     return work_.blocks.block(visit) * Tile::kRows + pass * kPassRows + Own().row;
   }
+  // The one that this lane finds.
+  KILN_DEVICE int own_key(int visit) const { return key(visit, Arch::lane() % kPasses); }
   // Keys past the end have the last one's, and are not read.
   KILN_DEVICE int cache_row(int key) const {
     return work_.sequence.keys.start + min_of(key, work_.sequence.keys.length - 1);
   }
 
-  // Nothing here waits for the loads, not even to check their range.
-  KILN_DEVICE void look_up_pages() {
+  // Nothing here waits for the load, not even to check its range.
+  KILN_DEVICE void look_up_page(int visit) {
     const CacheMap& cache = params_.call.cache;
-    if (!cache.paged() || visit_ >= work_.end_visit) return;
-    KILN_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      entries_[pass] = cache.table_entry(work_.sequence.sequence, cache_row(key(visit_, pass)));
+    if (cache.paged() && visit < work_.end_visit) {
+      entry_ = cache.table_entry(work_.sequence.sequence, cache_row(own_key(visit)));
     }
   }
 
@@ -132,29 +159,32 @@ class DecodeStages {
         copy_by_element(stage, visit_);
       }
       ++visit_;
-      look_up_pages();
     }
     if constexpr (Arch::kAsyncCopies) Arch::commit_copies();
   }
 
   KILN_DEVICE void start_vectors([[maybe_unused]] int stage) {
     const Own own;
+    // With no pages their size is zero, and the row stays as it is.
+    const CachePlace place = params_.call.cache.place_in_page(cache_row(own_key(visit_)), entry_);
+    // Loads return in order. Behind this stage's, the next one's page would hold it up.
+    look_up_page(visit_ + 1);
+    std::int64_t offsets[kTensors];
+    KILN_UNROLL
+    for (int which = 0; which < kTensors; ++which) {
+      offsets[which] = place.offset(tensor(which), 0) * std::int64_t{sizeof(Element)};
+    }
+    const int rows_left = work_.sequence.keys.length - key(visit_, 0);
     KILN_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      const int own_key = key(visit_, pass);
-      // With no pages their size is zero, and the row stays as it is.
-      const CachePlace place = params_.call.cache.place_in_page(cache_row(own_key), entries_[pass]);
       KILN_UNROLL
       for (int which = 0; which < kTensors; ++which) {
-        // Factors with no sign save instructions.
-        Element* const row = columns_[which] +
-                             static_cast<unsigned>(place.entry) * tensor(which).batch_stride +
-                             static_cast<unsigned>(place.row) * tensor(which).row_stride;
+        const auto* const row = reinterpret_cast<const char*>(columns_[which]) +
+                                shuffle_wide<Arch>(offsets[which], Arch::lane() % kPasses ^ pass);
         KILN_UNROLL
         for (int panel = 0; panel < kPanels; ++panel) {
-          Element* const source = row + panel * Tile::kPanelColumns * kPerColumn;
-          const bool valid =
-              own_key < work_.sequence.keys.length && own.channel(panel) < channels(which);
+          const char* const source = row + panel * Tile::kPitchBytes;
+          const bool valid = pass * kPassRows < rows_left && own.channel(panel) < channels(which);
           if constexpr (Arch::kAsyncCopies) {
             Arch::stream_async(own.address(stage, which, pass, panel), source, valid);
           } else {
@@ -184,12 +214,12 @@ class DecodeStages {
     for (int i = 0; i < kPasses * kTensors * kPanels; ++i) {
       const int pass = i / (kTensors * kPanels);
       const int which = i / kPanels % kTensors;
-      const int own_key = key(visit, pass);
+      const int wanted = key(visit, pass);
       const CachePlace place = call.cache.place(
-          call.cache.paged() ? sequence.sequence : sequence.batch, cache_row(own_key));
+          call.cache.paged() ? sequence.sequence : sequence.batch, cache_row(wanted));
       const GlobalTile<Element> row{.data = head(which) + place.offset(tensor(which), 0),
                                     .row_stride = 0,
-                                    .rows = own_key < sequence.keys.length ? 1 : 0,
+                                    .rows = wanted < sequence.keys.length ? 1 : 0,
                                     .columns = channels(which),
                                     .vectors = false,
                                     .column_stride = which == 0 ? 1 : call.v_column_stride};
@@ -207,7 +237,7 @@ class DecodeStages {
   Element* columns_[kTensors];  // The thread's first in row 0 of entry 0.
   int visit_;                   // The next to be started.
   int stage_ = 0;
-  int entries_[kPasses];  // Its rows' pages, or the sequence's slot.
+  int entry_ = 0;  // The page of the lane's own key in it, or the sequence's slot.
   Vector staged_[Arch::kAsyncCopies ? 1 : kPasses][kTensors][kPanels]{};
 };
 

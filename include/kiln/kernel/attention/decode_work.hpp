@@ -29,19 +29,20 @@ struct VisibleBlocks {
             static_cast<int>(sinks + end_block - window_block)};
   }
 
+  KILN_DEVICE int visit_at(float fraction) const {
+    return static_cast<int>(__builtin_rintf(fraction * static_cast<float>(count)));
+  }
+
   KILN_DEVICE int block(int visit) const {
     return visit < sinks ? visit : window_block + visit - sinks;
   }
 };
 
-// The visible blocks from the fraction begin / whole of them up to end / whole.
+// A sequence's visible blocks from one fraction of them up to another. Neighbours work out their
+// common fraction alike.
 struct KeyPart {
-  static constexpr int kOnly = -1;
-
-  std::int64_t begin;
-  std::int64_t end;
-  std::int64_t whole;
-  int index;  // Among the partial states, or kOnly if its results are final.
+  float begin;
+  float end;
 };
 
 // Rows are (query, head) pairs. A wave tile holds the heads of whole queries, or as many heads of
@@ -64,7 +65,7 @@ struct DecodeWork {
   VisibleBlocks blocks;
   int first_visit;
   int end_visit;
-  int part;
+  int rows;  // No later one of the block exists.
   bool has_sink_logits;
 
   KILN_DEVICE static int tiles_of(const DecodeParams& params, int queries) {
@@ -79,14 +80,15 @@ struct DecodeWork {
         first_tile(row_block * Traits::kTeams),
         tiles(min_of(tiles_of(params, whose.queries.length) - first_tile, int{Traits::kTeams})),
         row_teams(tiles > 4 ? 8 : (tiles > 2 ? 4 : tiles)),
-        part(keys.index),
         has_sink_logits(params.call.sink_logits != nullptr && keys.begin == 0) {
     static_assert(Traits::kTeams <= 8);
-    const int end_query = row(params, tiles - 1, 0).query + params.wave_queries.value();
+    const int last_query = row(params, tiles - 1, 0).query;
+    const int queries = min_of(params.wave_queries.value(), whose.queries.length - last_query);
+    rows = (tiles - 1) * Traits::kWaveRows + queries * params.call.packed_heads.value();
     blocks = VisibleBlocks::of<Traits::kStageKeys>(params.call, sequence, row(params, 0, 0).query,
-                                                   min_of(end_query, whose.queries.length) - 1);
-    first_visit = static_cast<int>(keys.begin * blocks.count / keys.whole);
-    end_visit = static_cast<int>(keys.end * blocks.count / keys.whole);
+                                                   last_query + queries - 1);
+    first_visit = blocks.visit_at(keys.begin);
+    end_visit = blocks.visit_at(keys.end);
   }
 
   KILN_DEVICE Row row(const DecodeParams& params, int tile, int tile_row) const {

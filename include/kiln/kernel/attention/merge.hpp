@@ -25,10 +25,10 @@ struct Merge {
 
   static constexpr const char* kName = Instance::kName;
   static constexpr int kThreads = 128;
-  static constexpr int kBlocksPerCu = 4;
+  static constexpr int kBlocksPerCu = 6;
   static constexpr int kSharedBytes = 0;
   static constexpr bool kStartsEarly = kOverlapsLaunches<Arch>;
-  static constexpr int kPartsInFlight = 8;
+  static constexpr int kPartsInFlight = 4;
 
   KILN_DEVICE static void run(const Params& params) {
     const MergeParams& call = params.call;
@@ -99,22 +99,27 @@ struct Merge {
     const T* o = static_cast<const T*>(call.part_o.data) + place.column +
                  place.offset(call.part_o, call.part_o.row_stride, packed);
     const float* lse = call.part_lse.data + place.offset(call.part_lse, 1, packed);
+    const int columns = call.head_dim - place.column;
+    const bool whole = QuadOf<T>::is_whole(o, columns) && call.o_part_stride % kQuadElements == 0;
+    const auto add = [&](int first, auto load) {
+      Array<typename MergedState<Arch>::Part, kPartsInFlight> loaded;
+      KILN_UNROLL
+      for (int i = 0; i < kPartsInFlight; ++i) {
+        // Past the end the last part is read again, which is quicker than a branch.
+        const int part = first + i * params.part_lanes;
+        const unsigned index = parts.first + min_of(part, parts.count - 1);
+        const float own = lse[index * call.lse_part_stride];
+        loaded[i] = {part < parts.count ? own : -kInfinity, 1.F,
+                     widen_quad<Arch>(load(o + index * call.o_part_stride))};
+      }
+      state.add(loaded);
+    };
     KILN_NO_UNROLL
     for (int first = part_lane; first < parts.count; first += kPartsInFlight * params.part_lanes) {
-      float lses[kPartsInFlight];
-      QuadOf<T> quads[kPartsInFlight]{};
-      KILN_UNROLL
-      for (int i = 0; i < kPartsInFlight; ++i) {
-        const int part = first + i * params.part_lanes;
-        lses[i] = -kInfinity;
-        if (part >= parts.count) continue;
-        lses[i] = lse[(parts.first + part) * call.lse_part_stride];
-        quads[i] =
-            load_quad(o + (parts.first + part) * call.o_part_stride, call.head_dim - place.column);
-      }
-      KILN_UNROLL
-      for (int i = 0; i < kPartsInFlight; ++i) {
-        state.add(lses[i], widen_quad<Arch>(quads[i]));
+      if (whole) {
+        add(first, [](const T* from) { return *reinterpret_cast<const QuadOf<T>*>(from); });
+      } else {
+        add(first, [&](const T* from) { return load_quad(from, columns); });
       }
     }
   }

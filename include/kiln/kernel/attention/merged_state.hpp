@@ -11,26 +11,48 @@ namespace kiln {
 template <class Arch>
 class MergedState {
  public:
-  // A part's normalised O. If its LSE is −∞, that may hold anything.
-  KILN_DEVICE void add(float lse, const Quad& o) {
-    if (lse != -kInfinity) join(lse, 1.F, o);
-  }
+  // O and a sum, both of exp(score − base). So a normalised O has its LSE for a base, and a sum
+  // of 1. If the base is −∞, O may hold anything.
+  struct Part {
+    float base;
+    float sum;
+    Quad o;
+  };
 
-  // A part's O and sum, both of exp(score − base).
-  KILN_DEVICE void add(float base, float sum, const Quad& o) {
-    if (sum != 0.F) join(base, sum, o);
+  template <int kCount>
+  KILN_DEVICE void add(const Array<Part, kCount>& parts) {
+    float top = peak_;
+    KILN_UNROLL
+    for (int index = 0; index < kCount; ++index) top = Arch::max(top, parts[index].base);
+    raise_peak(top);
+    KILN_UNROLL
+    for (int index = 0; index < kCount; ++index) {
+      const Part& part = parts[index];
+      const float weight = Arch::exp2((part.base - top) * kLog2E);
+      sum_ = Arch::fma(part.sum, weight, sum_);
+      KILN_UNROLL
+      for (int i = 0; i < kQuadElements; ++i) {
+        o_[i] = part.base == -kInfinity ? o_[i] : Arch::fma(part.o[i], weight, o_[i]);
+      }
+    }
   }
 
   // Joins the states of the lanes that are a multiple of `distance` apart, a power of two.
   KILN_DEVICE void combine_lanes(int distance) {
+    const auto other = [](float own, int step) {
+      return bit_cast<float>(Arch::shuffle_xor(bit_cast<std::uint32_t>(own), step));
+    };
+    float top = peak_;
     KILN_NO_UNROLL
     for (int step = distance; step < Arch::kWaveSize; step *= 2) {
-      const auto other = [&](float own) {
-        return bit_cast<float>(Arch::shuffle_xor(bit_cast<std::uint32_t>(own), step));
-      };
-      const float peak = other(peak_);
-      const float sum = other(sum_);
-      join(peak, sum, {other(o_[0]), other(o_[1]), other(o_[2]), other(o_[3])});
+      top = Arch::max(top, other(top, step));
+    }
+    raise_peak(top);
+    KILN_NO_UNROLL
+    for (int step = distance; step < Arch::kWaveSize; step *= 2) {
+      sum_ += other(sum_, step);
+      KILN_UNROLL
+      for (int i = 0; i < kQuadElements; ++i) o_[i] += other(o_[i], step);
     }
   }
 
@@ -53,14 +75,12 @@ class MergedState {
   }
 
  private:
-  KILN_DEVICE void join(float peak, float sum, const Quad& o) {
-    const float top = Arch::max(peak_, peak);
+  KILN_DEVICE void raise_peak(float top) {
     const float kept = Arch::exp2((peak_ - top) * kLog2E);
-    const float weight = Arch::exp2((peak - top) * kLog2E);
     peak_ = top;
-    sum_ = Arch::fma(sum, weight, sum_ * kept);
+    sum_ = Arch::multiply(sum_, kept);
     KILN_UNROLL
-    for (int i = 0; i < kQuadElements; ++i) o_[i] = Arch::fma(o[i], weight, o_[i] * kept);
+    for (int i = 0; i < kQuadElements; ++i) o_[i] = Arch::multiply(o_[i], kept);
   }
 
   // The sums are of exp(lse − peak_). Were that −∞ at first, two empty states would give NaN.
