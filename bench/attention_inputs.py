@@ -13,7 +13,7 @@ from bench.attention_shapes import Shape
 from bench.race import Inputs
 from kiln_kernels.testing import Accuracy, Reference
 
-_DTYPES = {
+DTYPES = {
     "bf16": torch.bfloat16,
     "fp16": torch.float16,
     "e4m3": torch.float8_e4m3fn,
@@ -38,7 +38,7 @@ def options_of(shape: Shape) -> dict[str, Any]:
 
 def draw_inputs(shape: Shape, device: str) -> Inputs:
     s = shape
-    draw = functools.partial(torch.randn, dtype=_DTYPES[s.plain.dtype], device=device)
+    draw = functools.partial(torch.randn, dtype=DTYPES[s.plain.dtype], device=device)
     inputs = _draw_feature_inputs(shape, device)
     rows_q, rows_k = [s.batch, s.seqlen_q], [s.batch, s.seqlen_k]
     if s.is_packed:
@@ -51,7 +51,7 @@ def draw_inputs(shape: Shape, device: str) -> Inputs:
     inputs["v"] = draw(*rows_k, s.heads_kv, s.head_dim_v)
     if s.is_quantized:
         for name in "qkv":
-            inputs[name], inputs[f"{name}_descale"] = _quantize(inputs[name], _DTYPES[s.dtype])
+            inputs[name], inputs[f"{name}_descale"] = quantize(inputs[name], DTYPES[s.dtype])
     if page_size := s.number("pages:", 0):
         width = math.ceil(max(keys for _, keys in s.lengths) / page_size)
         table = torch.randperm(s.batch * width, dtype=torch.int32, device=device)
@@ -82,14 +82,14 @@ def _draw_feature_inputs(shape: Shape, device: str) -> Inputs:
         inputs["sinks"] = torch.randn(heads, device=device) + math.log(shape.seqlen_k)
     if "bias" in shape.features or "head-bias" in shape.features:
         size = (heads if "head-bias" in shape.features else 1, shape.seqlen_q, shape.seqlen_k)
-        dtype = torch.float32 if shape.is_quantized else _DTYPES[shape.dtype]
+        dtype = torch.float32 if shape.is_quantized else DTYPES[shape.dtype]
         inputs["bias"] = torch.randn(size, dtype=dtype, device=device)
     if "dropout" in shape.features:
         inputs["rng_state"] = torch.empty(2, dtype=torch.int64, device=device).random_()
     return inputs
 
 
-def _quantize(tensor: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+def quantize(tensor: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     """Values that fill the type's range, and their descale."""
     descale = tensor.abs().max().float() / torch.finfo(dtype).max
     return (tensor.float() / descale).to(dtype), descale

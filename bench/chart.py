@@ -13,6 +13,10 @@ _STYLES = {
     "kiln-v2": ("^", "#CC79A7"),
     "kiln-general": ("v", "#882255"),
     "kiln-plain": ("+", "#000000"),
+    "kiln-paged": ("x", "#E69F00"),
+    "kiln-fp8": ("^", "#CC79A7"),
+    "kiln-even": ("v", "#882255"),
+    "read": ("+", "#000000"),
     "cudnn": ("s", "#0072B2"),
     "fa2": ("D", "#7F7F7F"),
 }
@@ -22,7 +26,7 @@ def draw(report: Report, path: Path) -> None:
     figure = Figure(figsize=(9, 1.9 + 0.28 * len(report.rows)), layout="constrained")
     axes = figure.subplots()
     for index, name in enumerate(report.contenders):
-        points = [(x, y) for y, row in enumerate(report.rows) if (x := row.tflops(name))]
+        points = [(x, y) for y, row in enumerate(report.rows) if (x := report.figure(row, name))]
         if points:
             marker, colour = _STYLES[name]
             xs, ys = zip(*points, strict=True)
@@ -30,8 +34,11 @@ def draw(report: Report, path: Path) -> None:
 
     axes.set_yticks(range(len(report.rows)), [row.shape for row in report.rows])
     axes.set_ylim(len(report.rows) - 0.5, -0.5)
-    axes.set_xlim(left=0)
-    axes.set_xlabel("TFLOP/s (higher is better)")
+    if report.shows_times:
+        axes.set_xscale("log")
+    else:
+        axes.set_xlim(left=0)
+    axes.set_xlabel(f"{report.unit} ({'lower' if report.shows_times else 'higher'} is better)")
     axes.grid(color="#E5E5E5")
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_title(_title(report), loc="left")

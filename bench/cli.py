@@ -7,13 +7,13 @@ from pathlib import Path
 import torch
 
 import kiln_kernels
-from bench import attention_forward, report
+from bench import attention_decode, attention_forward, report
 from bench.attention_shapes import SHAPE_HELP
 from bench.gpu import Gpu
 from bench.race import ROUNDS, Case, Operation, race
 from bench.results import Report
 
-OPERATIONS = {"forward": attention_forward.OPERATION}
+OPERATIONS = {"forward": attention_forward.OPERATION, "decode": attention_decode.OPERATION}
 _SUFFIXES = (".md", ".json", ".png")
 
 
@@ -38,6 +38,7 @@ def main(argv: list[str] | None = None) -> int:
         {**gpu.describe(), "library": str(kiln_kernels.library_info().path.name)},
         contenders,
         operation.pairs,
+        shows_times=operation.shows_times,
     )
     try:
         _race_all(shapes, found, gpu, options.rounds)
@@ -118,7 +119,7 @@ def _race_all(shapes: dict[Case, str], found: Report, gpu: Gpu, rounds: int) -> 
             row = race(shape, found.contenders, gpu, rounds)
             row.grid = grid
             found.rows.append(row)
-            speeds = ", ".join(f"{name} {report.speed(row, name)}" for name in row.entries)
+            speeds = ", ".join(f"{name} {report.speed(found, row, name)}" for name in row.entries)
             print(f"{row.shape}: {speeds}", flush=True)
             gpu.release_memory()
 

@@ -57,6 +57,7 @@ class Operation:
     pairs: list[tuple[str, str]]  # (contender, peer): what to compare, the headline first.
     grids: Mapping[str, Sequence[Case]]  # The first is the default.
     parse: Callable[[str], Case]  # Reads a name, or raises ValueError.
+    shows_times: bool = False  # In microseconds, in place of TFLOP/s.
 
 
 class _Trial:

@@ -53,21 +53,23 @@ def _grid_results(report: Report) -> str:
     return "\n\n".join(part for part in parts if part)
 
 
-def speed(row: Row, contender: str) -> str:
-    tflops = row.tflops(contender)
-    if tflops is None:
+def speed(report: Report, row: Row, contender: str) -> str:
+    figure = report.figure(row, contender)
+    if figure is None:
         return "WRONG" if contender in row.entries and row.entries[contender].wrong else "-"
-    return f"{tflops:.0f}" if tflops >= 10 else f"{tflops:.2g}"
+    if report.shows_times:
+        return f"{figure:.1f}"
+    return f"{figure:.0f}" if figure >= 10 else f"{figure:.2g}"
 
 
 def _speed_table(report: Report) -> str:
     headline = [(each.contender, each.peer) for each in report.comparisons()[:1]]
     return _table(
-        ["Shape (TFLOP/s)", *report.contenders, *(" / ".join(pair) for pair in headline)],
+        [f"Shape ({report.unit})", *report.contenders, *(" / ".join(pair) for pair in headline)],
         [
             [
                 row.shape,
-                *(speed(row, name) for name in report.contenders),
+                *(speed(report, row, name) for name in report.contenders),
                 *(f"{ratio:.2f}" if (ratio := row.ratio(*pair)) else "-" for pair in headline),
             ]
             for row in report.rows

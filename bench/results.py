@@ -60,6 +60,16 @@ class Report:
     contenders: list[str]
     pairs: list[tuple[str, str]]  # (contender, peer): what to compare, the headline first.
     rows: list[Row] = field(default_factory=list)
+    shows_times: bool = False  # In microseconds, in place of TFLOP/s.
+
+    @property
+    def unit(self) -> str:
+        return "µs" if self.shows_times else "TFLOP/s"
+
+    def figure(self, row: Row, contender: str) -> float | None:
+        if self.shows_times and contender in row.entries:
+            return row.entries[contender].median
+        return row.tflops(contender)
 
     def by_grid(self) -> dict[str, "Report"]:
         """A report of each grid's rows, with only the contenders that took part."""

@@ -192,3 +192,21 @@ def test_bad_flags_leave_earlier_results(tmp_path, capsys, flags, message):
         cli.main(["--out", str(tmp_path), *flags])
     assert message in capsys.readouterr().err
     assert earlier.read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("shape", "timed"),
+    [
+        ("b3 s1/200 h4/2 d64 full fp16", {"kiln", "kiln-paged"}),
+        ("b3 s2/5 h4/2 d64 causal fp16 pages:16 one-long", {"kiln", "kiln-even"}),
+    ],
+)
+def test_decoding_is_checked_and_timed(monkeypatch, tmp_path, device, shape, timed):
+    monkeypatch.setattr(race, "ROTATED_BYTES", 1)
+    if device == "cpu":
+        monkeypatch.setattr(cli, "open_gpu", HostAsGpu)
+    flags = ["--operation", "decode", "--shape", shape, "--rounds", "1", "--out", str(tmp_path)]
+    assert cli.main([*flags, "--contenders", "kiln", "kiln-paged", "kiln-even"]) == 0
+    (row,) = json.loads((tmp_path / "attention_decode.json").read_text())["rows"]
+    assert {name for name, entry in row["entries"].items() if entry["median"]} == timed
+    assert "Shape (µs)" in (tmp_path / "attention_decode.md").read_text()
