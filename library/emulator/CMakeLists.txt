@@ -16,6 +16,7 @@ add_library(
   mbarrier.cpp
   memory.cpp
   shared_memory.cpp
+  sums.cpp
   tma.cpp
   wgmma.cpp)
 set_target_properties(kiln_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON

@@ -6,6 +6,7 @@ kiln_add_gtest(
     launch_test.cpp
     matrix_test.cpp
     memory_test.cpp
+    sums_test.cpp
     tma_test.cpp
     wgmma_test.cpp
   LIBRARIES kiln_emulator)

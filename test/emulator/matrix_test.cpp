@@ -136,6 +136,24 @@ TEST(EmulatorMatrix, LoadsExchangeElements) {
                      [](std::uint32_t* d, std::uint32_t at) { ldmatrix_x4(d, at, true); });
 }
 
+TEST(EmulatorMatrix, StmatrixIsTheReverseOfLdmatrix) {
+  for (const bool transposed : {false, true}) {
+    int right = 0;
+    const auto kernel = [&] {
+      const std::uint32_t lane = thread_index();
+      const std::uint32_t address = shared_base() + lane * 5 % 64 * 16;
+      std::array<std::uint32_t, 4> given{};
+      for (std::uint32_t i = 0; i < 4; ++i) given[i] = (lane * 8 + 2 * i) * 0x10001 + 1;
+      std::array<std::uint32_t, 4> found{};
+      stmatrix_x4(address, given.data(), transposed);
+      ldmatrix_x4(found.data(), address, transposed);
+      right += found == given;
+    };
+    EXPECT_THAT(run({}, kernel), Succeeds());
+    EXPECT_EQ(right, 32);
+  }
+}
+
 TEST(EmulatorMatrix, ABadRowAddressNamesItsLane) {
   const auto kernel = [] {
     std::uint32_t d[4];

@@ -81,6 +81,14 @@ void mbarrier_wait_parity(std::uint32_t barrier, int parity);  // try_wait.parit
 void fence_mbarrier_init();
 void fence_proxy_async();
 
+// Global memory that blocks share.
+void red_add(float* sums, const float* terms, int count);
+void ld_cg_v4(float* d, const float* source);
+void discard_l2(void* line);  // Leaves 128 bytes of poison.
+void red_release_add(std::uint64_t* counter, std::uint64_t amount);
+std::uint64_t atom_acquire_increment(std::uint64_t* counter);
+void ld_acquire_until(std::uint64_t* counter, std::uint64_t least);  // In a loop.
+
 // cuTensorMapEncodeTiled: false if the driver would refuse the description.
 bool encode_tensor_map(arch::TensorMap& map, const arch::TensorMapSpec& spec);
 // cp.async.bulk.tensor.4d. A multicast_mask of 0 is the form without .multicast::cluster.

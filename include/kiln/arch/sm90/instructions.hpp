@@ -132,6 +132,13 @@ KILN_DEVICE void stmatrix_x4(std::uint32_t address, const Vector& a) {
            "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]) : "memory");
 }
 
+// Likewise, of its columns.
+KILN_DEVICE void stmatrix_x4_trans(std::uint32_t address, const Vector& a) {
+  KILN_PTX(stmatrix_x4(address, a.data, true),
+           "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(address),
+           "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]) : "memory");
+}
+
 KILN_DEVICE void tma_prefetch(const TensorMap& map, const Coordinates& at) {
   KILN_PTX(tma_prefetch(map, at.data),
            "cp.async.bulk.prefetch.tensor.4d.L2.global [%0, {%1, %2, %3, %4}];" ::"l"(&map),
@@ -152,6 +159,57 @@ KILN_DEVICE std::uint32_t prmt(std::uint32_t word) {
 #else
   return __byte_perm(word, 0, kSelector);
 #endif
+}
+
+template <int kCount>
+KILN_DEVICE void red_add(float* sums, const float* terms) {
+  if constexpr (kCount == 2) {
+    KILN_PTX(red_add(sums, terms, 2),
+             "red.relaxed.gpu.global.add.v2.f32 [%0], {%1, %2};" ::"l"(sums), "f"(terms[0]),
+             "f"(terms[1]) : "memory");
+  } else {
+    static_assert(kCount == 4);
+    KILN_PTX(red_add(sums, terms, 4),
+             "red.relaxed.gpu.global.add.v4.f32 [%0], {%1, %2, %3, %4};" ::"l"(sums), "f"(terms[0]),
+             "f"(terms[1]), "f"(terms[2]), "f"(terms[3]) : "memory");
+  }
+}
+
+// From L2, whatever L1 holds.
+KILN_DEVICE void ld_cg_v4(float* d, const float* source) {
+  KILN_PTX(ld_cg_v4(d, source), "ld.global.cg.v4.f32 {%0, %1, %2, %3}, [%4];" : "=f"(d[0]),
+           "=f"(d[1]), "=f"(d[2]), "=f"(d[3]) : "l"(source) : "memory");
+}
+
+// The line's bytes are undefined from here on.
+KILN_DEVICE void discard_l2(void* line) {
+  KILN_PTX(discard_l2(line), "discard.global.L2 [%0], 128;" ::"l"(line) : "memory");
+}
+
+KILN_DEVICE void red_release_add(std::uint64_t* counter, std::uint64_t amount) {
+  KILN_PTX(red_release_add(counter, amount),
+           "red.release.gpu.global.add.u64 [%0], %1;" ::"l"(counter), "l"(amount) : "memory");
+}
+
+KILN_DEVICE std::uint64_t atom_acquire_increment(std::uint64_t* counter) {
+#if defined(KILN_BACKEND_EMULATOR)
+  return emulator::atom_acquire_increment(counter);
+#else
+  std::uint64_t found;
+  asm volatile("atom.acquire.gpu.global.add.u64 %0, [%1], 1;"
+               : "=l"(found)
+               : "l"(counter)
+               : "memory");
+  return found;
+#endif
+}
+
+KILN_DEVICE void ld_acquire_until(std::uint64_t* counter, std::uint64_t least) {
+  KILN_PTX(ld_acquire_until(counter, least),
+           "{ .reg .pred early; .reg .u64 count;"
+           "  again: ld.acquire.gpu.global.u64 count, [%0];"
+           "  setp.lt.u64 early, count, %1; @early bra again; }" ::"l"(counter),
+           "l"(least) : "memory");
 }
 
 // Two 8-bit elements to two of fp16, exactly.

@@ -63,6 +63,30 @@ struct Sm90 : Sm80 {
   // A product sees a thread's own stores to shared memory only after this.
   KILN_DEVICE static void publish_stores() { ptx::fence_proxy_async(); }
 
+  // Sums in global memory that several blocks add to, two or four floats at a time.
+  template <int kCount>
+  KILN_DEVICE static void add_to_sums(float* sums, const float* terms) {
+    ptx::red_add<kCount>(sums, terms);
+  }
+  KILN_DEVICE static void load_four_sums(float* values, const float* sums) {
+    ptx::ld_cg_v4(values, sums);
+  }
+  // Nobody will read the line again, so L2 need not write it back.
+  static constexpr int kLineBytes = 128;
+  KILN_DEVICE static void discard_line(void* line) { ptx::discard_l2(line); }
+
+  // A thread that has taken or waited for a count sees all that those who raised it had seen or
+  // written. Taking adds one, and gives the count before that.
+  KILN_DEVICE static void raise_count(std::uint64_t* counter, std::uint64_t amount) {
+    ptx::red_release_add(counter, amount);
+  }
+  KILN_DEVICE static std::uint64_t take_count(std::uint64_t* counter) {
+    return ptx::atom_acquire_increment(counter);
+  }
+  KILN_DEVICE static void wait_for_count(std::uint64_t* counter, std::uint64_t least) {
+    ptx::ld_acquire_until(counter, least);
+  }
+
   template <class T>
   KILN_DEVICE static Vector widen_to_fp16(const Words<2>& elements) {
     Vector wide;
@@ -112,6 +136,13 @@ struct Sm90 : Sm80 {
   template <class Tile>
   KILN_DEVICE static void store_a(const Tile& tile, int m, int k, const Fragment& a) {
     ptx::stmatrix_x4(tile.address(lane() % 16, lane() / 16 * 8, m, k), a);
+  }
+
+  // The same into a tile stored [k][m].
+  template <class Tile>
+  KILN_DEVICE static void store_a_transposed(const Tile& tile, int m, int k, const Fragment& a) {
+    const int row = lane() % 8 + lane() / 16 * 8;
+    ptx::stmatrix_x4_trans(tile.address(row, lane() / 8 % 2 * 8, k, m), a);
   }
 
   // The thread that has stored and committed boxes may wait until their shared memory is free.
