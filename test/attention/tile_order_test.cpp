@@ -35,6 +35,7 @@ TEST(TileOrders, VisitEachTileOnce) {
       for (unsigned section = 1; section <= heads; ++section) {
         EXPECT_THAT(visits_of({heads, row_blocks, section, 0}), testing::Each(1));
         EXPECT_THAT(visits_of({heads, row_blocks, section, heads - section}), testing::Each(1));
+        EXPECT_THAT(visits_of({heads, row_blocks, section, 0, 3}), testing::Each(1));
       }
     }
   }

@@ -39,7 +39,8 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   std::uint32_t* const counter = params.call.tile_counter;
   params.schedule = {
       .order = host::tile_order(call, Instance::kConfig, device),
-      .in_pairs = tiles > blocks && counter == nullptr && host::has_sloping_tiles(call)};
+      .in_pairs = tiles > blocks && counter == nullptr && host::has_sloping_tiles(call),
+      .counts_first_round = false};
   if (counter != nullptr) {
     KILN_RETURN_IF_ERROR(runtime::fill_async(counter, 0, sizeof(*counter), stream));
   }

@@ -39,8 +39,9 @@ KILN_DEVICE void start_abt(GroupAccumulator<Arch, kColumns>& d, const A& a, cons
   Arch::commit_products();
 }
 
-// Starts d += a · b, with as many of b's columns as d has. A `fresh` d counts as zero.
-template <class Arch, int kColumns, class A, class B>
+// Starts d += a · b, with as many of b's columns as d has. A `fresh` d counts as zero. An
+// instruction's result must fit the registers that a block starts with, so d may need kPieces.
+template <class Arch, int kPieces = 1, int kColumns, class A, class B>
 KILN_DEVICE void start_ab_add(GroupAccumulator<Arch, kColumns>& d, const A& a, const B& b,
                               bool fresh = false) {
   static_assert(B::kColumns >= kColumns && B::kPitchBytes == 128);
@@ -49,9 +50,12 @@ KILN_DEVICE void start_ab_add(GroupAccumulator<Arch, kColumns>& d, const A& a, c
   Arch::begin_products();
   KILN_UNROLL
   for (int step = 0; step < B::kRows / Arch::kMmaK; ++step) {
-    Arch::template group_mma<typename B::Element, kColumns, true>(
-        d.data[0], columns_of(a, step), rows + B::origin_offset(step * Arch::kMmaK, 0),
-        step > 0 || !fresh);
+    KILN_UNROLL
+    for (int first = 0; first < kColumns; first += kColumns / kPieces) {
+      Arch::template group_mma<typename B::Element, kColumns / kPieces, true>(
+          &d.at(0, first), columns_of(a, step), rows + B::origin_offset(step * Arch::kMmaK, first),
+          step > 0 || !fresh);
+    }
   }
   Arch::commit_products();
 }

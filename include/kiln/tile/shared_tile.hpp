@@ -35,6 +35,11 @@ struct SharedTile {
            column % kPanelColumns * sizeof(T);
   }
 
+  // The tile from a row at which the swizzle starts over, and from the start of a panel.
+  KILN_DEVICE SharedTile from(int row, int column) const {
+    return {base + origin_offset(row, column)};
+  }
+
   KILN_DEVICE std::uint32_t address(int row, int column, int first_row, int first_column) const {
     const int in_panel = first_column % kPanelColumns;
     const std::uint32_t swizzled =

@@ -29,6 +29,9 @@ class StageRing {
 
   KILN_DEVICE std::uint32_t stage() const { return position_ % kStages; }
 
+  // Past a stage that a copy of the ring has dealt with.
+  KILN_DEVICE void skip() { ++position_; }
+
   // The writer's side: reserve(), then one way to publish.
 
   KILN_DEVICE void reserve() const { Arch::wait_phase(empty(stage()), parity() ^ 1); }
@@ -39,8 +42,12 @@ class StageRing {
   }
 
   // For a whole wave, each of whose lanes has stored a part that a group's product will read.
-  KILN_DEVICE void publish_as_wave() {
+  KILN_DEVICE void publish_for_products() {
     Arch::publish_stores();
+    publish_as_wave();
+  }
+
+  KILN_DEVICE void publish_as_wave() {
     Arch::sync_wave();
     Arch::arrive_as_wave(full(stage()));
     ++position_;
@@ -116,15 +123,20 @@ class Mailbox {
     ring_.release();
   }
 
-  // For a whole wave, which gets the value in uniform registers.
-  KILN_DEVICE T receive() {
+  // Likewise for a whole wave, which gets the value in uniform registers.
+  KILN_DEVICE T peek_as_wave() const {
     Words words = read();
     KILN_UNROLL
     for (unsigned i = 0; i < sizeof(T) / sizeof(int); ++i) {
       words[i / 4][i % 4] = Arch::uniform(static_cast<int>(words[i / 4][i % 4]));
     }
-    ring_.release();
     return bit_cast<Padded>(words).value;
+  }
+
+  KILN_DEVICE T receive() {
+    const T value = peek_as_wave();
+    ring_.release();
+    return value;
   }
 
  private:

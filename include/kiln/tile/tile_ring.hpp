@@ -27,6 +27,17 @@ class TileRing : public StageRing<Arch, kStages> {
     load_panels(base, map, matrix, row, Ring::publish_after(Tile::kBytes));
   }
 
+  // The same by a whole wave, whose loops then stay in uniform registers. The tile's readers also
+  // see what its lanes have stored.
+  KILN_DEVICE void load_as_wave(const arch::TensorMap& map, const MappedMatrix& matrix, int row) {
+    Ring::reserve();
+    const std::uint32_t base = tile().base;
+    Arch::sync_wave();
+    const std::uint32_t barrier = Ring::publish_after(Tile::kBytes, Arch::lane() == 0);
+    if (Arch::elect_lane()) load_panels(base, map, matrix, row, barrier);
+    Arch::sync_wave();
+  }
+
   // The same by a whole wave, for a map whose boxes have fewer rows than the tile. Each lane
   // whose row lies in the tile brings the top of a matrix of its own there.
   KILN_DEVICE void load_in_boxes(const arch::TensorMap& map, const MappedMatrix& matrix, int row) {

@@ -9,6 +9,18 @@ namespace kiln {
 struct Schedule {
   TileOrder order;  // Of the whole batch, as if every sequence were the longest.
   bool in_pairs;
+  // Even a block's first item comes from the counter. Then every earlier item has a running block,
+  // and so an item may wait for one.
+  bool counts_first_round;
+};
+
+// What is cut into tiles.
+struct TiledRows {
+  const Sequences& sequences;
+  int batch;
+  int heads;
+  int parts;               // Tiles for each block of rows.
+  std::uint32_t* counter;  // Optional.
 };
 
 // For one thread of each block. With a counter, blocks take items as they come free. Without one,
@@ -16,23 +28,25 @@ struct Schedule {
 //
 // Sequences of unequal length each have their own order, one after another. A block's items only
 // ever rise, so it walks along the sequences once, and needs no table of where their tiles begin.
-template <class Traits>
+template <class Traits, int kTileRows>
 class PersistentScheduler {
  public:
   using Arch = typename Traits::Arch;
 
-  KILN_DEVICE PersistentScheduler(const ForwardParams& params, const Schedule& schedule)
-      : params_(params), schedule_(schedule) {
+  KILN_DEVICE PersistentScheduler(const TiledRows& rows, const Schedule& schedule)
+      : rows_(rows), schedule_(schedule) {
     enter_sequence();
   }
 
-  KILN_DEVICE bool next(Work& work) {
+  // Offers locate(first_sequence, place) one place after another, until it takes one.
+  template <class Locate>
+  KILN_DEVICE bool next(Locate locate) {
     while (in_pair_ || take()) {
       const bool paired = item_ - first_item_ < order_.pairs();
       const TileOrder::Place place = paired ? order_.in_pair(item_ - first_item_, in_pair_)
                                             : order_.single(item_ - first_item_);
       in_pair_ = paired && !in_pair_;
-      if (locate_work<Traits>(params_, sequence_, place, work)) return true;
+      if (locate(sequence_, place)) return true;
     }
     return false;
   }
@@ -41,8 +55,8 @@ class PersistentScheduler {
   KILN_DEVICE bool take() {
     const unsigned blocks = Arch::block_count();
     const unsigned block = Arch::block_index();
-    if (round_ > 0 && params_.tile_counter != nullptr) {
-      item_ = blocks + Arch::atomic_increment(params_.tile_counter);
+    if (rows_.counter != nullptr && (round_ > 0 || schedule_.counts_first_round)) {
+      item_ = (schedule_.counts_first_round ? 0 : blocks) + Arch::atomic_increment(rows_.counter);
     } else {
       item_ = round_ * blocks + (round_ % 2 == 0 ? block : blocks - 1 - block);
     }
@@ -57,16 +71,16 @@ class PersistentScheduler {
   }
 
   KILN_DEVICE bool is_last_order() const {
-    return !is_ragged(params_.queries) || sequence_ == params_.batch - 1;
+    return !is_ragged(rows_.sequences) || sequence_ == rows_.batch - 1;
   }
 
   KILN_DEVICE void enter_sequence() {
     order_ = schedule_.order;
-    if (is_ragged(params_.queries)) {
-      const int rows = RowRange::of<Traits::kGroupMode>(params_.queries, sequence_).length;
-      order_.heads = params_.num_heads_q;
-      order_.row_blocks = ceil_div(rows, Traits::kBlockM);
-      if constexpr (Traits::kSplit != Feature::kOff) order_.row_blocks *= parts_of(params_);
+    if (is_ragged(rows_.sequences)) {
+      const int rows = RowRange::of<Traits::kGroupMode>(rows_.sequences, sequence_).length;
+      order_.heads = rows_.heads;
+      order_.row_blocks = ceil_div(rows, kTileRows) * rows_.parts;
+      if (!is_last_order()) order_.final_heads = 0;
     }
     if (!schedule_.in_pairs || order_.row_blocks == 0) return;
     // Two rounds of single tiles at the very end even out the last round of pairs.
@@ -75,7 +89,7 @@ class PersistentScheduler {
     order_.paired_heads = order_.heads - order_.heads_per_section;
   }
 
-  const ForwardParams& params_;
+  TiledRows rows_;
   const Schedule& schedule_;
   TileOrder order_{};
   int sequence_ = 0;         // Where order_ begins.

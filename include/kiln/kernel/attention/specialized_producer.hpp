@@ -46,11 +46,18 @@ class Producer {
   };
 
   KILN_DEVICE static void pick_tiles(const SpecializedParams& params) {
-    PersistentScheduler<Traits> scheduler(params.call, params.schedule);
+    const ForwardParams& call = params.call;
+    PersistentScheduler<Traits, Traits::kBlockM> scheduler(
+        {call.queries, call.batch, call.num_heads_q,
+         Traits::kSplit == Feature::kOff ? 1 : parts_of(call), call.tile_counter},
+        params.schedule);
     auto outbox = Stages::work();
     Work work{};
+    const auto locate = [&](int sequence, TileOrder::Place place) {
+      return locate_work<Traits>(call, sequence, place, work);
+    };
     outbox.reserve();
-    for (std::uint32_t tile = 0; scheduler.next(work); ++tile) {
+    for (std::uint32_t tile = 0; scheduler.next(locate); ++tile) {
       outbox.send(work);
       load_queries(params, work, tile);
       outbox.reserve();
@@ -155,7 +162,7 @@ class Producer {
           wide.reserve();
           widen_tile<Arch, kThreads, kLoadsInFlight>(narrow.wait(), wide.tile(),
                                                      Arch::thread_index() % kThreads);
-          wide.publish_as_wave();
+          wide.publish_for_products();
           narrow.release();
         }
       }

@@ -16,6 +16,7 @@ struct TileOrder {
   unsigned row_blocks;
   unsigned heads_per_section;
   unsigned paired_heads;
+  unsigned final_heads = 0;  // If there are any, they make a last section of another size.
 
   struct Place {
     unsigned head;
@@ -35,8 +36,10 @@ struct TileOrder {
   KILN_DEVICE Place single(unsigned item) const {
     // Counted from the end, so that the last section is a whole one with enough short tiles.
     const unsigned from_end = items() - 1 - item;
-    const unsigned later_heads = from_end / row_blocks / heads_per_section * heads_per_section;
-    const unsigned width = min_of(heads_per_section, heads - later_heads);
+    const unsigned behind = from_end / row_blocks;
+    const bool is_final = behind < final_heads;
+    const unsigned later_heads = is_final ? 0 : behind - (behind - final_heads) % heads_per_section;
+    const unsigned width = min_of(is_final ? final_heads : heads_per_section, heads - later_heads);
     const unsigned in_section = from_end - later_heads * row_blocks;
     return {heads - 1 - later_heads - in_section % width, in_section / width};
   }
