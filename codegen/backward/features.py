@@ -81,10 +81,11 @@ def features_of(tile: Tile) -> tuple[Features, ...]:
     either = (OFF, ON) if crosses else (DYNAMIC,)
     cheap = (OFF,) if tile.features == "plain" else either
     costly = either if tile.features in ("all", "costly") else (OFF,)
+    bias = costly if tile.pipeline == "v2" else (OFF,)
     cap = (OFF,) if crosses else cheap
     # v2's deterministic kernels are other kernels.
     deterministic = (OFF, ON) if tile.pipeline == "v2" else either
-    found = _combinations(either, either, cap, costly, costly, cheap, costly, deterministic)
+    found = _combinations(either, either, cap, bias, bias, cheap, costly, deterministic)
     if tile.features == "costly":
         found = tuple(each for each in found if (each.bias, each.dropout) != (OFF, OFF))
     return tuple(each for each in found if crosses or each.dbias is each.bias)

@@ -18,7 +18,7 @@ def _config(
     kernel: str, family: Family, dtype: str, pipeline: str, bucket: tuple[int, int], general: bool
 ) -> Config:
     return {
-        "kernel": f"BackwardKernel::k{kernel.capitalize()}",
+        "kernel": f"BackwardKernel::k{kernel.title().replace('_', '')}",
         "family": f"Family::k{family.type_name}",
         "dtype": f"DataType::{DATA_TYPES[dtype].enumerator}",
         "pipeline": f"Pipeline::k{pipeline.upper()}",
@@ -32,9 +32,9 @@ def _config(
 class Helper:
     """A kernel that goes before or after the main one. It leaves every feature to the call."""
 
-    kernel: str  # dot, extras or convert.
+    kernel: str  # dot, extras, convert or sum_heads.
     family: Family
-    dtype: str = "fp32"  # The extras serve every type.
+    dtype: str = "fp32"  # The extras and sum_heads serve every type.
     bucket: tuple[int, int] = _WIDEST
 
     header = "kiln/host/launch_backward_helpers.hpp"
@@ -45,8 +45,8 @@ class Helper:
 
     def name_with(self, features: Features) -> str:
         """Its name, had it these features."""
-        if self.kernel == "extras":
-            return "fmha_bwd_extras"
+        if self.kernel in ("extras", "sum_heads"):
+            return f"fmha_bwd_{self.kernel}"
         qk, v = self.bucket
         head, mode = f"d{qk}_{self.dtype}_b64", f"{features.mode_name}_o2"
         if self.kernel == "dot":

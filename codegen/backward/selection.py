@@ -43,6 +43,7 @@ def helpers_of(instances: list[Instance]) -> list[Helper]:
 
 def _helpers_of(instance: Instance) -> Iterator[Helper]:
     yield Helper("extras", instance.family)
+    yield Helper("sum_heads", instance.family)
     if instance.general:
         yield Helper("dot", instance.family, instance.dtype)
         return

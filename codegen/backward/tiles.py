@@ -12,6 +12,7 @@ TABLE = TABLES / "attention_backward.csv"
 
 _TYPE_SETS = {"half": HALF, "fp32": ("fp32",), "all": (*HALF, "fp32")}
 _PANEL_COLUMNS = 64
+_KEY_GROUP_REGISTERS = 182  # That ptxas lets products use, of a group's 208.
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,24 @@ class Tile:
         loop = 2 * m * (self.stages * stage + (n if adds_dq else 0)) + statistics
         return 2 * n * sum(kept) + max(passing, loop)
 
+    @property
+    def specialized_registers(self) -> int:
+        """Of a key group's operands and results. With n = 64, two groups share the keys."""
+        qk, v = self.bucket
+        for_dv, for_dk = v // 2 + (self.held > 1) * qk // 4, qk // 2 + (self.held > 0) * v // 4
+        gradients = max(for_dv, for_dk) if self.block_n == 64 else for_dv + for_dk
+        return gradients + self.block_m * 3 // 4
+
+    @property
+    def specialized_shared_bytes(self) -> int:
+        """The least: one stage of K and V, and no room for dK and dV on their way out."""
+        m, n = self.block_m, self.block_n
+        qk, v = (-(-size // _PANEL_COLUMNS) * _PANEL_COLUMNS for size in self.bucket)
+        scores = 2 * m * n * (2 if n == 64 else 1)
+        return (
+            2 * (n * (qk + v) + m * (self.stages * qk + 2 * v) + scores) + 8 * m * self.stages + 768
+        )
+
 
 def _portable_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     family, (qk, v) = tile.family, tile.bucket
@@ -87,15 +106,33 @@ def _portable_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     )
 
 
+def _specialized_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
+    family, (qk, v) = tile.family, tile.bucket
+    yield family.v3 == "specialized", f"{family.name} has no v3 of backward"
+    yield tile.dtypes == HALF, "v3 takes only fp16 and bf16"
+    yield not tile.backs_general, "a general instance needs a v2 tile"
+    yield tile.block_m in (64, 128) and tile.block_n in (64, 128), "v3 needs m and n of 64 or 128"
+    yield tile.waves == 8 and tile.blocks_per_cu == 1, "v3 needs waves = 8 and blocks = 1"
+    yield tile.stages >= 2, "v3 needs at least 2 stages"
+    yield tile.columns == max(qk, v) <= 256, "v3 needs whole heads of up to 256"
+    yield (
+        tile.specialized_registers <= _KEY_GROUP_REGISTERS,
+        f"its products need {tile.specialized_registers} registers of {_KEY_GROUP_REGISTERS}",
+    )
+    yield (
+        tile.specialized_shared_bytes <= family.shared_limit_bytes,
+        f"it needs {tile.specialized_shared_bytes} bytes of shared memory, and {family.name} has "
+        f"{family.shared_limit_bytes}",
+    )
+
+
 def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     if tile.features == "none":
         yield tile.backs_general, "features = none needs general = 1"
     if tile.pipeline == "v2":
         yield from _portable_rules(tile)
     else:
-        yield tile.family.v3 == "specialized", f"{tile.family.name} has no v3 of backward"
-        yield tile.dtypes == HALF, "v3 takes only fp16 and bf16"
-        yield not tile.backs_general, "a general instance needs a v2 tile"
+        yield from _specialized_rules(tile)
 
 
 def _parse_row(row: Row) -> Tile:

@@ -22,7 +22,7 @@ namespace kiln {
 struct DqAccumulator {
   TensorView<float> sums{};
   // If it is not 0, a deterministic call may use a copy, so many elements on from the last, for
-  // each 128 of keys.max_length: each 64, with heads over 128.
+  // each 128 keys of the longest sequence: each 64, with heads over 128.
   std::int64_t split_stride = 0;
 };
 
@@ -62,7 +62,7 @@ struct AttentionBackwardArgs {
   DqAccumulator dq_accumulator{};  // Optional.
 };
 
-// Linear in the number of queries, deterministic or not. It depends on which pointers are set, but
+// Linear in the lengths, deterministic or not. It depends on which pointers are set, but
 // not on their values.
 std::size_t attention_backward_workspace_bytes(const AttentionBackwardArgs& args);
 

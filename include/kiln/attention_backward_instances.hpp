@@ -10,10 +10,11 @@ namespace kiln {
 
 // A call's kernels, in the order that they run.
 enum class BackwardKernel {
-  kDot,      // D, and zeros in the workspace.
-  kExtras,   // If the call has them: padding's zeros, the sinks' gradient, the random bytes.
-  kMain,     // dK, dV and dbias; and dQ, or its sums in float.
-  kConvert,  // dQ from those sums.
+  kDot,       // D, and zeros in the workspace.
+  kExtras,    // If the call has them: padding's zeros, the sinks' gradient, the random bytes.
+  kMain,      // dK, dV and dbias; and dQ, or its sums in float.
+  kConvert,   // dQ from those sums.
+  kSumHeads,  // dK and dV, if the main kernel left them in parts.
 };
 
 // Everything that is fixed when an instance is compiled. instances/attention_backward.csv explains

@@ -9,6 +9,6 @@ kiln_add_gtest(test_attention
 
 kiln_add_gtest(test_backward
   SOURCES
-    backward_instances_test.cpp backward_validation_test.cpp gradient_reference_test.cpp
-    gradients_test.cpp
+    backward_instances_test.cpp backward_schedule_test.cpp backward_validation_test.cpp
+    gradient_reference_test.cpp gradients_test.cpp
   LIBRARIES kiln_backward_support)

@@ -25,7 +25,7 @@ KILN_RUN_ON_EVERY_TARGET(Gradients);
 
 TEST_P(Gradients, ACommonCallGetsTheFastestKind) {
   const auto kinds = nearest(backward_shaped(200, 200));
-  const char* fastest = kinds.contains("v3") ? "v3" : "v2";
+  const char* fastest = GetParam() == Target::kSm90a ? "v3" : "v2";
   ASSERT_TRUE(kinds.contains("v2") && kinds.contains(fastest));
   const BackwardConfig& config = kinds.at(fastest)->config;
   BackwardCase c = backward_shaped(70, 140);

@@ -18,7 +18,7 @@ namespace kiln::host {
 // A call's kernels, in the order of BackwardKernel. Those that it does not need are null.
 struct BackwardPlan {
   BackwardCall call{};
-  std::array<const BackwardInstance*, 4> kernels{};
+  std::array<const BackwardInstance*, 5> kernels{};
 
   const BackwardInstance*& operator[](BackwardKernel kernel) {
     return kernels[static_cast<int>(kernel)];
@@ -62,7 +62,7 @@ inline Status no_instance(BackwardKernel kernel, BackwardCall call) {
                        (forced == Pipeline::kV3 ? "v3" : "v2") +
                        " instance of backward serves this call on " + target);
   }
-  constexpr std::array kWords{"dot_do_o", "extras", "backward", "convert_dq"};
+  constexpr std::array kWords{"dot_do_o", "extras", "backward", "convert_dq", "sum_heads"};
   return unsupported(std::string("no ") + kWords[static_cast<int>(kernel)] +
                      " instance in this build serves " + std::string(name_of(call.dtype)) +
                      " with head sizes " + std::to_string(call.params.forward.head_dim_qk) + "/" +
@@ -91,6 +91,9 @@ inline Status make_plan(const AttentionBackwardArgs& args, const BackwardInstanc
   }
   const BackwardConfig& config = plan[BackwardKernel::kMain]->config;
   BackwardWorkspace(args).mark_zeros(config, call.params);
+  if (!needs_splits(config, call.params)) call.params.dq_split_stride = 0;
+  call.params.head_parts.count = best_head_parts(call.params, config, call.device);
+  if (call.params.head_parts.count > 1) KILN_RETURN_IF_ERROR(choose(BackwardKernel::kSumHeads));
   KILN_RETURN_IF_ERROR(choose(BackwardKernel::kDot));
   if (needs_extras(call.params)) KILN_RETURN_IF_ERROR(choose(BackwardKernel::kExtras));
   return needs_convert(config, call.params) ? choose(BackwardKernel::kConvert) : Status{};
@@ -119,7 +122,10 @@ inline Status launch(const BackwardPlan& plan, Stream stream) {
   for (const BackwardInstance* instance : plan.kernels) {
     if (instance == nullptr) continue;
     if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance->name);
-    KILN_RETURN_IF_ERROR(instance->launch(plan.call.params, plan.call.device, stream));
+    const BackwardParams& params = plan.call.params;
+    const bool is_main = instance->config.kernel == BackwardKernel::kMain;
+    KILN_RETURN_IF_ERROR(
+        instance->launch(is_main ? with_parts_as_heads(params) : params, plan.call.device, stream));
   }
   return {};
 }

@@ -26,8 +26,19 @@ inline bool needs_extras(const BackwardParams& params) {
 }
 
 // Whether the main kernel leaves dQ in the strided sums.
-inline bool needs_convert(const BackwardConfig& main, const BackwardParams& /*params*/) {
-  return main.deterministic == Feature::kOff;
+inline bool needs_convert(const BackwardConfig& main, const BackwardParams& params) {
+  return main.pipeline == Pipeline::kV3 ? !params.own_sums : main.deterministic == Feature::kOff;
+}
+
+// The caller's sums come with no counters to order the key blocks, so each needs a copy of its own.
+inline bool needs_splits(const BackwardConfig& main, const BackwardParams& params) {
+  return params.deterministic && needs_convert(main, params) &&
+         params.forward.keys.max_length > main.block_n;
+}
+
+inline bool has_splits_for(const BackwardConfig& main, const BackwardParams& params) {
+  return params.dq_split_stride != 0 && params.dq_split_stride % kVectorElements == 0 &&
+         main.block_n == params.dq_split_keys;
 }
 
 inline const char* refusal_of_main(const BackwardConfig& config, const BackwardCall& call) {
@@ -46,6 +57,9 @@ inline const char* refusal_of_main(const BackwardConfig& config, const BackwardC
   }
   if (!serves(config.deterministic, params.deterministic)) {
     return "its deterministic setting differs";
+  }
+  if (needs_splits(config, params) && !has_splits_for(config, params)) {
+    return "it needs a split of the accumulator for each of its key blocks";
   }
   if (config.general) return nullptr;
   if (forward.v_layout != Layout::kRowMajor) return "it needs row-major V";
@@ -69,7 +83,7 @@ inline const char* refusal(const BackwardConfig& config, BackwardKernel kernel,
   const ForwardParams& forward = call.params.forward;
   if (config.kernel != kernel) return "it is another kind of kernel";
   if (config.family != call.family) return "it is for another target";
-  if (kernel == BackwardKernel::kExtras) return nullptr;
+  if (kernel == BackwardKernel::kExtras || kernel == BackwardKernel::kSumHeads) return nullptr;
   if (config.dtype != call.dtype) return "it is for another data type";
   if (!holds_heads(config, forward)) return "its head size is too small";
   if (!serves(config.group_mode, forward.queries.starts != nullptr)) return "its mode differs";

@@ -1,5 +1,5 @@
-// How a backward call shares out its workspace: the deltas, dQ's sums, then the counters. It holds
-// only what the caller has not given a place.
+// How a backward call shares out its workspace: the deltas, dQ's sums, the counters, then the
+// parts of dK and dV. It holds only what the caller has not given a place.
 #pragma once
 
 #include <algorithm>
@@ -8,6 +8,7 @@
 #include <memory>
 
 #include "kiln/attention_backward.hpp"
+#include "kiln/host/backward_head_parts.hpp"
 #include "kiln/kernel/attention/backward_params.hpp"
 
 namespace kiln::host {
@@ -18,18 +19,25 @@ class BackwardWorkspace {
   explicit BackwardWorkspace(const AttentionBackwardArgs& args)
       : packed_(args.forward.queries.starts != nullptr),
         heads_(std::max(args.forward.num_heads_q, 0)),
-        columns_(round_up(std::clamp(args.forward.head_dim_qk, 0, kMaxHeadDim), kVectorElements)) {
+        columns_(padded_columns(args.forward.head_dim_qk)),
+        v_columns_(padded_columns(args.forward.head_dim_v)) {
     const std::size_t batch = std::max(args.forward.batch, 0);
     rows_ = std::max(packed_ ? args.total_queries.value_or(0) : args.forward.queries.max_length, 0);
     const std::size_t all_rows = (packed_ ? 1 : batch) * heads_ * rows_;
     if (args.delta.data == nullptr) delta_bytes_ = padded(all_rows * sizeof(float));
-    if (args.dq_accumulator.sums.data == nullptr) {
-      sums_bytes_ = padded(all_rows * columns_ * sizeof(float));
-    }
+    if (args.dq_accumulator.sums.data != nullptr) return;
+    if (all_rows == 0 || args.forward.queries.max_length <= 0) return;
+
+    const std::size_t strips = ceil_div<std::size_t>(rows_, kSumsStripRows) + (packed_ ? batch : 0);
+    const std::size_t all_strips = (packed_ ? 1 : batch) * heads_ * strips;
+    padded_rows_ = strips * kSumsStripRows;
+    sums_bytes_ = padded(all_strips * kSumsStripRows * columns_ * sizeof(float));
+    counter_bytes_ = padded((1 + all_strips) * sizeof(std::uint64_t));
+    reserve_head_parts(args, batch);
   }
 
   std::size_t bytes() const {
-    const std::size_t used = delta_bytes_ + sums_bytes_ + counter_bytes_;
+    const std::size_t used = delta_bytes_ + sums_bytes_ + counter_bytes_ + part_bytes_;
     return used == 0 ? 0 : used + kAlignment;
   }
 
@@ -46,28 +54,67 @@ class BackwardWorkspace {
                       rows * columns_, columns_};
     params.own_sums = true;
     params.vector_sums = true;
-    params.counters = reinterpret_cast<std::uint32_t*>(start + delta_bytes_ + sums_bytes_);
+    params.padded_rows = static_cast<std::int64_t>(padded_rows_);
+    std::byte* const counters = start + delta_bytes_ + sums_bytes_;
+    params.forward.tile_counter = reinterpret_cast<std::uint32_t*>(counters);
+    params.strip_counters = reinterpret_cast<std::uint64_t*>(counters) + 1;
+    if (part_bytes_ == 0) return;
+    // A key's row has every part of dK, and then every part of dV.
+    std::byte* const parts = counters + counter_bytes_;
+    const std::int64_t row = part_heads_ * (columns_ + v_columns_);
+    const std::int64_t entry = packed_ ? 0 : keys_ * row;
+    params.head_parts = {
+        head_parts_,
+        {parts, entry, columns_, row},
+        {parts + part_heads_ * columns_ * kPartElementBytes, entry, v_columns_, row}};
   }
 
   // Tells the dot kernel what the main one needs to find zero.
   void mark_zeros(const BackwardConfig& main, BackwardParams& params) const {
-    if (!params.own_sums || main.deterministic != Feature::kOff) return;
-    params.zeroed = reinterpret_cast<Vector*>(params.dq_sums.data);
-    params.zeroed_vectors =
-        static_cast<std::int64_t>((sums_bytes_ + counter_bytes_) / sizeof(Vector));
+    if (!params.own_sums) return;
+    if (main.pipeline == Pipeline::kV3) {
+      params.zeroed = reinterpret_cast<Vector*>(params.forward.tile_counter);
+      params.zeroed_vectors = static_cast<std::int64_t>(counter_bytes_ / sizeof(Vector));
+      params.dot_zeroes_dq = params.forward.masked || is_ragged(params.forward.keys) ||
+                             params.forward.keys.max_length == 0;
+    } else if (main.deterministic == Feature::kOff) {
+      params.zeroed = reinterpret_cast<Vector*>(params.dq_sums.data);
+      params.zeroed_vectors = static_cast<std::int64_t>(sums_bytes_ / sizeof(Vector));
+    }
   }
 
  private:
   static constexpr std::size_t kAlignment = 256;
+  static constexpr int kPartElementBytes = 2;
+
   static std::size_t padded(std::size_t bytes) { return round_up(bytes, kAlignment); }
+
+  static int padded_columns(int head_dim) {
+    return round_up(std::clamp(head_dim, 0, kMaxHeadDim), kVectorElements);
+  }
+
+  void reserve_head_parts(const AttentionBackwardArgs& args, std::size_t batch) {
+    keys_ = packed_ ? args.total_keys.value_or(0) : args.forward.keys.max_length;
+    const std::int64_t all_keys = keys_ * static_cast<std::int64_t>(packed_ ? 1 : batch);
+    head_parts_ = most_head_parts(args, all_keys);
+    if (head_parts_ == 1) return;
+    part_heads_ = std::int64_t{args.forward.num_heads_kv} * head_parts_;
+    part_bytes_ = padded(all_keys * part_heads_ * (columns_ + v_columns_) * kPartElementBytes);
+  }
 
   bool packed_;
   std::size_t heads_;
   int columns_;
+  int v_columns_;
   std::size_t rows_ = 0;  // Of a head: a batch entry's, or all the packed ones.
+  std::size_t padded_rows_ = 0;
+  std::int64_t keys_ = 0;  // Likewise.
+  int head_parts_ = 1;
+  std::int64_t part_heads_ = 0;
   std::size_t delta_bytes_ = 0;
   std::size_t sums_bytes_ = 0;
   std::size_t counter_bytes_ = 0;
+  std::size_t part_bytes_ = 0;
 };
 
 }  // namespace kiln::host

@@ -9,6 +9,7 @@
 #include "kiln/kernel/attention/backward_convert.hpp"
 #include "kiln/kernel/attention/backward_dot.hpp"
 #include "kiln/kernel/attention/backward_extras.hpp"
+#include "kiln/kernel/attention/backward_sum_heads.hpp"
 
 namespace kiln {
 
@@ -30,6 +31,16 @@ Status launch_backward_dot(const BackwardParams& call, const Device& device, Str
 template <class Instance>
 Status launch_backward_convert(const BackwardParams& call, const Device& device, Stream stream) {
   return launch_query_rows<BackwardConvert<Instance>>(call, device, stream);
+}
+
+template <class Instance>
+Status launch_backward_sum_heads(const BackwardParams& call, const Device& device, Stream stream) {
+  using Kernel = SumHeads<Instance>;
+  const ForwardParams& forward = call.forward;
+  const unsigned per_head = ceil_div(std::max(forward.likely_keys, 1), Kernel::kRows);
+  const std::int64_t blocks =
+      std::int64_t{forward.batch} * (forward.num_heads_q / call.heads_per_gradient) * per_head;
+  return runtime::launch_blocks<Kernel>({call, 0, per_head}, blocks, device, stream);
 }
 
 template <class Instance>

@@ -25,9 +25,12 @@ struct BackwardConvert {
     const HeadTensors<Traits> tensors{params.call, head};
     const auto sums = tensors.dq_sums().from_row(first_row).template as<const Fp32>();
     const auto dq = tensors.dq().from_row(first_row);
+    const int splits = params.call.dq_split_stride == 0
+                           ? 1
+                           : ceil_div(head.keys.length, params.call.dq_split_keys);
     KILN_NO_UNROLL
     for (int first = 0; first < dq.columns; first += kChunk) {
-      convert(dq.from_column(first), sums.from_column(first), params.call.qk_gain);
+      convert(params.call, dq.from_column(first), sums.from_column(first), splits);
     }
   }
 
@@ -38,22 +41,33 @@ struct BackwardConvert {
   static constexpr int kAcross = kChunk / kVectorElements;
   static constexpr int kPieces = Params::kRows * kAcross / kThreads;
 
-  KILN_DEVICE static void convert(const GlobalTile<Element>& dq, const GlobalTile<const Fp32>& sums,
-                                  float gain) {
+  KILN_DEVICE static void convert(const BackwardParams& params, const GlobalTile<Element>& dq,
+                                  GlobalTile<const Fp32> sums, int splits) {
     const auto row_of = [](int i) { return (i * kThreads + Arch::thread_index()) / kAcross; };
     const auto column_of = [](int i) {
       return (i * kThreads + Arch::thread_index()) % kAcross * kVectorElements;
     };
-    Piece<Fp32> pieces[kPieces];
-    KILN_UNROLL
-    for (int i = 0; i < kPieces; ++i) pieces[i] = sums.load(row_of(i), column_of(i));
+    using Floats = Array<float, kVectorElements>;
+    Floats totals[kPieces]{};
+    KILN_NO_UNROLL
+    for (int split = 0; split < splits; ++split, sums.data += params.dq_split_stride) {
+      Floats terms[kPieces];
+      KILN_UNROLL
+      for (int i = 0; i < kPieces; ++i)
+        terms[i] = bit_cast<Floats>(sums.load(row_of(i), column_of(i)));
+      KILN_UNROLL
+      for (int i = 0; i < kPieces * kVectorElements; ++i) {
+        totals[i / kVectorElements][i % kVectorElements] +=
+            terms[i / kVectorElements][i % kVectorElements];
+      }
+    }
     KILN_UNROLL
     for (int i = 0; i < kPieces; ++i) {
       Vector vector;
       KILN_UNROLL
       for (int word = 0; word < 4; ++word) {
-        vector[word] = pack_output<Arch, Element>(bit_cast<float>(pieces[i][2 * word]) * gain,
-                                                  bit_cast<float>(pieces[i][2 * word + 1]) * gain);
+        vector[word] = pack_output<Arch, Element>(totals[i][2 * word] * params.qk_gain,
+                                                  totals[i][2 * word + 1] * params.qk_gain);
       }
       store_vector<Arch, Params::kRows>(dq, row_of(i), column_of(i), vector);
     }

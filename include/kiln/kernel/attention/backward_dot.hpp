@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/attention/backward_work.hpp"
+#include "kiln/kernel/launch_overlap.hpp"
 #include "kiln/tile/functions.hpp"
 
 namespace kiln {
@@ -19,12 +20,15 @@ struct BackwardDot {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerCu = 4;
   static constexpr int kSharedBytes = 0;
+  static constexpr bool kStartsEarly = kOverlapsLaunches<Arch>;
 
   KILN_DEVICE static void run(const Params& params) {
+    join_stream<Arch>();
     SequenceHead head;
     int first_row = 0;
     if (params.locate<Arch, Traits::kGroupMode>(head, first_row)) {
       store_deltas(params.call, head, first_row);
+      if (params.call.dot_zeroes_dq) zero_unseen_dq(params.call, head, first_row);
     }
     const std::int64_t first = (params.first_block + Arch::block_index()) * params.zeroed_per_block;
     const std::int64_t end = min_of(first + params.zeroed_per_block, params.call.zeroed_vectors);
@@ -71,6 +75,21 @@ struct BackwardDot {
       const int row = own_row + pass * kRowsAtOnce;
       if (member == 0 && row < o.rows) {
         tensors.delta()[first_row + row] = sum * (1.F - params.forward.dropout.probability);
+      }
+    }
+  }
+
+  // dQ has `vectors` here.
+  KILN_DEVICE static void zero_unseen_dq(const BackwardParams& params, const SequenceHead& head,
+                                         int first_row) {
+    if (key_blocks_of<Traits, Params::kRows, 1>(params.forward, head, first_row).count() > 0)
+      return;
+    const auto dq = HeadTensors<Traits>{params, head}.dq().from_row(first_row);
+    for (int row = Arch::thread_index() / kLanesPerRow; row < min_of(dq.rows, Params::kRows);
+         row += kRowsAtOnce) {
+      for (int column = Arch::thread_index() % kLanesPerRow * kVectorElements; column < dq.columns;
+           column += kSpan) {
+        Arch::store_global(dq.from_row(row).data + column, {});
       }
     }
   }

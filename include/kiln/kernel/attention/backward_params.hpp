@@ -8,6 +8,16 @@
 
 namespace kiln {
 
+// Kiln's own sums of dQ have room for each sequence to fill whole strips of so many rows.
+inline constexpr int kSumsStripRows = 16;
+
+// dK and dV of each part of a group of query heads, in the workspace.
+struct HeadParts {
+  int count = 1;  // In a group.
+  TensorView<void> dk;
+  TensorView<void> dv;
+};
+
 // A valid AttentionBackwardArgs, normalised as ForwardParams is, with its workspace shared out.
 //
 // With dropout the kernels work with (1 − probability) · dS, and the gains make up for it.
@@ -23,14 +33,17 @@ struct BackwardParams {
   // Zero when the main kernel starts, and still to be multiplied by qk_gain. A kernel that converts
   // them itself may lay out Kiln's own as it likes, within host/backward_workspace.hpp's size.
   TensorView<float> dq_sums;
-  std::int64_t dq_split_stride;
-  bool own_sums;            // They are in the workspace.
-  std::uint32_t* counters;  // In the workspace beside Kiln's own sums, and zero as they are.
+  std::int64_t dq_split_stride;  // If it is not 0, each dq_split_keys keys have a copy of them.
+  int dq_split_keys;
+  bool own_sums;                  // They are in the workspace.
+  std::uint64_t* strip_counters;  // Beside Kiln's own sums, as forward.tile_counter then is.
+  std::int64_t padded_rows;  // A head's in Kiln's own sums: a batch entry's, or all the packed.
   // What the dot kernel sets to zero.
   Vector* zeroed;
   std::int64_t zeroed_vectors;
   int heads_per_gradient;  // The query heads that a head of dK and dV sums over.
-  int total_queries;       // Of group mode; 0 if not given.
+  HeadParts head_parts;
+  int total_queries;  // Of group mode; 0 if not given.
   int total_keys;
   float v_gain;           // Of dV and dbias: 1 / (1 − probability).
   float qk_gain;          // Of dQ and dK: the scale times that.
@@ -39,6 +52,7 @@ struct BackwardParams {
   bool vector_sums;
   bool deterministic;
   bool zero_padding;
+  bool dot_zeroes_dq;  // Of the blocks of queries that see no key, which the main kernel passes by.
 };
 
 // Device code cannot refer to kConfig itself, only to constants taken from it.

@@ -42,6 +42,9 @@ struct BlockRange {
   KILN_DEVICE int operator[](int index) const {
     return index < sink_blocks ? index : first + index - sink_blocks;
   }
+  KILN_DEVICE int index_of(int block) const {
+    return block < first ? block : sink_blocks + block - first;
+  }
 };
 
 template <class Traits>

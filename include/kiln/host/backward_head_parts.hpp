@@ -1,0 +1,93 @@
+// A block of keys sums dK and dV over its whole group of query heads. Where that leaves too few
+// blocks to fill the device, or too many queries for L2, the group is cut into parts, which a last
+// kernel adds up.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kiln/attention_backward.hpp"
+#include "kiln/host/tile_plan.hpp"
+#include "kiln/kernel/attention/backward_params.hpp"
+
+namespace kiln::host {
+
+// A head's Q, dO and sums of dQ, which all its blocks of keys go through.
+inline std::int64_t bytes_in_l2(std::int64_t queries, int head_dim_qk, int head_dim_v) {
+  return queries *
+         (6 * std::clamp(head_dim_qk, 0, kMaxHeadDim) + 2 * std::clamp(head_dim_v, 0, kMaxHeadDim));
+}
+
+// What the workspace has room for. Its size cannot depend on the device, so this aims at a few
+// rounds of blocks on any. The arguments need not be valid.
+inline int most_head_parts(const AttentionBackwardArgs& args, std::int64_t keys) {
+  constexpr int kEnoughBlocks = 512;
+  constexpr int kBlockKeys = 128;
+  constexpr std::int64_t kSmallBytes = 16 << 20;
+  const AttentionArgs& forward = args.forward;
+  // Upstream's calls have no workspace, and a batch's size must not change the order of a sum.
+  if (args.dq_accumulator.sums.data != nullptr || args.gradients_per_query_head ||
+      forward.batch_invariant || bytes_of(forward.dtype) != 2 || forward.num_heads_kv < 1 ||
+      keys < 1 || keys > kMaxLength) {
+    return 1;
+  }
+  const std::int64_t blocks = ceil_div<std::int64_t>(keys, kBlockKeys) * forward.num_heads_kv;
+  const int group = forward.num_heads_q / forward.num_heads_kv;
+  const std::int64_t head_bytes =
+      bytes_in_l2(forward.queries.max_length, forward.head_dim_qk, forward.head_dim_v);
+  // With many more keys than queries, the parts would dwarf the rest of the workspace.
+  const bool may_grow = forward.keys.max_length / 2 <= forward.queries.max_length;
+  const auto is_enough = [&](int parts) {
+    return blocks >= ceil_div(kEnoughBlocks, parts) &&
+           (!may_grow || head_bytes <= kSmallBytes / (group / parts));
+  };
+  int most = 1;
+  for (int parts = 2; parts <= std::min(group, kEnoughBlocks) && !is_enough(most); ++parts) {
+    if (group % parts == 0) most = parts;
+  }
+  return most;
+}
+
+// The number of parts that ends the call soonest.
+inline int best_head_parts(const BackwardParams& params, const BackwardConfig& main,
+                           const Device& device) {
+  // All times are in steps of the main loop.
+  constexpr double kBlockTime = 2;  // To start a block and to write its gradients.
+  constexpr double kSumTime = 2;    // To start the last kernel, and for each round of blocks.
+  constexpr double kL2MissCost = 1.08;
+  const ForwardParams& forward = params.forward;
+  const int seen =
+      std::min(forward.queries.max_length,
+               std::min(forward.window_left + forward.window_right, kMaxLength) + main.block_n);
+  const std::int64_t slots = std::int64_t{device.compute_units} * main.blocks_per_cu;
+  const auto time = [&](int parts) {
+    const std::int64_t blocks = std::int64_t{forward.batch} * parts *
+                                (forward.num_heads_q / params.heads_per_gradient) *
+                                ceil_div(forward.likely_keys, main.block_n);
+    const double rounds = static_cast<double>(blocks) / static_cast<double>(slots);
+    const int heads = params.heads_per_gradient / parts;
+    const double longest = static_cast<double>(ceil_div(seen, main.block_m)) * heads + kBlockTime;
+    const double main_time = has_sloping_tiles(forward) || is_ragged(forward.keys)
+                                 ? std::max(longest, rounds * (longest + kBlockTime) / 2)
+                                 : longest * static_cast<double>(ceil_div(blocks, slots));
+    const bool spills =
+        heads * bytes_in_l2(seen, forward.head_dim_qk, forward.head_dim_v) > device.l2_bytes / 3;
+    return main_time * (spills ? kL2MissCost : 1) + (parts > 1 ? kSumTime * (1 + rounds) : 0);
+  };
+  int best = 1;
+  for (int parts = 2; parts <= params.head_parts.count && params.vector_gradients; ++parts) {
+    if (params.heads_per_gradient % parts == 0 && time(parts) < time(best)) best = parts;
+  }
+  return best;
+}
+
+// The call as the main kernel is to see it.
+inline BackwardParams with_parts_as_heads(BackwardParams params) {
+  if (params.head_parts.count == 1) return params;
+  params.dk = params.head_parts.dk;
+  params.dv = params.head_parts.dv;
+  params.heads_per_gradient /= params.head_parts.count;
+  return params;
+}
+
+}  // namespace kiln::host

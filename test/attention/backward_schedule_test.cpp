@@ -1,0 +1,108 @@
+// How backward shares out its work: the key blocks' turns at dQ's sums, and the parts of a group.
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "attention/backward_fixtures.hpp"
+#include "kiln/host/backward_params.hpp"
+
+namespace kiln::test {
+namespace {
+
+std::vector<const BackwardInstance*> v3_kernels_of(Target target) {
+  std::vector<const BackwardInstance*> instances = main_kernels_of(target);
+  std::erase_if(instances, [](const auto* each) { return each->config.pipeline != Pipeline::kV3; });
+  return instances;
+}
+
+std::vector<Target> hopper() {
+  std::vector<Target> found = targets();
+  std::erase_if(found, [](Target target) { return target != Target::kSm90a; });
+  return found;
+}
+
+using BackwardTurns = GradientTest;
+INSTANTIATE_TEST_SUITE_P(, BackwardTurns, testing::ValuesIn(hopper()));
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(BackwardTurns);  // In a build for other chips.
+
+// The blocks of queries meet no key block, one, two, three, and the sink tokens' and the window's
+// with a gap between them.
+TEST_P(BackwardTurns, ComeOnceToEachKeyBlockThatATileMeets) {
+  ASSERT_FALSE(v3_kernels_of(GetParam()).empty());
+  for (const BackwardInstance* instance : v3_kernels_of(GetParam())) {
+    const int n = instance->config.block_n;
+    BackwardCase c = backward_shaped(5 * n + 17, 4 * n + 9);
+    c.forward.head_dim_qk = c.forward.head_dim_v = 24;
+    c.forward.mask = {.left = n / 2, .right = 0, .sink_tokens = 1};
+    for (const bool deterministic : {false, true}) {
+      c.deterministic = deterministic;
+      expect_gradients_on(instance, suited(c, instance->config));
+    }
+  }
+}
+
+TEST_P(BackwardTurns, NeedACopyOfTheCallersSumsToBeDeterministic) {
+  const BackwardInstance* instance = v3_kernels_of(GetParam()).front();
+  BackwardCase c = suited(backward_shaped(9, 200), instance->config);
+  c.deterministic = true;
+  c.sums = Sums::kCallers;
+  BackwardCall call(c);
+  EXPECT_EQ(attention_backward(call.args(), *instance).code(), StatusCode::kUnsupported);
+  EXPECT_EQ(call.chosen()->config.pipeline, Pipeline::kV2);
+  EXPECT_EQ(call.run().failure, "");
+}
+
+int head_parts_of(const AttentionBackwardArgs& args, const BackwardConfig& config,
+                  const Device& device) {
+  return host::best_head_parts(host::make_params(args), config, device);
+}
+
+using HeadParts = GradientTest;
+KILN_RUN_ON_EVERY_TARGET(HeadParts);
+
+TEST_P(HeadParts, AddUpToTheGroupsGradients) {
+  BackwardCase c = backward_shaped(260, 20);
+  c.forward.head_ratio = 4;
+  c.forward.head_dim_qk = 24;
+  c.forward.head_dim_v = 16;
+  for (const auto& [kind, instance] : nearest(c)) {
+    BackwardCall call(suited(c, instance->config));
+    EXPECT_GT(head_parts_of(call.args(), instance->config, current_device()), 1) << kind;
+    EXPECT_EQ(call.run(instance).failure, "") << kind;
+  }
+}
+
+TEST(HeadPartsOnALargeDevice, AreOnlyForFewBlocksOrLargeGroups) {
+  const auto parts = [](int batch, int length, int heads_q, int heads_kv, bool invariant = false) {
+    AttentionBackwardArgs args{.forward = {.dtype = DataType::kBf16,
+                                           .batch = batch,
+                                           .num_heads_q = heads_q,
+                                           .num_heads_kv = heads_kv,
+                                           .head_dim_qk = 128,
+                                           .head_dim_v = 128}};
+    args.forward.queries.max_length = args.forward.keys.max_length = length;
+    args.forward.mask = Mask::causal();
+    args.forward.batch_invariant = invariant;
+    BackwardParams params = host::make_params(args);
+    params.vector_gradients = true;
+    params.head_parts.count = host::most_head_parts(args, std::int64_t{batch} * length);
+    const BackwardConfig main{.kernel = BackwardKernel::kMain,
+                              .family = Family::kSm90,
+                              .dtype = DataType::kBf16,
+                              .head_dim_qk = 128,
+                              .head_dim_v = 128,
+                              .general = false,
+                              .block_m = 64,
+                              .block_n = 128,
+                              .blocks_per_cu = 1};
+    return host::best_head_parts(params, main, {.compute_units = 132, .l2_bytes = 50 << 20});
+  };
+  EXPECT_EQ(parts(1, 2048, 28, 4), 7);
+  EXPECT_EQ(parts(1, 8192, 32, 8), 2);
+  EXPECT_EQ(parts(16, 2048, 32, 8), 1);
+  EXPECT_EQ(parts(1, 2048, 8, 8), 1);
+  EXPECT_EQ(parts(1, 2048, 28, 4, /*invariant=*/true), 1);
+}
+
+}  // namespace
+}  // namespace kiln::test
