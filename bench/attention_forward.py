@@ -60,11 +60,15 @@ class ForwardCase:
         return attention_inputs.make_judge(self.shape, inputs)
 
     def call(self, contender: str) -> Call:
-        options = attention_inputs.options_of(self.shape)
-        if self.shape.is_packed:
-            longest = map(max, zip(*self.shape.lengths, strict=True))
-            options["max_seqlen_q"], options["max_seqlen_k"] = longest
-        return functools.partial(CONTENDERS[contender], **options)
+        return with_options(CONTENDERS[contender], self.shape)
+
+
+def with_options(contender: Call, shape: Shape) -> Call:
+    options = attention_inputs.options_of(shape)
+    if shape.is_packed:
+        longest = map(max, zip(*shape.lengths, strict=True))
+        options["max_seqlen_q"], options["max_seqlen_k"] = longest
+    return functools.partial(contender, **options)
 
 
 def _kiln(pipeline: str, **arguments: Any) -> Tensor:

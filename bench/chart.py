@@ -10,6 +10,7 @@ from bench.results import Report
 _STYLES = {
     "kiln": ("o", "#D55E00"),
     "kiln-fmha_fwd": ("x", "#E69F00"),
+    "kiln-deterministic": ("x", "#E69F00"),
     "kiln-v2": ("^", "#CC79A7"),
     "kiln-general": ("v", "#882255"),
     "kiln-plain": ("+", "#000000"),

@@ -7,13 +7,17 @@ from pathlib import Path
 import torch
 
 import kiln_kernels
-from bench import attention_decode, attention_forward, report
+from bench import attention_backward, attention_decode, attention_forward, report
 from bench.attention_shapes import SHAPE_HELP
 from bench.gpu import Gpu
 from bench.race import ROUNDS, Case, Operation, race
 from bench.results import Report
 
-OPERATIONS = {"forward": attention_forward.OPERATION, "decode": attention_decode.OPERATION}
+OPERATIONS = {
+    "forward": attention_forward.OPERATION,
+    "backward": attention_backward.OPERATION,
+    "decode": attention_decode.OPERATION,
+}
 _SUFFIXES = (".md", ".json", ".png")
 
 

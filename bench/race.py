@@ -86,7 +86,7 @@ def race(case: Case, contenders: list[str], gpu: Gpu, rounds: int = ROUNDS) -> R
             entry.problem = "refused: " + str(error).strip().partition("\n")[0]
             continue
         # Check the very graph that is timed. Its output may still hold another contender's answer.
-        for tensor in _tensors_of(out):
+        for tensor in tensors_of(out):
             tensor.fill_(math.nan)
         replay()
         _note_accuracy(trial.judge(out), entry)
@@ -110,17 +110,16 @@ def _prepare(call: Call, sets: list[Inputs], gpu: Gpu, entry: Entry) -> tuple[Re
             call(**inputs)
         return call(**sets[-1])
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), kiln_kernels.record_choices() as choices:
         warnings.simplefilter("ignore")  # PyTorch warns at length before it refuses.
         call_all()
-    with kiln_kernels.record_choices() as choices:
         out, peak_bytes = gpu.peak_bytes(lambda: call(**sets[0]))
-    entry.extra_bytes = peak_bytes - sum(tensor.nbytes for tensor in _tensors_of(out))
-    entry.instance = choices[0].instance if choices else None
+    entry.extra_bytes = peak_bytes - sum(tensor.nbytes for tensor in tensors_of(out))
+    entry.instance = choices[-1].instance if choices else None
     return gpu.capture(call_all)
 
 
-def _tensors_of(out: Output) -> tuple[Tensor, ...]:
+def tensors_of(out: Output) -> tuple[Tensor, ...]:
     return out if isinstance(out, tuple) else (out,)
 
 

@@ -6,7 +6,7 @@ import json
 import pytest
 import torch
 
-from bench import attention_forward, chart, cli, race, report
+from bench import attention_backward, attention_forward, chart, cli, race, report
 from bench.attention_shapes import GRIDS, Shape
 from bench.results import Comparison, Entry, Report, Row
 
@@ -22,12 +22,16 @@ class HostAsGpu:
         pass
 
     def peak_bytes(self, work):
-        out = work()
-        return out, out.nbytes
+        return work(), 0
 
     def capture(self, work):
         out = work()
-        return lambda: out.copy_(work()), out
+
+        def replay():
+            for old, new in zip(race.tensors_of(out), race.tensors_of(work()), strict=True):
+                old.copy_(new)
+
+        return replay, out
 
     def microseconds(self, replay):
         return 1.0
@@ -42,7 +46,7 @@ def run(monkeypatch, tmp_path, device):
 
     def run_shape(shape, *flags):
         code = cli.main(["--out", str(tmp_path), "--rounds", "2", "--shape", shape, *flags])
-        rows = json.loads((tmp_path / "attention_forward.json").read_text())["rows"]
+        rows = json.loads(next(tmp_path.glob("*.json")).read_text())["rows"]
         assert [row["shape"] for row in rows] == [shape]
         return code, rows[0]["entries"]
 
@@ -168,6 +172,32 @@ def test_wrong_output_is_not_timed(run, monkeypatch):
     assert entries["kiln"]["wrong"]
     assert entries["kiln"]["median"] is None
     assert entries["fa2"]["median"] > 0
+
+
+@pytest.mark.parametrize("features", ["", " group window:20 alibi"])
+def test_backward_is_raced(run, monkeypatch, features):
+    monkeypatch.setattr(chart, "draw", lambda *_: None)
+    shape = f"b2 s40 h4/2 d64 causal fp16{features}"
+    contenders = ["kiln", "kiln-deterministic", "fa2"]
+    code, entries = run(shape, "--operation", "backward", "--contenders", *contenders)
+    assert code == 0
+    assert list(entries) == contenders[: 2 if features else 3]
+    assert all(entry["median"] for entry in entries.values())
+    assert entries["kiln"]["flops"] == 2.5 * Shape.parse(shape).forward_flops
+    assert entries["kiln"]["instance"].startswith("fmha_bwd")
+
+
+@pytest.mark.parametrize("name", "qkv")
+def test_a_wrong_gradient_is_not_timed(run, monkeypatch, name):
+    def doubled(**arguments):
+        arguments[name] = 2 * arguments[name] - arguments[name].detach()
+        return attention_backward.CONTENDERS["fa2"](**arguments)
+
+    monkeypatch.setitem(attention_backward.CONTENDERS, "kiln", doubled)
+    monkeypatch.setattr(chart, "draw", lambda *_: None)
+    code, entries = run("b2 s20 h2/2 d64 full", "--operation", "backward", "--contenders", "kiln")
+    assert code == 1
+    assert entries["kiln"]["wrong"]
 
 
 @pytest.mark.parametrize(
