@@ -62,7 +62,7 @@ def _needs_matrix_unit(kernel: Kernel) -> bool:
     """Some kernels have no products, and forward does those of fp32 in float64."""
     if kernel.has("fwd") and kernel.has("fp32"):
         return False
-    return not any(map(kernel.has, ("combine", "appendkv", "dot", "convert", "extras")))
+    return not any(map(kernel.has, ("combine", "appendkv", "dot", "convert", "extras", "sum")))
 
 
 def _least_overlap(kernel: Kernel) -> float:

@@ -30,6 +30,7 @@ UPSTREAM_NAME = re.compile(
     r"fmha_bwd_d\d+_(fp16|bf16)_(batch|group)_b[\dx]+_r[\dx]+_w\w+_psskddv_(nbias|bias|alibi)"
     r"_n?dbias_n?mask_(ndropout|dropout_wg16)_n?deterministic_ntrload_gfx9"
 )
+V3 = {"family": "sm90", "pipeline": "v3", "m": 64, "waves": 8, "stages": 3, "held": 0, "general": 0}
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def kinds(listed):
     """Gives what the flags list for gfx942, by the kind of kernel."""
 
     def run(*flags, targets="gfx942"):
-        found = {"dot": [], "convert": [], "extras": [], "general": [], "main": []}
+        found = {kind: [] for kind in ("dot", "convert", "extras", "sum_heads", "general", "main")}
         for name in listed("-d", "bwd", "--targets", targets, *flags):
             found[next((kind for kind in found if f"_{kind}_" in name), "main")].append(name)
         return found
@@ -141,6 +142,9 @@ def test_every_call_has_a_kernel(kinds, receipt):
         ({"stages": 0}, "stages = 0 needs features = none"),
         ({"features": "none", "general": 0}, "features = none needs general = 1"),
         ({"pipeline": "v3"}, "gfx9 has no v3 of backward"),
+        (V3 | {"m": 32}, "v3 needs m and n of 64 or 128"),
+        (V3 | {"held": 1}, "its products need 208 registers of 182"),
+        (V3 | {"m": 128, "n": 64, "stages": 4}, "it needs 299776 bytes of shared memory"),
     ],
 )
 def test_a_row_that_cannot_compile_is_refused(tmp_path, change, rule):
