@@ -35,7 +35,7 @@ struct HostCall {
     reference::for_each_row(side, f.batch, heads, [&](int b, const Extent& at, int head, int row) {
       const std::int64_t first = at.batch * view.batch_stride + head * view.head_stride +
                                  (at.first_row + row) * view.row_stride;
-      auto* data = static_cast<std::byte*>(const_cast<void*>(view.data));
+      auto* data = const_cast<std::byte*>(static_cast<const std::byte*>(view.data));
       const int columns = width != 0 ? width : reference::extent_of(f.keys, b).length;
       for (int c = 0; c < columns; ++c) visit(data + (first + c) * bytes_of(f.dtype));
     });
