@@ -46,7 +46,10 @@ struct TwoWayTile {
       Vector vector;
       KILN_UNROLL
       for (int word = 0; word < 4; ++word) {
-        vector[word] = swaps ? patch[(i ^ 1) % kPatchRows][word] : patch[i][word];
+        // Both are read first, or the choice would index the registers.
+        const std::uint32_t own = patch[i][word];
+        const std::uint32_t other = patch[(i ^ 1) % kPatchRows][word];
+        vector[word] = swaps ? other : own;
       }
       Arch::store_shared(address(row + (swaps ? i ^ 1 : i), column, patch_row, patch_column),
                          vector);
