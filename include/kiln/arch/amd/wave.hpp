@@ -100,9 +100,14 @@ struct AmdWave {
   KILN_DEVICE static void store_global(void* pointer, const Vector& vector) {
     *static_cast<Native<std::uint32_t, 4>*>(pointer) = bit_cast<Native<std::uint32_t, 4>>(vector);
   }
-  // The builtin gives the hardware's addition, which needs ordinary device memory.
+  // The builtin gives the hardware's addition, which needs ordinary device memory. gfx908 has no
+  // such builtin, and there the compiler chooses.
   KILN_DEVICE static void atomic_add(float* sum, float value) {
-    __builtin_amdgcn_global_atomic_fadd_f32(global_pointer<float>(sum), value);
+    if constexpr (amdgcn::chip() == Target::kGfx908) {
+      __hip_atomic_fetch_add(sum, value, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+    } else {
+      __builtin_amdgcn_global_atomic_fadd_f32(global_pointer<float>(sum), value);
+    }
   }
 
   KILN_DEVICE static std::uint32_t atomic_increment(std::uint32_t* counter) {
