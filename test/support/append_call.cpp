@@ -28,21 +28,23 @@ CacheCase cache_after(const AppendCase& c) {
 
 std::string flaw_of(const AppendCase& c) {
   // The attention that follows must be a valid case too.
-  Rules rules{flaw_of(AttentionCase{.dtype = c.dtype,
-                                    .batch = c.batch,
-                                    .num_heads_kv = c.num_heads_kv,
-                                    .head_ratio = c.head_ratio,
-                                    .head_dim_qk = c.head_dim_qk,
-                                    .head_dim_v = c.head_dim_v,
-                                    .queries = {.lengths = {c.query_length}},
-                                    .keys = keys_after(c),
-                                    .q = c.q,
-                                    .k = c.k_new,
-                                    .v = c.v_new,
-                                    .v_layout = c.v_layout,
-                                    .cache = cache_after(c),
-                                    .kv_dtype = c.kv_dtype,
-                                    .latent = c.latent})};
+  AttentionCase next;
+  next.dtype = c.dtype;
+  next.batch = c.batch;
+  next.num_heads_kv = c.num_heads_kv;
+  next.head_ratio = c.head_ratio;
+  next.head_dim_qk = c.head_dim_qk;
+  next.head_dim_v = c.head_dim_v;
+  next.queries.lengths = {c.query_length};
+  next.keys = keys_after(c);
+  next.q = c.q;
+  next.k = c.k_new;
+  next.v = c.v_new;
+  next.v_layout = c.v_layout;
+  next.cache = cache_after(c);
+  next.kv_dtype = c.kv_dtype;
+  next.latent = c.latent;
+  Rules rules{flaw_of(next)};
   rules.require(c.cache.appended == 0, "cache.appended", "follows from new_length");
   rules.require(c.shortfall >= 0, "shortfall", "must not be negative");
   rules.require(c.rotary_dim >= 0 && c.rotary_dim % 2 == 0 &&

@@ -11,12 +11,14 @@ namespace kiln::test {
 
 std::string flaw_of(const MergeCase& c) {
   // The rows are those of an attention call.
-  Rules rules{flaw_of(AttentionCase{.mode = c.mode,
-                                    .batch = c.batch,
-                                    .num_heads_kv = c.num_heads,
-                                    .head_dim_v = c.head_dim,
-                                    .queries = c.queries,
-                                    .o = c.o})};
+  AttentionCase attention;
+  attention.mode = c.mode;
+  attention.batch = c.batch;
+  attention.num_heads_kv = c.num_heads;
+  attention.head_dim_v = c.head_dim;
+  attention.queries = c.queries;
+  attention.o = c.o;
+  Rules rules{flaw_of(attention)};
   rules.require(bytes_of(c.dtype) > 1, "dtype", "has 16 or 32 bits");
   rules.require(c.num_parts > 0, "num_parts", "must be positive");
   rules.require(c.empty_one_in >= 0, "empty_one_in", "must not be negative");
