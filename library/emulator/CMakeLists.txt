@@ -3,6 +3,7 @@ find_package(Threads REQUIRED)
 
 add_library(
   kiln_emulator STATIC
+  allocations.cpp
   arithmetic.cpp
   banks.cpp
   barriers.cpp

@@ -200,6 +200,7 @@ Status launch(const Launch& launch) {
   Status status = grid.run();
   latest_statistics = grid.statistics();
   all_bank_conflicts += latest_statistics.bank_conflicts;
+  latest_statistics.device = current_device();
   return status;
 }
 

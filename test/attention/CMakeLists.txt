@@ -6,6 +6,9 @@ kiln_add_gtest(test_attention
     sinks_test.cpp skip_test.cpp streams_test.cpp tile_order_test.cpp types_test.cpp
     validation_test.cpp
   LIBRARIES kiln_test_support)
+if(KILN_BACKEND STREQUAL "emulator")
+  target_sources(test_attention PRIVATE devices_test.cpp)
+endif()
 
 kiln_add_gtest(test_backward
   SOURCES

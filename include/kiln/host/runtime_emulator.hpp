@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstring>
-#include <new>
 #include <string>
 
 #include "kiln/arch/emulator/device.hpp"
@@ -14,19 +13,16 @@
 namespace kiln::runtime {
 
 inline constexpr const char* kBackendName = "emulator";
-inline constexpr std::align_val_t kAllocationAlignment{256};
 
 inline Status current_device(int& index) {
-  index = 0;
+  index = emulator::current_device();
   return {};
 }
 
-inline Status set_device(int index) {
-  return index == 0 ? Status{} : invalid_argument("device", "the emulator has only device 0");
-}
+inline Status set_device(int index) { return emulator::set_device(index); }
 
-inline Status device_of(const void* /*pointer*/, int& index) {
-  index = kEveryDevice;
+inline Status device_of(const void* pointer, int& index) {
+  index = emulator::owner_of(pointer).value_or(kEveryDevice);
   return {};
 }
 
@@ -38,13 +34,13 @@ inline Status describe_device(int index, Device& device) {
 }
 
 inline Status allocate(void*& data, std::size_t bytes) {
-  data = ::operator new(bytes, kAllocationAlignment, std::nothrow);
+  data = emulator::allocate(bytes);
   if (data != nullptr) return {};
   return {StatusCode::kDeviceError, "cannot allocate " + std::to_string(bytes) + " bytes"};
 }
 
 inline Status release(void* data) {
-  ::operator delete(data, kAllocationAlignment);
+  emulator::release(data);
   return {};
 }
 

@@ -1,6 +1,7 @@
 // The host's side of the CPU wave emulator (library/emulator): which chip it plays, and launches.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 
@@ -12,6 +13,15 @@ namespace kiln::emulator {
 // The chip that this thread's calls are meant for: that of the innermost ScopedOptions, else the
 // one that KILN_TARGET names, else the first of the build's GPU_TARGETS.
 Status current_target(Target& target);
+
+// Both devices are that chip. Each thread has a current one, which runs its launches and owns what
+// it allocates. Other memory has no owner.
+inline constexpr int kDevices = 2;
+int current_device();
+Status set_device(int index);
+void* allocate(std::size_t bytes);  // Null if there is no room.
+void release(void* data);
+std::optional<int> owner_of(const void* pointer);
 
 struct Options {
   std::optional<Target> target{};
@@ -50,6 +60,7 @@ struct Statistics {
   std::int64_t shared_accesses = 0;  // Wave-wide instructions.
   std::int64_t bank_conflicts = 0;   // Cycles beyond the fewest that those could take.
   std::int64_t matrix_instructions = 0;
+  int device = 0;
 };
 
 // Of this thread's latest launch.
