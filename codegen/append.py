@@ -26,6 +26,7 @@ _TYPES_OF_RECEIPT = {
     "801": ("fp32",),
     "lean": _TYPES,
     "test": _TYPES,
+    "sample": ("bf16",),
 }
 _USUAL_TYPES = _TYPES[:-1]
 

@@ -1,5 +1,6 @@
 """The steps from a table's instances to a request's that forward and backward share."""
 
+import zlib
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any, Protocol, TypeVar
@@ -59,13 +60,25 @@ def choose(
 ) -> list[Instance]:
     """The wanted ones that the receipt specialises, and the general ones behind all that are."""
     chosen = [each for each in wanted if not each.general and receipt.specialises(each)]
-    if request.general_instances:
+    if receipt.draws:
+        chosen = _draw(chosen, receipt.draws, request)
+    elif request.general_instances:
         served = {_calls_of(instance) for instance in wanted}
         generals = [each for each in covered if each.general and _calls_of(each) in served]
         chosen += [
             each for each in generals if not (receipt.spares(each) and _has_wider(each, generals))
         ]
     return sorted(chosen, key=lambda instance: instance.symbol)
+
+
+def _draw(instances: list[Instance], count: int, request: Request) -> list[Instance]:
+    """By a hash of the names, so that the sample changes little when the table does."""
+    shuffled = sorted(instances, key=lambda each: zlib.crc32(each.symbol.encode()))
+    return [
+        instance
+        for family in request.families
+        for instance in [each for each in shuffled if each.tile.family == family][:count]
+    ]
 
 
 def _calls_of(instance: _Instance) -> tuple[str, str, tuple[int, int]]:

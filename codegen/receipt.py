@@ -16,6 +16,8 @@ class Receipt(Generic[Instance, Features]):
     specialises: Callable[[Instance], bool] = lambda _: True
     # General instances that are left out if a wider one takes their calls.
     spares: Callable[[Instance], bool] = lambda _: False
+    # If not 0, it keeps only so many specialised instances of each family, and no general one.
+    draws: int = 0
 
 
 def without(**refused: object) -> Callable[[object], bool]:

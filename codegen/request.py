@@ -21,7 +21,7 @@ NUMBERED_RECEIPTS = (
     "801",
     "888",
 )
-NAMED_RECEIPTS = ("lean", "test")
+NAMED_RECEIPTS = ("lean", "test", "sample")
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@
 set(FMHA_FWD_ENABLE_APIS fwd CACHE STRING
     "A list of fwd, fwd_splitkv, fwd_appendkv and pagedkv_prefill, or all")
 set(FMHA_FWD_FILTER "" CACHE STRING "The generator's --filter: a pattern for each API")
-set(FMHA_FWD_RECEIPT 0 CACHE STRING "The generator's --receipt: a number, lean or test")
+set(FMHA_FWD_RECEIPT 0 CACHE STRING "The generator's --receipt: a number, lean, test or sample")
 set(FMHA_FWD_OPTDIM -1 CACHE STRING "The generator's --optdim: the head-size buckets, or -1 for all")
 set(FMHA_BWD_FILTER "" CACHE STRING "The same for backward: main, or dot_do_o@convert_dq@main")
 set(FMHA_BWD_RECEIPT "" CACHE STRING "The same for backward. Empty: forward's lean or test, else 0")

@@ -20,7 +20,7 @@ from pathlib import Path
 from hip_audit.chips import CHIPS
 
 ROOT = Path(__file__).resolve().parents[1]
-MAX_MEAN_SECONDS = 3.0
+MAX_MEAN_SECONDS = 3
 MAX_PEAK_MB = 2048
 # CMake's batches average from 8 to 16 instances.
 DEFAULT_BATCH = 8
@@ -72,6 +72,7 @@ def _positive(text: str) -> int:
 def _parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=CHIPS)
+    parser.add_argument("--api", default="fwd", help="as generate.py's")
     parser.add_argument("--filter", default="", help="as generate.py's")
     parser.add_argument("--receipt", default="0", help="as generate.py's")
     parser.add_argument("--sample", type=_positive, metavar="N", help="compile only N, at random")
@@ -82,11 +83,20 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--jobs", type=_positive, default=len(os.sched_getaffinity(0)), help="default: every core"
     )
+    parser.add_argument(
+        "--max-mean",
+        type=_positive,
+        default=MAX_MEAN_SECONDS,
+        metavar="SECONDS",
+        help="the limit for an instance, on average (default: %(default)s)",
+    )
     parser.add_argument("--audit", action="store_true", help="also run audit_hip.py on the result")
     return parser.parse_args()
 
 
-def _report(compiled: list[Compilation], failed: list[Compilation], listed: int) -> bool:
+def _report(
+    compiled: list[Compilation], failed: list[Compilation], listed: int, max_mean: int
+) -> bool:
     """Whether all is well."""
     count = sum(len(each.blobs) for each in compiled)
     mean = sum(each.core_seconds for each in compiled) / count
@@ -96,8 +106,8 @@ def _report(compiled: list[Compilation], failed: list[Compilation], listed: int)
         f"{mean:.2f} core-seconds each, {peak:.0f} MB at the peak"
     )
     errors = [f"{each.blobs[0].stem} does not compile:\n{each.messages}" for each in failed]
-    if mean > MAX_MEAN_SECONDS:
-        errors.append(f"the mean is over {MAX_MEAN_SECONDS:g} core-seconds")
+    if mean > max_mean:
+        errors.append(f"the mean is over {max_mean} core-seconds")
     if peak > MAX_PEAK_MB:
         errors.append(f"a compiler process took over {MAX_PEAK_MB} MB")
     for error in errors:
@@ -106,7 +116,12 @@ def _report(compiled: list[Compilation], failed: list[Compilation], listed: int)
 
 
 def _run(options: argparse.Namespace, folder: Path) -> bool:
-    flags = {"targets": options.target, "filter": options.filter, "receipt": options.receipt}
+    flags = {
+        "targets": options.target,
+        "api": options.api,
+        "filter": options.filter,
+        "receipt": options.receipt,
+    }
     generate = [sys.executable, str(ROOT / "generate.py"), f"--output_dir={folder}"]
     if subprocess.call([*generate, *(f"--{flag}={value}" for flag, value in flags.items())]) != 0:
         return False
@@ -126,7 +141,7 @@ def _run(options: argparse.Namespace, folder: Path) -> bool:
     audit = [sys.executable, str(ROOT / "script" / "audit_hip.py")]
     outputs = [str(each.output) for each in compiled if each.succeeded]
     audited = not options.audit or subprocess.call([*audit, *outputs]) == 0
-    return _report(compiled, failed, len(listed)) and audited
+    return _report(compiled, failed, len(listed), options.max_mean) and audited
 
 
 def main() -> int:

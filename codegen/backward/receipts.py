@@ -67,4 +67,5 @@ RECEIPTS: dict[str, _Receipt] = {
     "801": _Receipt(_is_fp32, lambda features: features.serves(Features())),
     "lean": _Receipt(specialises=_is_lean, spares=lambda general: not general.tile.lean),
     "test": _Receipt(specialises=_is_tested, spares=_is_spared_by_tests),
+    "sample": _Receipt(draws=1),
 }

@@ -258,3 +258,11 @@ def test_receipt_test_holds_every_row_and_every_value_of_each_feature(family):
 def test_receipt_test_compiles_each_feature_in_and_lean_none(listed, word):
     assert having(listed("--targets=gfx942", "-r", "test"), word)
     assert not having(listed("--targets=gfx942", "-r", "lean"), word)
+
+
+def test_receipt_sample_draws_the_same_few_for_a_family_whatever_else_is_built(listed):
+    alone = listed("--targets=gfx950", "-r", "sample")
+    assert len(alone) == 3
+    assert set(alone) < set(listed("--targets=gfx950"))
+    assert set(alone) < set(listed("--targets=gfx942,gfx950", "-r", "sample"))
+    assert not any("_general" in name for name in alone)
