@@ -115,6 +115,11 @@ def _is_worth_a_kernel(features: Features) -> bool:
     return not (features.skip is ON and features.group_mode is OFF)
 
 
+def _spills(tile: Tile, features: Features) -> bool:
+    """On gfx908, which shares gfx9's list. With fewer keys a step, its loads no longer overlap."""
+    return (tile.family.name, tile.head_dim_qk, features.dropout) == ("gfx9", 256, ON)
+
+
 def features_of(tile: Tile, generic_masks: bool) -> Iterator[Features]:
     """The features of a row's specialised instances."""
     if tile.features == "none":
@@ -130,7 +135,11 @@ def features_of(tile: Tile, generic_masks: bool) -> Iterator[Features]:
     # Read at run time, skipping is one test for each tile. A batch with decoding in it needs that.
     skip = cheap if tile.family.crosses_features else either
     choices = (either, mask, either, cheap, costly, cheap, costly, skip)
-    worthwhile = filter(_is_worth_a_kernel, _combinations(choices, generic_masks))
+    worthwhile = (
+        each
+        for each in _combinations(choices, generic_masks)
+        if _is_worth_a_kernel(each) and not _spills(tile, each)
+    )
     if tile.features == "costly":
         return (each for each in worthwhile if (each.bias, each.dropout) != (OFF, OFF))
     return worthwhile
