@@ -178,6 +178,7 @@ _TESTED_DECODE = {
 # Upstream's calls have no 8-bit cache under 16-bit queries, and no latent head.
 _DECODE: dict[str, ForwardReceipt] = {
     "0": Receipt(),
+    "sample": Receipt(draws=1),
     **dict.fromkeys(
         ("2", "4", "200", "600"),
         Receipt(lambda each: each.kv_dtype == each.dtype and each.tile.head_dim_qk <= 256),

@@ -49,9 +49,12 @@ class BuildFolder:
         entries = json.loads((self.path / "compile_commands.json").read_text())
         return [each["command"].split() for each in entries if file_name_part in each["file"]]
 
-    def blobs(self):
-        (listing,) = self.path.rglob("tile_fmha_fwd_instances/blobs/blobs.txt")
+    def blobs(self, direction="fwd"):
+        (listing,) = self.path.rglob(f"tile_fmha_{direction}_instances/blobs/blobs.txt")
         return [Path(line).stem for line in listing.read_text().splitlines()]
+
+    def kernels(self):
+        return [blob for blob in self.blobs() + self.blobs("bwd") if not blob.endswith("_api")]
 
 
 @pytest.fixture(scope="session")

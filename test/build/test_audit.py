@@ -5,6 +5,9 @@ import sys
 import pytest
 from test_gpu_builds import HIP_COMPILER
 
+# In one file, with no limit to speak of: that on the mean is for forward's whole list.
+UNTIMED = ("--batch=32", "--max-mean=60")
+
 # A loop that breaks no rule. Each macro plants one fault.
 KERNEL = """
 template <class T, int n> using V = T __attribute__((ext_vector_type(n)));
@@ -106,13 +109,36 @@ def test_a_file_without_kernels_is_an_error(root, run):
     assert "cannot read" in run(sys.executable, script, root / "missing.so", succeeds=False)
 
 
+@pytest.fixture
+def compile_instances(root, run):
+    def compile_and_audit(target, *flags):
+        report = run(
+            sys.executable, root / "script/compile_instances.py", target, "--audit", *flags
+        )
+        audited = len({word for word in report.split() if word.startswith("fmha_")})
+        assert f"compiled {audited} of" in report
+        return report
+
+    return compile_and_audit
+
+
+def test_forward_instances_compile_within_their_time(compile_instances):
+    assert "compiled 8 of" in compile_instances("gfx942", "--sample=8")
+
+
 @pytest.mark.parametrize("target", ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1201", "gfx1250"])
-def test_a_sample_of_each_chip_compiles_and_passes_the_audit(root, run, target):
-    seed = int(target.removeprefix("gfx"), 16)
-    script = root / "script/compile_instances.py"
-    report = run(sys.executable, script, target, "--sample=8", f"--seed={seed}", "--audit")
-    assert report.count(f" {target} ") == 8
-    assert "compiled 8 of" in report
+def test_the_sample_of_each_chip_passes_the_audit(compile_instances, target):
+    apis = "--api=fwd,fwd_splitkv,pagedkv_prefill,bwd"
+    report = compile_instances(target, apis, "--receipt=sample", *UNTIMED)
+    assert all(f"fmha_{kind}_d" in report for kind in ("fwd", "fwd_splitkv", "fwd_pagedkv", "bwd"))
+
+
+def test_each_kind_of_general_instance_compiles(compile_instances):
+    """With whole heads, and in chunks of 16 bits, of doubles or of planes."""
+    filters = "--filter=*_d512_fp[13][62]_*_general,*_general,*_fp32_*_general"
+    flags = ("--api=fwd,pagedkv_prefill,bwd", "--receipt=test", filters)
+    report = compile_instances("gfx942", *flags, *UNTIMED)
+    assert all(word in report for word in ("pagedkv_d128", "fwd_d512_fp32", "bwd_d512_fp32"))
 
 
 def test_an_instance_that_does_not_compile_is_named(root, run, tmp_path):

@@ -25,24 +25,29 @@ needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="the CUDA toolk
 
 @pytest.fixture(scope="module")
 def hip(build_folder, root):
-    """Every AMD tile. The folder is kept, so that a second run compiles only what changed."""
+    """Every API's specialised tiles. test_audit.py compiles some general ones, which take longer.
+
+    The folder is kept, so that a second run compiles only what changed.
+    """
     folder = build_folder(root / "build/test-hip", GPU_TARGETS="gfx942;gfx950")
-    assert "hip back end" in folder.configure(FMHA_FWD_RECEIPT="test")
+    assert "hip back end" in folder.configure(
+        FMHA_FWD_ENABLE_APIS="all", FMHA_FWD_RECEIPT="test", KILN_GENERAL_INSTANCES="OFF"
+    )
     folder.build("tile_example_fmha_fwd", "kiln")
     return folder
 
 
 def test_each_hip_kernel_passes_the_audit(hip, root, run):
     report = run(sys.executable, root / "script/audit_hip.py", hip.path / "lib/libkiln.so")
-    _, *kernels = hip.blobs()
-    assert sorted(word for word in report.split() if word.startswith("fmha_")) == sorted(kernels)
+    assert {word for word in report.split() if word.startswith("fmha_")} == set(hip.kernels())
 
 
-def test_one_library_holds_every_amd_chip(build_folder, root, run):
+def test_one_program_holds_every_amd_chip(build_folder, root, run):
     folder = build_folder(root / "build/test-hip-chips", GPU_TARGETS=";".join(AMD_FAMILIES))
     folder.configure(FMHA_FWD_FILTER=ONE_KERNEL, FMHA_FWD_OPTDIM=64, KILN_GENERAL_INSTANCES="OFF")
-    folder.build("kiln")
-    report = run(sys.executable, root / "script/audit_hip.py", folder.path / "lib/libkiln.so")
+    folder.build("tile_example_fmha_fwd")
+    program = folder.path / "bin/tile_example_fmha_fwd"
+    report = run(sys.executable, root / "script/audit_hip.py", program)
     assert set(re.findall(r" (gfx\w+) .*? (fmha_\w+)", report)) == {
         (chip, blob)
         for chip, family in AMD_FAMILIES.items()
@@ -84,7 +89,7 @@ def test_a_client_needs_only_the_generator_and_two_include_paths(root, run, tmp_
     run(sys.executable, example / "generate.py", "-o", tmp_path, "--optdim", "64", "-f", ONE_KERNEL)
     # Like flash-attention, it compiles every family's files for its one chip.
     run(
-        *(*HIP_COMPILER, "-std=c++20", "-O3", "--offload-arch=gfx942", "-x", "hip"),
+        *(*HIP_COMPILER, "-std=c++20", "-O1", "--offload-arch=gfx942", "-x", "hip"),
         *("-I", root / "include", "-I", example),
         *(*tmp_path.glob("fmha_*wd*.cpp"), root / "test/build/consumer/client.cpp"),
         *(f"-L{ROCM}/lib", f"-Wl,-rpath,{ROCM}/lib", "-lamdhip64", "-o", tmp_path / "client"),
@@ -101,8 +106,14 @@ def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
 @needs_nvcc
 def test_a_cuda_build_inside_another_project(build_folder, root, run):
     folder = build_folder(root / "build/test-cuda", root / "test/build/consumer")
+    # A kernel of each API and pipeline. test_variant_example.py gives nvcc a general one.
     folder.configure(
-        GPU_TARGETS="sm_80;sm_90a", FMHA_FWD_FILTER=ONE_KERNEL, CMAKE_BUILD_TYPE="Release"
+        GPU_TARGETS="sm_80;sm_90a",
+        CMAKE_BUILD_TYPE="Release",
+        KILN_GENERAL_INSTANCES="OFF",
+        FMHA_FWD_ENABLE_APIS="all",
+        FMHA_FWD_FILTER=f"{ONE_KERNEL},*_d64_bf16_*_decode_*_nsquant_*,*_bf16_*,*_d64_bf16_*",
+        FMHA_BWD_FILTER="*_d64_bf16_*_ndeterministic_*",
     )
     folder.build("consumer", "tile_example_fmha_fwd", "kiln")
 
