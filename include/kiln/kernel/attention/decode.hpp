@@ -56,6 +56,9 @@ struct Decode {
  private:
   using Cache = typename Traits::KvElement;
   using Tile = typename Stages::Tile;
+  static_assert(Traits::kTeamWaves == 1 ||
+                    Traits::kWaveColumns * sizeof(Cache) % Tile::kPitchBytes == 0,
+                "a wave's columns of V must be whole panels of the swizzle: lower waves");
 
   // Earlier kernels may still be writing the lengths, but seldom are. So memory has work to do
   // while they end, and while the block finds its share in earnest.
