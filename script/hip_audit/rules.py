@@ -65,6 +65,12 @@ def _needs_matrix_unit(kernel: Kernel) -> bool:
     return not any(map(kernel.has, ("combine", "appendkv", "dot", "convert", "extras", "sum")))
 
 
+def _is_last_resort(kernel: Kernel) -> bool:
+    """A general instance, or the one of decode that stands behind every 8-bit cache."""
+    widest = (kernel.has("d576") or kernel.has("d640")) and not kernel.has("latent")
+    return kernel.has("general") or (kernel.has("decode") and widest)
+
+
 def _least_overlap(kernel: Kernel) -> float:
     # With wide heads and an address for each row, gfx908 has no registers to leave K in flight.
     wide = kernel.has("d192") or kernel.has("d256")
@@ -88,7 +94,7 @@ def faults(kernel: Kernel) -> Iterator[str]:
     products = {each.opcode for each in kernel.loop if each.kind is Kind.MATRIX}
     if not products and _needs_matrix_unit(kernel):
         yield "has no loop of matrix instructions"
-    if kernel.has("general"):
+    if _is_last_resort(kernel):
         return
     # Between sequences the decode kernel parks scalars in the lanes of a vector register. The
     # compiler reserves a few bytes of scratch whenever it does that.
