@@ -61,7 +61,7 @@ endif()
 file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/codegen/*.py"
                                                     "${PROJECT_SOURCE_DIR}/codegen/*.jinja")
 
-function(kiln_add_attention_library name table apis receipt optdim filter)
+function(kiln_add_attention_library name tables apis receipt optdim filter)
   set(generate "${Python3_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/generate.py")
   kiln_pass(targets "${KILN_TARGETS}")
   kiln_pass(api "${apis}")
