@@ -67,7 +67,7 @@ def _is_tested(instance: Instance) -> bool:
         dtypes = tile.dtypes
     if tile.mask != "any":
         usual = replace(usual, mask=instance.features.mask)
-    if tile.features in ("cap", "alibi") and tile.bucket == (64, 64):
+    if tile.features in ("cap", "alibi"):
         usual = replace(usual, soft_cap=instance.features.soft_cap, alibi=instance.features.alibi)
         dtypes = dtypes[-1:]
     if tile.features == "costly":
