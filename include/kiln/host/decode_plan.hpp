@@ -75,7 +75,8 @@ class DecodeWorkspace {
   }
 
   PartialStates partials(const Workspace& workspace) const {
-    auto* const o = reinterpret_cast<float*>(ranges(workspace)) + ranges_bytes() / sizeof(float);
+    auto* const o =
+        reinterpret_cast<float*>(reinterpret_cast<char*>(ranges(workspace)) + ranges_bytes());
     return {.o = {o, 0, shape_.queries * columns_, columns_},
             .lse = {o + parts() * part_rows() * columns_, 0, shape_.queries},
             .o_split_stride = part_rows() * columns_,

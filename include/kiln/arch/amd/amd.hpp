@@ -63,7 +63,7 @@ struct Amd : AmdWave<kLanes> {
   template <class Params>
   KILN_DEVICE static const Params& reloaded(const Params& params) {
 #if defined(KILN_BACKEND_EMULATOR)
-    return params;
+    return params;  // NOLINT(bugprone-return-const-ref-from-parameter): they outlive the kernel.
 #else
     auto* constant = (const __attribute__((address_space(4))) Params*)&params;
     asm volatile("" : "+s"(constant));

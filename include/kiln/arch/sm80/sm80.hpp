@@ -40,7 +40,7 @@ struct Sm80 : NvidiaWave {
   KILN_DEVICE static std::uint64_t unhoisted(std::uint64_t value) { return value; }
   template <class Params>
   KILN_DEVICE static const Params& reloaded(const Params& params) {
-    return params;
+    return params;  // NOLINT(bugprone-return-const-ref-from-parameter): they outlive the kernel.
   }
   template <class T>
   KILN_DEVICE static std::uint32_t pack_operand(float low, float high) {
