@@ -27,8 +27,8 @@ struct BackwardDot {
     SequenceHead head;
     int first_row = 0;
     if (params.locate<Arch, Traits::kGroupMode>(head, first_row)) {
-      store_deltas(params.call, head, first_row);
       if (params.call.dot_zeroes_dq) zero_unseen_dq(params.call, head, first_row);
+      store_deltas(params.call, head, first_row);
     }
     const std::int64_t first = (params.first_block + Arch::block_index()) * params.zeroed_per_block;
     const std::int64_t end = min_of(first + params.zeroed_per_block, params.call.zeroed_vectors);
