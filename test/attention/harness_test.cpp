@@ -115,7 +115,7 @@ TEST_F(Harness, CatchesAChangedInput) {
 
 TEST_F(Harness, CatchesAChangedLength) {
   poke(args.keys.lengths, 0, std::int32_t{0});
-  EXPECT_THAT(call.check().failure, HasSubstr("lengths"));
+  EXPECT_THAT(call.check().failure, HasSubstr("indices"));
 }
 
 TEST_F(Harness, PoisonsTheInputsPadding) {

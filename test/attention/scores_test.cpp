@@ -57,8 +57,9 @@ TEST_P(SoftCaps, OverWholeBlocksWithScoresFarBelowTheCap) {
   c.k.values.magnitude = 0.25F;
   for (const float cap : {3.F, 50.F}) {
     c.soft_cap.cap = cap;
-    expect_right_in_type(c, [&](auto& /*q*/, auto& k, auto& /*v*/) {
-      for (int row = 0; row < 256; row += 2) set_row(k, c.dtype, row, -40.F);
+    const DataType type = fit(c).c.dtype;
+    expect_right(c, [&](auto& /*q*/, auto& k, auto& /*v*/) {
+      for (int row = 0; row < 256; row += 2) set_row(k, type, row, -40.F);
     });
   }
 }

@@ -12,13 +12,13 @@ namespace {
 
 using testing::HasSubstr;
 
-// Both the receipts "test" and "lean" specialise it.
+// Both the receipts "test" and "lean" specialise it, and its queries are too many for decoding.
 AttentionCase common_call() {
   return {.batch = 2,
           .num_heads_kv = 2,
           .head_dim_qk = 128,
           .head_dim_v = 128,
-          .queries = {.lengths = {20}},
+          .queries = {.lengths = {33}},
           .keys = {.lengths = {30}}};
 }
 
@@ -63,7 +63,7 @@ TEST_P(Selection, BackwardHeadsAndBatchesKeepTheFastestKind) {
 }
 
 TEST_P(Selection, SinksKeepTheFastestKind) {
-  AttentionCase c{.queries = {.lengths = {20}},
+  AttentionCase c{.queries = {.lengths = {33}},
                   .keys = {.lengths = {30}},
                   .mask = {.left = 4, .right = 0, .sink_tokens = 2},
                   .sink_logits = {Per::kHead}};
@@ -151,8 +151,10 @@ TEST_P(Selection, AnInstanceThatCannotServeACallRefusesIt) {
   const std::vector<const ForwardInstance*> servers = call.servers();
   for (const ForwardInstance& instance : attention_forward_instances()) {
     const ForwardConfig& config = instance.config;
-    if (config.general && config.family == family_of(GetParam().target) &&
-        config.dtype == DataType::kFp16 && config.head_dim_qk >= 128 && config.head_dim_v >= 128) {
+    const bool takes_any_rows = config.general || (config.decode && !config.latent);
+    if (takes_any_rows && config.family == family_of(GetParam().target) &&
+        config.dtype == DataType::kFp16 && config.kv_dtype == config.dtype &&
+        config.head_dim_qk >= 128 && config.head_dim_v >= 128) {
       continue;
     }
     EXPECT_THAT(servers, testing::Not(testing::Contains(&instance))) << instance.name;

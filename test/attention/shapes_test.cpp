@@ -43,7 +43,7 @@ TEST_P(Shapes, ColumnMajorV) {
          .batch = 2,
          .head_dim_qk = 32,
          .head_dim_v = size,
-         .queries = {.lengths = {9}},
+         .queries = {.lengths = {33}},
          .keys = {.lengths = {72, 5}, .form = LengthForm::kLengths, .padding = 8},
          .v_layout = kiln::Layout::kColumnMajor});
   }
@@ -51,7 +51,7 @@ TEST_P(Shapes, ColumnMajorV) {
 
 TEST_P(Shapes, ColumnMajorVOfOneKeyOrOneChannel) {
   for (const auto& [keys, channels] : {std::tuple{1, 64}, {64, 1}}) {
-    AttentionCase c = shaped(3, keys);
+    AttentionCase c = shaped(33, keys);
     c.num_heads_kv = 2;
     c.head_dim_v = channels;
     c.v_layout = kiln::Layout::kColumnMajor;

@@ -79,7 +79,7 @@ TEST(Example, PrintsUpstreamsLine) {
 }
 
 TEST(Example, NamesTheKernelAndSkipsTheCheckOnRequest) {
-  const Outcome outcome = run("-kname=1 -v=0");
+  const Outcome outcome = run("-kname=1 -v=0 -s=33");
   EXPECT_EQ(outcome.exit_code, 0);
   EXPECT_THAT(outcome.out, ContainsRegex("v:r, fmha_fwd_d64_fp16_[a-z0-9_]+" + kTiming + "\n$"));
 }

@@ -167,18 +167,18 @@ INSTANTIATE_TEST_SUITE_P(, EmulatorWaitMutant, testing::ValuesIn(waiting_subject
                          name_of_subject);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorWaitMutant);  // In a build for gfx9 alone.
 
-test::AttentionCase case_for(const ForwardConfig& config) {
+test::AttentionCase case_for(const ForwardConfig& config, int blocks = 1) {
   return test::suited({.head_dim_qk = config.head_dim_qk,
                        .head_dim_v = config.head_dim_v,
                        .queries = {.lengths = {16}},
-                       .keys = {.lengths = {config.block_n + 1}}},
+                       .keys = {.lengths = {blocks * config.block_n + 1}}},
                       config);
 }
 
 // Features and data types leave a tile's accesses as they are, so one instance stands for each.
 auto tile_of(const ForwardConfig& c) {
   return std::tuple(c.pipeline, c.general, c.head_dim_qk, c.head_dim_v, c.block_m, c.block_n,
-                    c.waves, c.q_in_registers);
+                    c.waves, c.q_in_registers, c.decode, c.decode && c.kv_dtype != c.dtype);
 }
 
 TEST(EmulatorKernel, NoTileHasABankConflict) {
@@ -191,7 +191,14 @@ TEST(EmulatorKernel, NoTileHasABankConflict) {
       SCOPED_TRACE(instance.name);
       EXPECT_EQ(test::AttentionCall(case_for(c)).run(&instance).failure, "");
       EXPECT_GT(last_statistics().shared_accesses, 0);
-      EXPECT_EQ(last_statistics().bank_conflicts, 0);
+      const std::int64_t conflicts = last_statistics().bank_conflicts;
+      if (!c.decode) {
+        EXPECT_EQ(conflicts, 0);
+        continue;
+      }
+      // Its teams' merge may have some, but its main loop none.
+      EXPECT_EQ(test::AttentionCall(case_for(c, 3)).run(&instance).failure, "");
+      EXPECT_EQ(last_statistics().bank_conflicts, conflicts);
     }
     EXPECT_FALSE(tiles.empty());
   }

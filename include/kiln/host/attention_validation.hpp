@@ -33,9 +33,9 @@ inline bool is_uneven(const AttentionArgs& args) {
 // The call need not be valid.
 inline std::size_t decode_workspace_bytes(const AttentionArgs& args) {
   if (args.num_splits != 0 || bytes_of(args.dtype) != 2 || args.dropout.probability != 0) return 0;
-  if (std::min({args.batch, args.queries.max_length, args.keys.max_length, args.num_heads_kv,
-                args.head_dim_v}) <= 0 ||
-      args.num_heads_q < args.num_heads_kv || args.head_dim_v > kMaxHeadDim) {
+  if (std::min({args.batch, args.queries.max_length, args.num_heads_kv, args.head_dim_v}) <= 0 ||
+      args.keys.max_length < 0 || args.num_heads_q < args.num_heads_kv ||
+      args.head_dim_v > kMaxHeadDim) {
     return 0;
   }
   const int heads_per_kv = args.num_heads_q / args.num_heads_kv;

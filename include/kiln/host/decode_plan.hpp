@@ -132,6 +132,7 @@ inline void choose_cuts(DecodeParams& params, int resident_blocks) {
   const DecodeWorkspace workspace(
       {call.batch, call.num_heads_q, call.heads_per_kv, call.head_dim_v, most_queries(call),
        most_keys(call.queries, call.keys, call.cache), call.batch_invariant});
+  if (workspace.bytes() > call.workspace.bytes) return;
   int shares = workspace.shares();
   params.cuts = Cuts::kByLength;
   if (!call.batch_invariant) {
