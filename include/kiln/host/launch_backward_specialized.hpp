@@ -51,8 +51,9 @@ Status launch_backward_specialized(const BackwardParams& call, const Device& dev
   const auto map = [](arch::TensorMap& into, const char* name, const auto& tensor, int columns,
                       int rows) {
     if (tensor.data == nullptr) return Status{};  // It has no rows.
-    return host::make_tensor_map(into, name, {.data = tensor.data, .row_stride = tensor.row_stride},
-                                 columns, bytes_of(Instance::kConfig.dtype), rows);
+    const TensorView<const void> rows_only{tensor.data, 0, 0, tensor.row_stride};
+    return host::make_tensor_map(into, name, rows_only, columns, bytes_of(Instance::kConfig.dtype),
+                                 rows);
   };
   KILN_RETURN_IF_ERROR(map(params.q, "q", forward.q, forward.head_dim_qk, kConfig.block_m));
   KILN_RETURN_IF_ERROR(map(params.k, "k", forward.k, forward.head_dim_qk, kConfig.block_n));
