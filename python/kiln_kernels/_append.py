@@ -64,8 +64,8 @@ def check_new_rows(
         _check_rows("v", v, q, v_cache)
         if v.shape[1] != k.shape[1]:
             raise ValueError(f"v: has {v.shape[1]} rows, but k has {k.shape[1]}")
-    if _is_start_of(v_cache, k_cache):
-        if v is not None and not _is_start_of(v, k):
+    if is_start_of(v_cache, k_cache):
+        if v is not None and not is_start_of(v, k):
             raise ValueError("v: must be None or a view of k, as v_cache is a view of k_cache")
         v = None
     elif v is None:
@@ -85,7 +85,7 @@ def _check_rows(name: str, rows: Tensor, q: Tensor, cache: Tensor) -> None:
         raise ValueError(f"{name}: must be {wanted}, not {list(rows.shape)}")
 
 
-def _is_start_of(v: Tensor, k: Tensor) -> bool:
+def is_start_of(v: Tensor, k: Tensor) -> bool:
     return v.data_ptr() == k.data_ptr() and v.stride() == k.stride() and v.shape[3] <= k.shape[3]
 
 
@@ -133,10 +133,10 @@ class _OverflowWatch:
         if self._reported != reported:
             warnings.warn(
                 f"cache_seqlens: the new rows of {self._reported - reported} sequence(s) did not "
-                "fit their cache, in this call or an earlier one, and were dropped. KILN_CHECK=1 "
-                "refuses the call at fault",
+                "fit their cache or the rotary tables, in this call or an earlier one, and were "
+                "dropped. KILN_CHECK=1 refuses the call at fault",
                 RuntimeWarning,
-                stacklevel=5,
+                stacklevel=7,
             )
 
 
@@ -146,19 +146,18 @@ _watch = _OverflowWatch()
 def append(
     library: Library,
     q: Tensor,
+    rotated: Tensor | None,
     k_cache: Tensor,
     v_cache: Tensor,
     rows: NewRows,
     rotary: Rotary | None,
     cache: Cache,
     options: Options,
-) -> Tensor:
-    """Writes the new rows after options.seqused_k, and returns the queries to attend with."""
+) -> None:
+    """Writes the new rows after options.seqused_k, and with rotary the queries to `rotated`."""
     batch, seqlen_q, heads, head_dim = q.shape
     *_, heads_kv, head_dim_v = v_cache.shape
-    source = rotated = None
-    if rotary is not None:
-        source, rotated = contiguous_channels(q), q.new_empty(q.shape)
+    source = None if rotated is None else contiguous_channels(q)
     args = _ARGS.pack(
         _ARGS.size,
         *(_checks.DTYPES[q.dtype], batch, heads, heads_kv, head_dim, head_dim_v),
@@ -181,4 +180,3 @@ def append(
     if status := library.append_kv(args, current_stream(q)):
         library.raise_error(status)
     _watch.report()
-    return q if rotated is None else rotated

@@ -42,7 +42,8 @@ def flash_attn_func(
 ) -> Any:
     """Computes softmax(softmax_scale · q·kᵀ)·v over a batch of sequences of one length.
 
-    It is differentiable in q, k, v, bias and sinks, unless the inputs are of float8.
+    It is differentiable in q, k, v, bias and sinks, unless the inputs are of float8. A bias that
+    masks a whole row must be -inf there: a huge finite one makes that row's gradients too large.
 
     Args:
         q: [batch, seqlen_q, heads, head_dim], of float16, bfloat16, float32 or a float8 type.

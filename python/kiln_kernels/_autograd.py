@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from kiln_kernels._backward import Gradients, backward
 from kiln_kernels._checks import refuse_gradients
@@ -30,6 +31,7 @@ def attend(
 ) -> Any:
     """As forward(), and differentiable in q, k, v, the bias and the sinks."""
     inputs = q, k, v, options.bias, options.sinks
+    _refuse_tangents(inputs)
     if not (torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in inputs)):
         return forward(library, q, k, v, batch, queries, keys, options)
     if q.itemsize == 1:
@@ -37,6 +39,17 @@ def attend(
     call = library, batch, queries, keys, options, deterministic
     results = _Attention.apply(*inputs, *call)  # type: ignore[no-untyped-call]
     return results if options.return_attn_probs else results[0]
+
+
+def _refuse_tangents(inputs: tuple[Tensor | None, ...]) -> None:
+    # Outside a dual level there are none, and looking for them would slow every call.
+    if forward_ad._current_level < 0:
+        return
+    for name, tensor in zip(("q", "k", "v", "bias", "sinks"), inputs, strict=True):
+        if tensor is not None and forward_ad.unpack_dual(tensor).tangent is not None:
+            raise NotImplementedError(
+                f"{name}: has a tangent, but there is no forward-mode gradient"
+            )
 
 
 class _Attention(torch.autograd.Function):

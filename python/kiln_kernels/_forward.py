@@ -2,6 +2,7 @@
 
 import math
 import struct
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -62,11 +63,12 @@ def forward(
     options: Options,
     cache: Cache = NO_CACHE,
     keeps_lse: bool = False,
+    first: Callable[[], None] | None = None,
 ) -> Any:
     """Attends over [batch, row, head, channel] tensors, or packed ones without the first axis.
 
     `options` come from Options.checked(). Returns the output, or with `return_attn_probs` or
-    `keeps_lse`, (out, lse, random_bytes).
+    `keeps_lse`, (out, lse, random_bytes). `first` is as for launch().
     """
     q, k, v = contiguous_channels(q), contiguous_channels(k), contiguous_channels(v)
     *outer, rows, heads_q, _ = q.shape
@@ -85,7 +87,7 @@ def forward(
             lse.fill_(-math.inf)
 
     pack = packer(q, k, v, out, lse, random_bytes, batch, queries, keys, options, cache)
-    launch(library, library.forward, pack, q)
+    launch(library, library.forward, pack, q, first)
     return out if lse is None else (out, lse, random_bytes)
 
 

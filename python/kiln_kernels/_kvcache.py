@@ -1,12 +1,13 @@
 """flash-attn 2's attention over a cache of keys and values."""
 
+import functools
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from kiln_kernels import _checks, _library
-from kiln_kernels._append import append, check_new_rows, check_rotary
+from kiln_kernels._append import Rotary, append, check_new_rows, check_rotary, is_start_of
 from kiln_kernels._cache import Cache, check_cache_inputs, check_indices, paged_cache, slotted_cache
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._forward import Sequences, forward
@@ -53,7 +54,8 @@ def flash_attn_with_kvcache(
         q: [batch, seqlen_q, heads, head_dim]. It is never changed.
         k_cache: [slots, seqlen_cache, heads_kv, head_dim], or with block_table [pages, page_size,
             heads_kv, head_dim]. It has q's type, or a float8 type if q has 16 bits.
-        v_cache: The same with head_dim_v. For latent attention, it is k_cache[..., :head_dim_v].
+        v_cache: The same with head_dim_v. For latent attention, it is k_cache[..., :head_dim_v],
+            and v_descale defaults to k_descale.
         k, v: [batch, seqlen_new, heads_kv, head_dim or head_dim_v] of q's type. They become the
             rows from cache_seqlens on, divided by their descale if only the cache is of float8.
             If v_cache is a view of k_cache, v is None or the same view of k.
@@ -89,6 +91,8 @@ def flash_attn_with_kvcache(
         left_padding=check_indices("cache_leftpad", cache_leftpad, q, batch),
         appended=0 if new_rows is None else new_rows.k.shape[1],
     )
+    if v_descale is None and is_start_of(v_cache, k_cache):
+        v_descale = k_descale
     options = Options(
         dropout_p=0.0,
         softmax_scale=softmax_scale,
@@ -112,11 +116,21 @@ def flash_attn_with_kvcache(
         batch_invariant=batch_invariant,
         num_splits=num_splits,
     ).checked(q, k_cache, batch, cache.capacity)
+    if rotary is not None and isinstance(cache_seqlens, int):
+        masked = options.window_size != (-1, -1)
+        _check_positions(rotary, cache_seqlens + max(cache.appended, seqlen_q if masked else 1))
 
+    first = None
     if new_rows is not None:
-        q = append(library, q, k_cache, v_cache, new_rows, rotary, cache, options)
+        rotated = None if rotary is None else q.new_empty(q.shape)
+        first = functools.partial(
+            append, library, q, rotated, k_cache, v_cache, new_rows, rotary, cache, options
+        )
+        q = q if rotated is None else rotated
     queries, keys = Sequences(seqlen_q), Sequences(cache.capacity)
-    results = forward(library, q, k_cache, v_cache, batch, queries, keys, options, cache)
+    results = forward(
+        library, q, k_cache, v_cache, batch, queries, keys, options, cache, first=first
+    )
     return results[:2] if return_softmax_lse else results
 
 
@@ -128,6 +142,13 @@ def _check_addressing(
     if cache_batch_idx is not None:
         raise ValueError("cache_batch_idx: does not go with block_table; pick the table's rows")
     return paged_cache(block_table, k_cache, batch)
+
+
+def _check_positions(rotary: Rotary, positions: int) -> None:
+    if len(rotary.cos) < positions:
+        raise ValueError(
+            f"rotary_cos: has {len(rotary.cos)} positions, but the call needs {positions}"
+        )
 
 
 def _check_lengths(

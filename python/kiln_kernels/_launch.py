@@ -14,7 +14,14 @@ from kiln_kernels._library import CChoice, Library, Operation
 Pack = Callable[[int, int], tuple[bytes, ...]]
 
 
-def launch(library: Library, operation: Operation, pack: Pack, q: Tensor) -> None:
+def launch(
+    library: Library,
+    operation: Operation,
+    pack: Pack,
+    q: Tensor,
+    first: Callable[[], None] | None = None,
+) -> None:
+    """`first` runs before the launch, but only if the call will not be refused."""
     args = pack(0, 0)
     size = ctypes.c_size_t()
     if status := operation.workspace_bytes(*args, ctypes.byref(size)):
@@ -24,12 +31,20 @@ def launch(library: Library, operation: Operation, pack: Pack, q: Tensor) -> Non
         workspace = q.new_empty(size.value, dtype=torch.uint8)
         args = pack(workspace.data_ptr(), size.value)
 
+    if first is not None:
+        _explain(library, operation, args)
+        first()
     if status := operation.launch(*args, current_stream(q)):
         library.raise_error(status)
     if not _dispatch.recorders.get():
         return
+    choice = _explain(library, operation, args)
+    if choice.instance is not None:
+        _dispatch.record(choice, size.value)
+
+
+def _explain(library: Library, operation: Operation, args: tuple[bytes, ...]) -> CChoice:
     choice = ctypes.POINTER(CChoice)()
     if status := operation.explain(*args, ctypes.byref(choice)):
         library.raise_error(status)
-    if choice.contents.instance is not None:
-        _dispatch.record(choice.contents, size.value)
+    return choice.contents

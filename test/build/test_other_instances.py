@@ -46,7 +46,9 @@ def test_a_seeded_sample_of_all_instances_runs_on_every_target(build_folder, run
         FMHA_BWD_RECEIPT="sample",
     )
     folder.configure()
-    folder.build("test_attention")
+    folder.build("test_attention", "test_backward")
     report = run(tmp_path / "bin/test_attention", "--gtest_filter=Instance.*")
+    report += run(tmp_path / "bin/test_backward", "--gtest_filter=BackwardTile.*")
     for target in TARGETS:
+        assert f"OK ] BackwardTile.IsRightAroundIt/{target}_" in report
         assert len(re.findall(rf"OK \] Instance\.IsRightAroundItsTile/{target}_", report)) >= 5

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 import torch
+from torch.autograd import forward_ad
 from torch.utils.checkpoint import checkpoint
 
 import kiln_kernels
@@ -165,21 +166,49 @@ def test_pipeline_and_choices_follow_the_forward_call(qkv, d_out):
     ]
 
 
-@pytest.mark.parametrize("by_switch", [False, True])
-def test_deterministic_runs_have_the_same_bits(randn, device, monkeypatch, by_switch):
-    rows = 400 if device == "cpu" else 4000
-    inputs = leaves(randn(1, rows // 4, 2, 64), *randn(2, 1, rows, 1, 64))
-    out = flash_attn_func(*inputs, deterministic=not by_switch)
+def repeated_gradients(randn, device, monkeypatch, **options):
+    """Half of dQ's channels get parts that cancel, so that any other order of their sum shows."""
+    rows = 256 if device == "cpu" else 2048
+    q, (k, v) = randn(1, rows // 4, 2, 64), randn(2, 1, rows, 1, 64)
+    q[..., 32:] = 0
+    mirrored = torch.cat([k[..., :32], -k[..., 32:]], dim=-1)
+    inputs = leaves(q, torch.cat([k, mirrored], dim=1), torch.cat([v, v], dim=1))
     runs = []
-    torch.use_deterministic_algorithms(by_switch)
-    try:
+    with record_choices() as choices:
+        out = flash_attn_func(*inputs, **options)
         for seed in range(3 if device == "cpu" else 30):
             monkeypatch.setenv("KILN_EMULATOR_SEED", str(seed))
             runs.append(torch.autograd.grad(out, inputs, out.detach(), retain_graph=True))
+    return runs, choices[-1].instance
+
+
+@pytest.mark.parametrize("target", ["sm_90a", "gfx942"])
+@pytest.mark.parametrize("by_switch", [False, True])
+def test_deterministic_runs_have_the_same_bits(randn, device, monkeypatch, by_switch, target):
+    monkeypatch.setenv("KILN_TARGET", target)
+    torch.use_deterministic_algorithms(by_switch)
+    try:
+        runs, instance = repeated_gradients(randn, device, monkeypatch, deterministic=not by_switch)
     finally:
         torch.use_deterministic_algorithms(False)
+    assert "_ndeterministic" not in instance
     for run in runs:
         assert_equal(run, runs[0])
+
+
+def test_without_determinism_those_inputs_show_it(randn, device, monkeypatch):
+    monkeypatch.setenv("KILN_TARGET", "gfx942")
+    runs, instance = repeated_gradients(randn, device, monkeypatch)
+    if device == "cpu":  # The emulator's blocks may always come in one order.
+        assert "_ndeterministic" in instance
+    else:
+        assert not all(torch.equal(run[0], runs[0][0]) for run in runs)
+
+
+def test_a_tangent_is_refused(qkv):
+    q, k, v = (tensor.detach() for tensor in qkv)
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError, match=r"^k: has a tangent"):
+        flash_attn_func(q, forward_ad.make_dual(k, k), v)
 
 
 def dropped(q, k, v):

@@ -151,6 +151,29 @@ def test_latent_attention(paged, randn, with_v):
     assert_right(results, paged, [length + 1 for length in LENGTHS])
 
 
+def test_a_view_of_k_takes_its_descale(paged, randn):
+    k_cache = (4 * randn(16, 16, 2, 64)).to(torch.float8_e4m3fn)
+    paged |= {"k_cache": k_cache, "v_cache": k_cache[..., :32]}
+    descale = 0.2 + randn(2, dtype=F32).abs() / 9
+    results = attend(paged, k_descale=descale)
+    assert_right(results, paged, LENGTHS, k_descale=descale, v_descale=descale)
+
+
+@pytest.mark.parametrize(("new", "causal"), [(2, False), (1, True)])
+def test_rotary_tables_must_reach_a_known_length(paged, new_rows, tables, new, causal):
+    call = paged | {name: rows[:, :new] for name, rows in new_rows.items()}
+    call |= {name: table[:11] for name, table in tables.items()}
+    attend(call | {"cache_seqlens": 9}, causal=causal)
+    with pytest.raises(ValueError, match=r"^rotary_cos: has 11 positions, but the call needs 12"):
+        attend(call | {"cache_seqlens": 10}, causal=causal)
+
+
+def test_an_empty_batch_may_append(paged, new_rows):
+    call = paged | new_rows
+    call |= {name: call[name][:0] for name in ("q", "k", "v", "cache_seqlens", "block_table")}
+    assert attend(call)[0].shape == (0, 2, 4, 64)
+
+
 def test_a_neighbour_changes_no_bit(paged):
     alone = paged | {name: paged[name][:1] for name in ("q", "cache_seqlens", "block_table")}
     together = attend(paged, batch_invariant=True)
@@ -278,6 +301,7 @@ BAD = [
     ("block_table", lambda table: table[:, :0], ValueError),
     ("num_splits", lambda _: 129, ValueError),
     ("softcap", lambda _: math.inf, ValueError),
+    ("softcap", lambda _: -1.0, ValueError),
     ("return_softmax_lse", lambda _: "yes", TypeError),
     ("overflows", lambda _: 0, TypeError),
 ]

@@ -27,8 +27,8 @@ std::span<const ForwardInstance> attention_forward_instances() {
 
 static host::ForwardTable built_in_table() {
   return {attention_forward_instances(),
-          "widen FMHA_FWD_ENABLE_APIS, FMHA_FWD_FILTER and FMHA_FWD_OPTDIM, and keep "
-          "KILN_GENERAL_INSTANCES on",
+          "widen FMHA_FWD_ENABLE_APIS, FMHA_FWD_RECEIPT, FMHA_FWD_FILTER and FMHA_FWD_OPTDIM, and "
+          "keep KILN_GENERAL_INSTANCES on",
           merge_instances().empty() ? nullptr : host::merge_parts};
 }
 

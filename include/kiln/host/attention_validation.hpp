@@ -170,7 +170,7 @@ inline Status check_keys(const AttentionArgs& args) {
   if (is_group_mode(args) && args.cache.slots != nullptr) {
     return invalid_argument("cache.slots", "needs batch mode");
   }
-  if (args.cache.appended > 0 && args.keys.lengths == nullptr) {
+  if (args.cache.appended > 0 && args.keys.lengths == nullptr && args.batch > 0) {
     return invalid_argument("cache.appended", "needs keys.lengths");
   }
   if (paged && !is_ragged(args.keys) && args.keys.max_length == kUnknownLength) {

@@ -68,7 +68,7 @@ inline Status no_instance(BackwardKernel kernel, BackwardCall call) {
                      " with head sizes " + std::to_string(call.params.forward.head_dim_qk) + "/" +
                      std::to_string(call.params.forward.head_dim_v) + " and these options on " +
                      target +
-                     "; widen FMHA_BWD_FILTER and FMHA_BWD_OPTDIM, and keep "
+                     "; widen FMHA_BWD_RECEIPT, FMHA_BWD_FILTER and FMHA_BWD_OPTDIM, and keep "
                      "KILN_GENERAL_INSTANCES on");
 }
 

@@ -27,6 +27,7 @@ inline Status check_descale(const char* name, const Descale& descale, DataType t
 inline Status check_cache(const KvCache& cache, int batch) {
   KILN_RETURN_IF_ERROR(check_at_least("cache.appended", cache.appended, 0));
   KILN_RETURN_IF_ERROR(check_limit("cache.appended", cache.appended, kMaxLength));
+  if (batch == 0) return {};  // Its arrays are empty, and so may be null.
   if (cache.block_table == nullptr) {
     if (cache.page_size != 0) return invalid_argument("cache.page_size", "needs a block table");
     if (cache.slots != nullptr) return check_at_least("cache.entries", cache.entries, 1);
