@@ -144,10 +144,6 @@ inline constexpr std::int32_t kMaxSplits = 128;
 // from one channel to the next.
 enum class Layout { kRowMajor = 0, kColumnMajor = 1 };
 
-// v2 is the portable pipeline; v3 is a chip's own schedule. kAuto obeys KILN_PIPELINE if that is
-// set, and otherwise takes v3 wherever it applies. The values are part of the C ABI.
-enum class Pipeline { kAuto = 0, kV2 = 2, kV3 = 3 };
-
 struct AttentionArgs {
   DataType dtype{};
   std::int32_t batch = 0;

@@ -41,6 +41,10 @@ inline constexpr std::array kTargets{Target::kGfx942,  Target::kGfx950,  Target:
 // The targets that share one kernel source and one list of instances.
 enum class Family { kGfx9, kGfx950, kSm80, kSm90, kGfx12, kGfx1250 };
 
+// v2 is the portable pipeline; v3 is a chip's own schedule. kAuto obeys KILN_PIPELINE if that is
+// set, and otherwise takes v3 wherever it applies. The values are part of the C ABI.
+enum class Pipeline { kAuto = 0, kV2 = 2, kV3 = 3 };
+
 // A hipStream_t or cudaStream_t. The emulator finishes each launch before it returns.
 using Stream = void*;
 

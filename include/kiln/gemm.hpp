@@ -1,0 +1,103 @@
+// Products of activations and packed weights. Link tile_flatmm_instances to use them.
+//
+//   C[i, j] = Σₖ (A[i, k] · its scale) · (W[j, k] · its scale) + bias[j]
+//
+// Sums are floats, and are added in a fixed order: every run gives the same bits. A call never
+// allocates, synchronises or reads device memory from the host, so it can be captured in a graph.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kiln/packed_weight.hpp"
+
+namespace kiln {
+
+// Rows of contiguous elements, with any stride and alignment. The stride counts elements.
+template <class Data>
+struct MatrixView {
+  DataType dtype{};
+  Data* data = nullptr;
+  std::int64_t row_stride = 0;
+};
+
+// The scales of 8-bit activations: scale (row, block) is data[row · row_stride + block ·
+// block_stride]. Zero strides give one scale to the whole matrix.
+template <class Float>
+struct ActivationScales {
+  Scaling scaling = Scaling::kNone;
+  Float* data = nullptr;
+  std::int64_t row_stride = 1;
+  std::int64_t block_stride = 0;
+};
+
+// [groups, n] of fp16, bf16 or fp32. A zero stride gives all groups the same.
+using GemmBias = MatrixView<const void>;
+
+// Which of the weight's groups multiplies each row of A. The values are part of the C ABI.
+enum class Grouping {
+  kNone = 0,
+  // indices[groups]: group g has the rows from the previous group's end up to indices[g]. Rows
+  // after the last end are left untouched.
+  kEnds = 1,
+  // indices[m]: each row's group, or a negative number for padding. Every run of kGroupAlignment
+  // rows takes the group of its first row, and is left untouched if that is padding.
+  kRowIndices = 2,
+  // indices[groups]: A and C have m rows for each group, of which the first indices[g] count. The
+  // others are left untouched. Group g starts at row g · m.
+  kMasked = 3,
+};
+inline constexpr int kGroupAlignment = 64;
+
+// The indices are read on the device. One that is out of range never leads outside the caller's
+// memory, and KILN_CHECK=1 names it before the launch.
+struct Groups {
+  Grouping grouping = Grouping::kNone;
+  const std::int32_t* indices = nullptr;
+};
+
+// A persistent kernel keeps a fixed number of blocks, which take one tile after another.
+enum class GemmSchedule { kAuto = 0, kTilePerBlock = 1, kPersistent = 2 };
+
+inline constexpr std::int32_t kMaxSplitK = 64;
+
+struct GemmArgs {
+  std::int32_t m = 0;
+  // [m, weight.k], of the weight's type; or fp16 or bf16, to which 8-bit weights are then widened.
+  MatrixView<const void> a{};
+  ActivationScales<const float> a_scales{};
+  PackedWeight weight{};
+  MatrixView<void> c{};  // [m, weight.n] of fp16, bf16 or fp32.
+  GemmBias bias{};       // Optional.
+  Groups groups{};
+  // The parts that each sum is cut into, so that few tiles keep the whole device busy. 0 leaves it
+  // to Kiln. Parts meet in the workspace; without one, a block adds up all of a tile's parts
+  // itself.
+  std::int32_t split_k = 0;
+  GemmSchedule schedule = GemmSchedule::kAuto;
+  Workspace workspace{};  // Optional.
+  Pipeline pipeline = Pipeline::kAuto;
+};
+
+// The workspace that lets this call use its fastest schedule.
+std::size_t gemm_workspace_bytes(const GemmArgs& args);
+
+// Enqueues the call on the stream. If the status is not ok, nothing was launched.
+Status gemm(const GemmArgs& args, Stream stream = nullptr);
+
+// Calls that share nothing but the stream. If one is refused, none is launched.
+Status gemm_list(std::span<const GemmArgs> calls, Stream stream = nullptr);
+
+// Rounds activations to an 8-bit type. Each scale makes its largest element the type's largest.
+struct QuantizeArgs {
+  std::int32_t m = 0;
+  std::int32_t k = 0;
+  MatrixView<const void> source{};  // fp16, bf16 or fp32.
+  MatrixView<void> values{};
+  ActivationScales<float> scales{};
+};
+
+Status quantize(const QuantizeArgs& args, Stream stream = nullptr);
+
+}  // namespace kiln

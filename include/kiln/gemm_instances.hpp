@@ -1,0 +1,51 @@
+// The precompiled GEMM kernels, and why a call gets the one that it gets.
+#pragma once
+
+#include <span>
+
+#include "kiln/choice.hpp"
+#include "kiln/moe.hpp"
+
+namespace kiln {
+
+// Everything that is fixed when an instance is compiled. instances/gemm.csv explains the tile's
+// fields.
+struct GemmConfig {
+  Family family;
+  DataType a_dtype;
+  DataType w_dtype;
+  Pipeline pipeline;
+  bool general;          // Takes any alignment, stride, size, layout and type of C.
+  Feature block_scales;  // Of A or of W.
+  Feature routed;        // A's rows or C's follow sorted routes.
+  Feature gated;         // MoeStage::kGateUp.
+  int block_m;
+  int block_n;
+  int block_k;
+  int waves;
+  int stages;
+  int blocks_per_cu;
+  int speed;
+};
+
+struct GemmParams;
+struct Device;
+
+struct GemmInstance {
+  const char* name;
+  GemmConfig config;
+  Status (*launch)(const GemmParams&, const Device&, Stream);
+};
+
+// Every instance of this build, for all of its targets.
+std::span<const GemmInstance> gemm_instances();
+
+using GemmChoice = Choice<GemmInstance>;
+GemmChoice explain_gemm(const GemmArgs& args);
+GemmChoice explain_moe_gemm(const MoeGemmArgs& args);
+
+// As gemm() and moe_gemm(), on the given instance. One that cannot serve the call is kUnsupported.
+Status gemm(const GemmArgs& args, const GemmInstance& instance, Stream stream = nullptr);
+Status moe_gemm(const MoeGemmArgs& args, const GemmInstance& instance, Stream stream = nullptr);
+
+}  // namespace kiln

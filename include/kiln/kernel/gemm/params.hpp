@@ -1,0 +1,40 @@
+// What a GEMM kernel is told. Dense, grouped and routed products differ only in the rows that a
+// tile takes, and in what becomes of its sums.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/moe.hpp"
+
+namespace kiln {
+
+// The rows of a mixture of experts. `sorted.rows` is null in any other call.
+struct RoutedRows {
+  SortedRoutes<const std::int32_t, const float> sorted{};
+  std::int32_t tokens = 0;
+  std::int32_t top_k = 0;
+  MoeStage stage{};
+  Activation activation{};
+  // kDown stores weight · y in the route's own row of C, for a later kernel to add up. If this is
+  // not negative, it adds that slot's routes to their tokens' rows, and passes over the others.
+  std::int32_t only_slot = -1;
+};
+
+struct GemmParams {
+  std::int32_t m = 0;  // The sorted routes' capacity, if there are any.
+  MatrixView<const void> a{};
+  ActivationScales<const float> a_scales{};
+  PackedWeight weight{};
+  MatrixView<void> c{};
+  GemmBias bias{};
+  Groups groups{};
+  RoutedRows routed{};
+
+  std::int32_t split_k = 1;
+  // [split_k, rows of C, n]: where the parts meet. Null if the kernel adds them up itself.
+  float* partials = nullptr;
+  bool persistent = false;
+  std::int64_t first_block = 0;
+};
+
+}  // namespace kiln
