@@ -12,17 +12,26 @@ from codegen.diagnostics import GeneratorError, report
 from codegen.families import family_of
 from codegen.forward.blobs import forward_blobs, paged_blobs, split_blobs
 from codegen.forward.variants import parse_variant, variant_blobs
+from codegen.gemm.blobs import gemm_blobs
 from codegen.output import Blob, write_blob_list, write_blobs
 from codegen.request import NAMED_RECEIPTS, NUMBERED_RECEIPTS, Request
 
 # Each API, and how many kernels its filter can name apart with '@'.
-_FILTER_PARTS = {"fwd": 1, "fwd_splitkv": 2, "fwd_appendkv": 1, "pagedkv_prefill": 1, "bwd": 3}
+_FILTER_PARTS = {
+    "fwd": 1,
+    "fwd_splitkv": 2,
+    "fwd_appendkv": 1,
+    "pagedkv_prefill": 1,
+    "bwd": 3,
+    "flatmm": 1,
+}
 _BLOBS: dict[str, Callable[[Request], list[Blob]]] = {
     "fwd": forward_blobs,
     "fwd_splitkv": split_blobs,
     "fwd_appendkv": append_blobs,
     "pagedkv_prefill": paged_blobs,
     "bwd": backward_blobs,
+    "flatmm": gemm_blobs,
 }
 
 
@@ -154,6 +163,8 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
     )
     if variant and (list(apis) != ["fwd"] or receipt != "0" or options.mask != "simplified"):
         raise GeneratorError("--variant takes no --receipt, no --mask, and no --api but fwd")
+    if list(apis) == ["flatmm"] and (head_dims is not None or options.mask != "simplified"):
+        raise GeneratorError("--api flatmm takes no --optdim and no --mask")
     blobs = []
     for api, make_blobs in _BLOBS.items():
         if api in apis:

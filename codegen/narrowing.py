@@ -1,4 +1,7 @@
-"""The steps from a table's instances to a request's that forward and backward share."""
+"""The steps from a table's instances to a request's that forward and backward share.
+
+GEMM has no buckets, and shares those that need none.
+"""
 
 import zlib
 from collections import Counter
@@ -11,24 +14,33 @@ from codegen.receipt import Receipt
 from codegen.request import Request
 
 
-class _Tile(Protocol):
+class _OfFamily(Protocol):
     @property
     def family(self) -> Family: ...
+
+
+class _Named(Protocol):
+    @property
+    def tile(self) -> _OfFamily: ...
+    @property
+    def symbol(self) -> str: ...
+
+
+class _Tile(_OfFamily, Protocol):
     @property
     def bucket(self) -> tuple[int, int]: ...
 
 
-class _Instance(Protocol):
+class _Instance(_Named, Protocol):
     @property
     def tile(self) -> _Tile: ...
     @property
     def dtype(self) -> str: ...
     @property
     def general(self) -> bool: ...
-    @property
-    def symbol(self) -> str: ...
 
 
+Named = TypeVar("Named", bound=_Named)
 Tile = TypeVar("Tile", bound=_Tile)
 Instance = TypeVar("Instance", bound=_Instance)
 
@@ -46,7 +58,7 @@ def with_head_dims(tiles: list[Tile], request: Request, api: str = "fwd") -> lis
     return kept
 
 
-def check_unique(instances: Iterable[_Instance]) -> None:
+def check_unique(instances: Iterable[_Named]) -> None:
     for symbol, count in Counter(instance.symbol for instance in instances).items():
         if count > 1:
             raise GeneratorError(f"two rows of the tile table both give {symbol}")
@@ -61,7 +73,7 @@ def choose(
     """The wanted ones that the receipt specialises, and the general ones behind all that are."""
     chosen = [each for each in wanted if not each.general and receipt.specialises(each)]
     if receipt.draws:
-        chosen = _draw(chosen, receipt.draws, request)
+        chosen = draw(chosen, receipt.draws, request)
     elif request.general_instances:
         served = {_calls_of(instance) for instance in wanted}
         generals = [each for each in covered if each.general and _calls_of(each) in served]
@@ -71,7 +83,7 @@ def choose(
     return sorted(chosen, key=lambda instance: instance.symbol)
 
 
-def _draw(instances: list[Instance], count: int, request: Request) -> list[Instance]:
+def draw(instances: list[Named], count: int, request: Request) -> list[Named]:
     """By a hash of the names, so that the sample changes little when the table does."""
     shuffled = sorted(instances, key=lambda each: zlib.crc32(each.symbol.encode()))
     return [

@@ -1,5 +1,5 @@
-# tile_fmha_fwd_instances and tile_fmha_bwd_instances: attention's kernels, and the entry points that
-# choose among them.
+# tile_fmha_fwd_instances, tile_fmha_bwd_instances and tile_flatmm_instances: the kernels, and the
+# entry points that choose among them.
 
 set(FMHA_FWD_ENABLE_APIS fwd CACHE STRING
     "A list of fwd, fwd_splitkv, fwd_appendkv and pagedkv_prefill, or all")
@@ -9,6 +9,8 @@ set(FMHA_FWD_OPTDIM -1 CACHE STRING "The generator's --optdim: the head-size buc
 set(FMHA_BWD_FILTER "" CACHE STRING "The same for backward: main, or dot_do_o@convert_dq@main")
 set(FMHA_BWD_RECEIPT "" CACHE STRING "The same for backward. Empty: forward's lean or test, else 0")
 set(FMHA_BWD_OPTDIM -1 CACHE STRING "The same for backward")
+set(FLATMM_FILTER "" CACHE STRING "The generator's --filter for GEMM")
+set(FLATMM_RECEIPT "" CACHE STRING "The same for --receipt. Empty: forward's lean or test, else 0")
 option(KILN_GENERAL_INSTANCES "Put an instance that takes every call behind each bucket" ON)
 option(FMHA_FWD_FAST_EXP2 "Let the softmax flush tiny probabilities to zero" ON)
 option(CK_USE_OCP_FP8 "fp8 and bf8 mean the OCP formats, not FNUZ" OFF)
@@ -36,6 +38,15 @@ function(kiln_forward_apis out)
   set(${out} "${apis}" PARENT_SCOPE)
 endfunction()
 
+function(kiln_receipt_or_default receipt out)
+  if(receipt STREQUAL "" AND FMHA_FWD_RECEIPT MATCHES "^(lean|test)$")
+    set(receipt "${FMHA_FWD_RECEIPT}")
+  elseif(receipt STREQUAL "")
+    set(receipt 0)
+  endif()
+  set(${out} "${receipt}" PARENT_SCOPE)
+endfunction()
+
 # Appends --flag=value to the generator's command. A CMake list becomes a comma list.
 function(kiln_pass flag value)
   string(REPLACE ";" "," value "${value}")
@@ -61,7 +72,8 @@ endif()
 file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/codegen/*.py"
                                                     "${PROJECT_SOURCE_DIR}/codegen/*.jinja")
 
-function(kiln_add_attention_library name tables apis receipt optdim filter)
+# `example` is the folder that holds Composable Kernel's headers for these APIs.
+function(kiln_add_generated_library name example tables apis receipt optdim filter)
   set(generate "${Python3_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/generate.py")
   kiln_pass(targets "${KILN_TARGETS}")
   kiln_pass(api "${apis}")
@@ -76,12 +88,17 @@ function(kiln_add_attention_library name tables apis receipt optdim filter)
     COMMAND ${generate}
     DEPENDS "${PROJECT_SOURCE_DIR}/generate.py" ${generator_files} ${tables})
 
-  target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/01_fmha")
+  target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/${example}")
+  target_compile_definitions(${name} PUBLIC $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>)
+endfunction()
+
+function(kiln_add_attention_library name tables apis receipt optdim filter)
+  kiln_add_generated_library(${name} 01_fmha "${tables}" "${apis}" "${receipt}" "${optdim}"
+                             "${filter}")
   target_compile_definitions(${name}
     PUBLIC CK_TILE_FMHA_FWD_FAST_EXP2=$<BOOL:${FMHA_FWD_FAST_EXP2}>
            CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}
-           CK_TILE_FLOAT_TO_FP8_DEFAULT=${CK_TILE_FLOAT_TO_FP8_DEFAULT}
-           $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>)
+           CK_TILE_FLOAT_TO_FP8_DEFAULT=${CK_TILE_FLOAT_TO_FP8_DEFAULT})
   if(FMHA_FWD_FAST_EXP2 AND KILN_BACKEND STREQUAL "hip")
     target_compile_options(${name} PRIVATE -fgpu-flush-denormals-to-zero)
   endif()
@@ -94,11 +111,10 @@ target_compile_definitions(tile_fmha_fwd_instances
             "CK_TILE_FMHA_FWD_APPENDKV_API=$<IN_LIST:fwd_appendkv,${apis}>"
             "CK_TILE_FMHA_FWD_PAGEDKV_API=$<IN_LIST:pagedkv_prefill,${apis}>")
 
-set(receipt "${FMHA_BWD_RECEIPT}")
-if(receipt STREQUAL "" AND FMHA_FWD_RECEIPT MATCHES "^(lean|test)$")
-  set(receipt "${FMHA_FWD_RECEIPT}")
-elseif(receipt STREQUAL "")
-  set(receipt 0)
-endif()
+kiln_receipt_or_default("${FMHA_BWD_RECEIPT}" receipt)
 kiln_add_attention_library(tile_fmha_bwd_instances attention_backward.csv
                            bwd "${receipt}" "${FMHA_BWD_OPTDIM}" "${FMHA_BWD_FILTER}")
+
+kiln_receipt_or_default("${FLATMM_RECEIPT}" receipt)
+kiln_add_generated_library(tile_flatmm_instances 18_flatmm gemm.csv flatmm "${receipt}" -1
+                           "${FLATMM_FILTER}")

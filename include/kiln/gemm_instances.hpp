@@ -8,6 +8,9 @@
 
 namespace kiln {
 
+// In place of an instance's type: its kernel reads from the call which of the 8-bit types it has.
+inline constexpr DataType kAny8Bit{};
+
 // Everything that is fixed when an instance is compiled. instances/gemm.csv explains the tile's
 // fields.
 struct GemmConfig {

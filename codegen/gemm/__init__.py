@@ -1,0 +1,1 @@
+"""FLATMM: the instances of GEMM on packed weights."""
