@@ -5,4 +5,4 @@ from codegen.request import Request
 
 
 def helper_blobs(request: Request) -> list[Blob]:
-    return []
+    return [Blob("flatmm_helpers_api.cpp", "gemm_helpers_api.cpp.jinja", {})]

@@ -50,7 +50,7 @@ struct PackedWeight {
   std::int32_t layout_version = kWeightLayoutVersion;
 };
 
-// These two depend on no pointer.
+// These two depend on no pointer. They are 0 for a format or a size that is not valid.
 std::size_t packed_bytes(const PackedWeight& weight);
 std::size_t scale_count(const PackedWeight& weight);
 

@@ -1,0 +1,53 @@
+// The definitions of the functions on packed weights that need no device. Only one file of a
+// program includes this: the generated table of the kernels around a GEMM.
+#pragma once
+
+#include "kiln/host/pack_validation.hpp"
+#include "kiln/kernel/gemm/packing.hpp"
+
+// NOLINTBEGIN(misc-definitions-in-headers)
+namespace kiln {
+namespace host {
+
+template <class Data, class Visit>
+void for_each_piece(const Packing<Data>& packing, Visit visit) {
+  for (int group = 0; group < packing.packed.groups; ++group) {
+    for (int row = 0; row < packing.layout.rows; ++row) {
+      for (int column = 0; column < packing.layout.columns; column += packing.kPieceElements) {
+        visit(typename Packing<Data>::Piece{group, row, column});
+      }
+    }
+  }
+}
+
+}  // namespace host
+
+std::size_t packed_bytes(const PackedWeight& weight) {
+  return host::check_weight_shape("weight", weight).ok() ? host::count_packed_bytes(weight) : 0;
+}
+
+std::size_t scale_count(const PackedWeight& weight) {
+  return host::check_weight_shape("weight", weight).ok() ? host::count_scales(weight) : 0;
+}
+
+Status pack_weight_on_host(const PlainWeight<const void>& source, const PackedWeight& packed) {
+  KILN_RETURN_IF_ERROR(host::validate("source", source, packed));
+  const auto packing = Packing<const void>::of(source, packed);
+  const auto scales = static_cast<std::int64_t>(packing.uses_scales() ? scale_count(packed) : 0);
+  for (std::int64_t scale = 0; scale < scales; ++scale) {
+    packed.scales[scale] =
+        scale_for(packing.largest_magnitude(packing.region(scale), 0, 1), packed.format.dtype);
+  }
+  host::for_each_piece(packing, [&](const auto& piece) { packing.pack(piece); });
+  return {};
+}
+
+Status unpack_weight_on_host(const PackedWeight& packed, const PlainWeight<void>& destination) {
+  KILN_RETURN_IF_ERROR(host::validate("destination", destination, packed));
+  const auto packing = Packing<void>::of(destination, packed);
+  host::for_each_piece(packing, [&](const auto& piece) { packing.unpack(piece); });
+  return {};
+}
+
+}  // namespace kiln
+// NOLINTEND(misc-definitions-in-headers)
