@@ -9,11 +9,10 @@
 #pragma once
 
 #include <cstdint>
-#include <string>
 #include <vector>
 
 #include "kiln/attention.hpp"
-#include "kiln/config.hpp"
+#include "kiln/reference/verdict.hpp"
 
 namespace kiln::reference {
 
@@ -80,31 +79,6 @@ struct AttentionResult {
 
 // Ignores the outputs in args. Throws std::runtime_error if the device fails.
 AttentionResult attention_forward(const AttentionArgs& args, Processor processor = Processor::kCpu);
-
-// Where a kernel is less exact than float32.
-struct Arithmetic {
-  bool hardware_tanh = false;    // For inputs of 8 and 16 bits.
-  bool fp8_tensor_core = false;  // For 8-bit inputs. P is then rounded to fp16, not to bf16.
-  bool truncates_bf16 = false;
-  bool stochastic_fp8 = false;
-
-  static constexpr Arithmetic of(Family family, Pipeline pipeline) {
-    return {.hardware_tanh = family == Family::kSm80 || family == Family::kSm90,
-            .fp8_tensor_core = family == Family::kSm90 && pipeline == Pipeline::kV3,
-            .truncates_bf16 = CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT % 3 != 0,
-            .stochastic_fp8 = CK_TILE_FLOAT_TO_FP8_DEFAULT == 1};
-  }
-};
-
-struct Verdict {
-  double o_error = 0;         // The largest; infinite if an output is NaN.
-  double o_ratio = 0;         // The largest of the errors over their bounds.
-  double lse_ratio = 0;       // Likewise.
-  double gradient_ratio = 0;  // Likewise.
-  std::string failure;        // How many values are wrong, and the first of them.
-
-  bool ok() const { return failure.empty(); }
-};
 
 // Judges args.o, and the LSE, the random bytes and the partial states if they are given. However
 // the keys were cut, the states must merge into O and the LSE. A row with an empty softmax must be

@@ -10,15 +10,6 @@
 
 namespace kiln::reference {
 
-inline constexpr double kFloatError = 0x1p-23;  // Of one operation, even if it truncates.
-
-// The error of a value that is off by at most `error`, and is then rounded to the type.
-inline double with_rounding(DataType type, double value, double error, Arithmetic arithmetic) {
-  const bool inexact = type == DataType::kBf16 ? arithmetic.truncates_bf16
-                                               : bytes_of(type) == 1 && arithmetic.stochastic_fp8;
-  return error + unit_in_last_place(type, std::abs(value) + error) / (inexact ? 1 : 2);
-}
-
 class RowBounds {
  public:
   RowBounds(const AttentionResult& expected, const AttentionArgs& args, Arithmetic arithmetic,
