@@ -3,11 +3,10 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdio>
 #include <string>
 
 #include "kiln/host/append_plan.hpp"
-#include "kiln/host/environment.hpp"
+#include "kiln/host/dispatch.hpp"
 #include "kiln/host/find_device.hpp"
 #include "kiln/host/index_check.hpp"
 
@@ -44,8 +43,7 @@ Status append_kv(const AppendArgs& args, Stream stream) {
   runtime::DeviceGuard guard;
   KILN_RETURN_IF_ERROR(guard.enter(device.index));
   KILN_RETURN_IF_ERROR(host::check_if_asked(params, stream));
-  if (host::environment().log) std::fprintf(stderr, "kiln: %s\n", instance->name);
-  return instance->launch(params, device, stream);
+  return host::start(*instance, params, device, stream);
 }
 
 }  // namespace kiln

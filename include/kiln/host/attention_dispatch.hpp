@@ -2,26 +2,19 @@
 #pragma once
 
 #include <algorithm>
-#include <cstdio>
 #include <string>
 #include <utility>
 
 #include "kiln/host/attention_params.hpp"
 #include "kiln/host/attention_selection.hpp"
 #include "kiln/host/attention_validation.hpp"
-#include "kiln/host/environment.hpp"
+#include "kiln/host/dispatch.hpp"
 #include "kiln/host/find_device.hpp"
 #include "kiln/host/index_check.hpp"
 #include "kiln/host/optional_apis.hpp"
 #include "kiln/host/runtime.hpp"
 
 namespace kiln::host {
-
-inline bool is_family_built(const ForwardCall& call) {
-  return std::ranges::any_of(call.table.instances, [&](const ForwardInstance& instance) {
-    return instance.config.family == call.family;
-  });
-}
 
 inline Status prepare(const AttentionArgs& args, const ForwardTable& table, ForwardCall& call) {
   call.table = table;
@@ -32,10 +25,8 @@ inline Status prepare(const AttentionArgs& args, const ForwardTable& table, Forw
       find_device({pointers.data(), has_no_rows(args) ? 0 : pointers.size()}, call.device));
   call.params = make_params(args);
   call.dtype = args.dtype;
-  call.pipeline = args.pipeline == Pipeline::kAuto ? environment().pipeline : args.pipeline;
-  call.family = family_of(call.device.target);
-  // Hopper runs sm_80 code too.
-  if (call.family == Family::kSm90 && !is_family_built(call)) call.family = Family::kSm80;
+  call.pipeline = pipeline_for(args.pipeline);
+  call.family = family_for(call.device, table.instances);
   return {};
 }
 
@@ -52,18 +43,12 @@ inline const char* unserved_argument(ForwardCall call) {
 // Names the argument that left the call without an instance.
 inline Status no_instance(ForwardCall call) {
   const std::string target(name_of(call.device.target));
-  const auto unsupported = [](const std::string& message) {
-    return Status{StatusCode::kUnsupported, message};
-  };
-  if (!is_family_built(call)) {
-    return unsupported("this build has no kernels for " + target + "; add it to GPU_TARGETS");
-  }
+  if (!is_built(call.family, call.table.instances)) return lacks_target("kernels", call.device);
   if (is_split(call.params) && call.table.merge == nullptr)
     return lacks_api("num_splits", "fwd_splitkv");
   const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);
   if (forced != Pipeline::kAuto && select(call) != nullptr) {
-    return unsupported(std::string("pipeline: no ") + (forced == Pipeline::kV3 ? "v3" : "v2") +
-                       " instance serves this call on " + target);
+    return lacks_pipeline("pipeline", forced, "instance", call.device);
   }
   if (const char* argument = unserved_argument(call)) {
     return unsupported(std::string(argument) + ": no instance in this build serves it with these " +
@@ -93,19 +78,15 @@ inline ForwardChoice explain(const ForwardCall& whole) {
   return choice;
 }
 
-inline Status start(const ForwardInstance& instance, const ForwardCall& call, Stream stream) {
-  if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance.name);
-  return instance.launch(call.params, call.device, stream);
-}
-
 inline Status launch(const Route& route, const ForwardCall& call, Stream stream) {
   runtime::DeviceGuard guard;
   KILN_RETURN_IF_ERROR(guard.enter(call.device.index));
   KILN_RETURN_IF_ERROR(check_if_asked(call.params, stream));
   if (route.short_instance != nullptr) {
-    KILN_RETURN_IF_ERROR(start(*route.short_instance, route.short_call, stream));
+    KILN_RETURN_IF_ERROR(
+        start(*route.short_instance, route.short_call.params, call.device, stream));
   }
-  KILN_RETURN_IF_ERROR(start(*route.instance, route.call, stream));
+  KILN_RETURN_IF_ERROR(start(*route.instance, route.call.params, call.device, stream));
   return is_split(call.params) ? call.table.merge(call.params, call.device, stream) : Status{};
 }
 
@@ -118,9 +99,8 @@ inline Status launch_if_fit(const ForwardInstance& instance, const ForwardCall& 
                             Stream stream) {
   const bool same_variant = instance.variant == call.table.instances.front().variant;
   const char* reason = same_variant ? refusal(instance.config, call) : "it is for another variant";
-  if (reason == nullptr) return launch({call, &instance}, call, stream);
-  return {StatusCode::kUnsupported,
-          std::string("instance: ") + instance.name + " cannot serve the call: " + reason};
+  if (reason != nullptr) return cannot_serve(instance.name, reason);
+  return launch({call, &instance}, call, stream);
 }
 
 }  // namespace kiln::host

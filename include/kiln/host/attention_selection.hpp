@@ -10,6 +10,7 @@
 #include "kiln/attention_instances.hpp"
 #include "kiln/host/decode_plan.hpp"
 #include "kiln/host/device.hpp"
+#include "kiln/host/dispatch.hpp"
 #include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/params.hpp"
 #include "kiln/tile/mapped_matrix.hpp"
@@ -35,10 +36,6 @@ struct ForwardCall {
 
 inline constexpr const char* kNeedsVectors =
     "it needs rows of whole, aligned 16-byte vectors, in rising order under 8 MB apart";
-
-inline bool serves(Feature feature, bool wanted) {
-  return feature == Feature::kDynamic || (feature == Feature::kOn) == wanted;
-}
 
 // The widest general instances walk along the head, and so take a latent one too.
 template <class Config>

@@ -145,10 +145,7 @@ inline Status check_options(const AttentionArgs& args) {
       args.mask.alignment != Mask::Alignment::kTopLeft) {
     return invalid_argument("mask.alignment", "must be bottom right or top left");
   }
-  if (args.pipeline != Pipeline::kAuto && args.pipeline != Pipeline::kV2 &&
-      args.pipeline != Pipeline::kV3) {
-    return invalid_argument("pipeline", "must be auto, v2 or v3");
-  }
+  KILN_RETURN_IF_ERROR(check_pipeline(args.pipeline));
   KILN_RETURN_IF_ERROR(check_at_least("mask.sink_tokens", args.mask.sink_tokens, 0));
   return check_at_least("skip_up_to", args.skip_up_to, 0);
 }

@@ -3,13 +3,12 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 #include <string>
 #include <utility>
 
 #include "kiln/host/backward_params.hpp"
 #include "kiln/host/backward_selection.hpp"
-#include "kiln/host/environment.hpp"
+#include "kiln/host/dispatch.hpp"
 #include "kiln/host/find_device.hpp"
 #include "kiln/host/runtime.hpp"
 
@@ -25,12 +24,6 @@ struct BackwardPlan {
   }
 };
 
-inline bool is_family_built(const BackwardCall& call) {
-  return std::ranges::any_of(call.instances, [&](const BackwardInstance& instance) {
-    return instance.config.family == call.family;
-  });
-}
-
 inline Status prepare(const AttentionBackwardArgs& args, BackwardCall& call) {
   KILN_RETURN_IF_ERROR(environment().status);
   KILN_RETURN_IF_ERROR(validate(args));
@@ -38,29 +31,18 @@ inline Status prepare(const AttentionBackwardArgs& args, BackwardCall& call) {
   call.instances = attention_backward_instances();
   call.params = make_params(args);
   call.dtype = args.forward.dtype;
-  const Pipeline asked = args.forward.pipeline;
-  call.pipeline = asked == Pipeline::kAuto ? environment().pipeline : asked;
-  call.family = family_of(call.device.target);
-  // Hopper runs sm_80 code too.
-  if (call.family == Family::kSm90 && !is_family_built(call)) call.family = Family::kSm80;
+  call.pipeline = pipeline_for(args.forward.pipeline);
+  call.family = family_for(call.device, call.instances);
   return {};
 }
 
 // Names the argument that left the call without a kernel of that kind.
 inline Status no_instance(BackwardKernel kernel, BackwardCall call) {
   const std::string target(name_of(call.device.target));
-  const auto unsupported = [](const std::string& message) {
-    return Status{StatusCode::kUnsupported, message};
-  };
-  if (!is_family_built(call)) {
-    return unsupported("this build has no backward kernels for " + target +
-                       "; add it to GPU_TARGETS");
-  }
+  if (!is_built(call.family, call.instances)) return lacks_target("backward kernels", call.device);
   const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);
   if (forced != Pipeline::kAuto && select(kernel, call) != nullptr) {
-    return unsupported(std::string("forward.pipeline: no ") +
-                       (forced == Pipeline::kV3 ? "v3" : "v2") +
-                       " instance of backward serves this call on " + target);
+    return lacks_pipeline("forward.pipeline", forced, "instance of backward", call.device);
   }
   constexpr std::array kWords{"dot_do_o", "extras", "backward", "convert_dq", "sum_heads"};
   return unsupported(std::string("no ") + kWords[static_cast<int>(kernel)] +
@@ -84,8 +66,7 @@ inline Status make_plan(const AttentionBackwardArgs& args, const BackwardInstanc
   if (main == nullptr) {
     KILN_RETURN_IF_ERROR(choose(BackwardKernel::kMain));
   } else if (const char* reason = refusal(main->config, BackwardKernel::kMain, call)) {
-    return {StatusCode::kUnsupported,
-            std::string("instance: ") + main->name + " cannot serve the call: " + reason};
+    return cannot_serve(main->name, reason);
   } else {
     plan[BackwardKernel::kMain] = main;
   }
@@ -121,11 +102,10 @@ inline Status launch(const BackwardPlan& plan, Stream stream) {
   KILN_RETURN_IF_ERROR(guard.enter(plan.call.device.index));
   for (const BackwardInstance* instance : plan.kernels) {
     if (instance == nullptr) continue;
-    if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance->name);
     const BackwardParams& params = plan.call.params;
     const bool is_main = instance->config.kernel == BackwardKernel::kMain;
     KILN_RETURN_IF_ERROR(
-        instance->launch(is_main ? with_parts_as_heads(params) : params, plan.call.device, stream));
+        start(*instance, is_main ? with_parts_as_heads(params) : params, plan.call.device, stream));
   }
   return {};
 }

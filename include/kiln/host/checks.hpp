@@ -34,6 +34,12 @@ inline Status check_data_type(const char* name, DataType type) {
   return invalid_argument(name, std::to_string(static_cast<int>(type)) + " is not a data type");
 }
 
+inline Status check_pipeline(Pipeline pipeline) {
+  if (pipeline == Pipeline::kAuto || pipeline == Pipeline::kV2 || pipeline == Pipeline::kV3)
+    return {};
+  return invalid_argument("pipeline", "must be auto, v2 or v3");
+}
+
 struct NamedPointer {
   const char* name;
   const void* pointer;

@@ -5,7 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "kiln/attention.hpp"
+#include "kiln/status.hpp"
+#include "kiln/types.hpp"
 
 namespace kiln::host {
 

@@ -1,10 +1,7 @@
 // Starts the merge kernel, for merge_attention_states() and after a split forward call.
 #pragma once
 
-#include <cstdio>
-#include <string>
-
-#include "kiln/host/environment.hpp"
+#include "kiln/host/dispatch.hpp"
 #include "kiln/host/find_device.hpp"
 #include "kiln/kernel/attention/merge_params.hpp"
 #include "kiln/kernel/attention/params.hpp"
@@ -53,13 +50,8 @@ inline MergeParams merge_params(const ForwardParams& call) {
 // The device must be the current one.
 inline Status launch_merge(const MergeParams& params, const Device& device, Stream stream) {
   const MergeInstance* instance = first_for(device, merge_instances());
-  if (instance == nullptr) {
-    return {StatusCode::kUnsupported, "this build has no merge kernel for " +
-                                          std::string(name_of(device.target)) +
-                                          "; add it to GPU_TARGETS"};
-  }
-  if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance->name);
-  return instance->launch(params, device, stream);
+  if (instance == nullptr) return lacks_target("merge kernel", device);
+  return start(*instance, params, device, stream);
 }
 
 }  // namespace kiln::host
