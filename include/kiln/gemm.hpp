@@ -80,7 +80,8 @@ struct GemmArgs {
   Pipeline pipeline = Pipeline::kAuto;
 };
 
-// The workspace that lets this call use its fastest schedule.
+// The workspace that lets this call use its fastest schedule, on the weight's device. Its pointers
+// may still be null. With a split_k of 0, a smaller workspace only leaves fewer splits to choose.
 std::size_t gemm_workspace_bytes(const GemmArgs& args);
 
 // Enqueues the call on the stream. If the status is not ok, nothing was launched.

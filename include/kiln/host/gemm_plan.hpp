@@ -1,0 +1,155 @@
+// How an instance would run a call, and about how long that would take: what the pipelines' own
+// plans are made of.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "kiln/gemm_instances.hpp"
+#include "kiln/host/checks.hpp"
+#include "kiln/host/device.hpp"
+#include "kiln/kernel/gemm/params.hpp"
+#include "kiln/numeric/basics.hpp"
+
+namespace kiln::host {
+
+// A valid call, bound to its device. Its params lack what a plan decides.
+struct GemmCall {
+  GemmParams params{};
+  std::int32_t split_k = 0;  // As in GemmArgs, like the next two.
+  GemmSchedule schedule = GemmSchedule::kAuto;
+  Workspace workspace{};
+
+  std::span<const GemmInstance> instances{};
+  Device device{};
+  Family family{};
+  Pipeline pipeline{};
+};
+
+struct GemmPlan {
+  std::int32_t split_k = 1;
+  std::size_t workspace_bytes = 0;  // If not 0, the parts meet there.
+  bool persistent = false;
+  double nanoseconds = 0;
+};
+
+inline bool has_routes(const GemmParams& params) { return params.routed.stage != MoeStage{}; }
+
+inline bool has_gates(const GemmParams& params) { return params.routed.stage == MoeStage::kGateUp; }
+
+inline bool has_block_scales(const GemmParams& params) {
+  return params.a_scales.scaling == Scaling::kPerBlock ||
+         params.weight.format.scaling == Scaling::kPerBlock;
+}
+
+// Whether the matrix is rows of whole, aligned 16-byte vectors, in rising order.
+template <class Data>
+bool has_vector_rows(const MatrixView<Data>& matrix, std::int64_t columns) {
+  const int elements = 16 / bytes_of(matrix.dtype);
+  return is_aligned(matrix.data, 16) && matrix.row_stride >= 0 &&
+         matrix.row_stride % elements == 0 && columns % elements == 0;
+}
+
+// The rows of A and C, as far as the host can tell how the device will find them grouped.
+struct LikelyRows {
+  double groups;  // That have any.
+  double per_group;
+  int per_tile;  // The most that are sure to share a group.
+};
+
+inline LikelyRows likely_rows(const GemmParams& params) {
+  const auto spread = [&](double rows, int per_tile) {
+    const double all = params.weight.groups;
+    const double busy = std::max(all * (1 - std::pow(1 - 1 / all, rows)), 1.0);
+    return LikelyRows{busy, rows / busy, per_tile};
+  };
+  const double m = params.m;
+  if (const RoutedRows& routed = params.routed; has_routes(params)) {
+    return spread(static_cast<double>(routed.tokens) * routed.top_k, routed.sorted.block);
+  }
+  switch (params.groups.grouping) {
+    case Grouping::kEnds: return spread(m, INT32_MAX);
+    case Grouping::kRowIndices: return spread(m, kGroupAlignment);
+    case Grouping::kMasked: return spread(m * params.weight.groups / 2, INT32_MAX);
+    case Grouping::kNone: break;
+  }
+  return {1, m, INT32_MAX};
+}
+
+inline double likely_tiles(const GemmConfig& config, const GemmParams& params) {
+  const auto [groups, rows, per_tile] = likely_rows(params);
+  const double whole = rows / std::min(config.block_m, per_tile);
+  // Uneven groups each end in a tile that is half full.
+  const double row_tiles = groups == 1 ? std::ceil(whole) : groups * std::max(whole + 0.5, 1.0);
+  return std::ceil(row_tiles) * ceil_div(params.weight.n, config.block_n);
+}
+
+// What one compute unit does in a nanosecond.
+struct UnitRates {
+  double flops;         // Of 16-bit products, at a speed of 100.
+  double loaded_bytes;  // From L2 or beyond, if the others leave it the bandwidth.
+  double memory_bytes;  // Its share of that bandwidth.
+  double tile_ns;       // To fill a tile's pipeline, and to store its sums.
+  double sum_ns;        // To start the kernel that adds up the parts.
+};
+
+// The slower of the busiest compute unit and the memory, and then the sum of the parts.
+inline double estimated_ns(const GemmConfig& config, const GemmCall& call, const GemmPlan& plan,
+                           double tiles, const UnitRates& rates) {
+  const PackedWeight& weight = call.params.weight;
+  const int units = call.device.compute_units;
+  const int parts = plan.workspace_bytes > 0 ? plan.split_k : 1;
+  const int a_bytes = bytes_of(config.a_dtype);
+  const int w_bytes = bytes_of(config.w_dtype);
+  const double steps = ceil_div(ceil_div(weight.k, config.block_k), parts);
+  const double depth = steps * config.block_k;
+
+  const double flops = rates.flops * config.speed / 100 * 2 / a_bytes;
+  const double multiplying = 2 * depth * config.block_m * config.block_n / flops;
+  const double loading =
+      depth * (config.block_m * a_bytes + config.block_n * w_bytes) / rates.loaded_bytes;
+  const double turns = std::ceil(tiles * parts / units);
+  const double busiest = turns * std::max(multiplying, loading) +
+                         std::ceil(turns / config.blocks_per_cu) * rates.tile_ns;
+
+  const double bandwidth = rates.memory_bytes * units;
+  const double streaming =
+      likely_rows(call.params).groups * weight.n * weight.k * w_bytes / bandwidth;
+  const double summing =
+      parts > 1 ? rates.sum_ns + static_cast<double>(plan.workspace_bytes) / bandwidth : 0;
+  return std::max(busiest, streaming + rates.tile_ns) + summing;
+}
+
+// Where so many parts would meet: nowhere, if a block has to add them up itself.
+inline std::size_t partials_bytes(const GemmParams& params, int split_k) {
+  if (split_k <= 1 || has_routes(params) || params.groups.grouping != Grouping::kNone) return 0;
+  return sizeof(float) * split_k * params.m * params.weight.n;
+}
+
+// The caller's split, or else the fastest that the workspace has room for. `time_of` takes a plan.
+template <class TimeOf>
+GemmPlan with_best_split(const GemmConfig& config, const GemmCall& call, bool persistent,
+                         const TimeOf& time_of) {
+  const auto planned = [&](int split_k) {
+    const std::size_t bytes = partials_bytes(call.params, split_k);
+    // If the caller's own split lacks room, the call is refused and not quietly run the slow way.
+    const bool has_room = call.workspace.bytes >= (call.split_k != 0 ? 1 : bytes);
+    GemmPlan plan{split_k, has_room ? bytes : 0, persistent};
+    plan.nanoseconds = time_of(plan);
+    return plan;
+  };
+  GemmPlan best = planned(std::max(call.split_k, 1));
+  if (call.split_k != 0) return best;
+  const int steps = ceil_div(call.params.weight.k, config.block_k);
+  for (const int split_k : {2, 3, 4, 6, 8, 12, 16, 24, 32, kMaxSplitK}) {
+    const GemmPlan plan = planned(split_k);
+    if (split_k > steps || plan.workspace_bytes == 0) break;
+    if (plan.nanoseconds < best.nanoseconds) best = plan;
+  }
+  return best;
+}
+
+}  // namespace kiln::host

@@ -1,0 +1,28 @@
+// Which calls the portable pipeline's specialised instances take, and how its instances run them.
+#pragma once
+
+#include "kiln/host/gemm_plan.hpp"
+
+namespace kiln::host {
+
+// Why a specialised instance of the call's types and features cannot serve it, or null.
+inline const char* portable_refusal(const GemmConfig& /*config*/, const GemmCall& call) {
+  const GemmParams& params = call.params;
+  if (params.weight.layout != WeightLayout::kStripes16) return "it needs stripes of 16 rows";
+  if (!has_vector_rows(params.a, params.weight.k)) {
+    return "it needs A in rows of whole, aligned 16-byte vectors, in rising order";
+  }
+  return nullptr;
+}
+
+inline GemmPlan portable_plan(const GemmConfig& config, const GemmCall& call) {
+  // Round figures for a data-centre card. Only their ratios decide anything.
+  constexpr UnitRates kRates{
+      .flops = 3000, .loaded_bytes = 40, .memory_bytes = 20, .tile_ns = 1500, .sum_ns = 2500};
+  const double tiles = likely_tiles(config, call.params);
+  return with_best_split(
+      config, call, call.schedule == GemmSchedule::kPersistent,
+      [&](const GemmPlan& plan) { return estimated_ns(config, call, plan, tiles, kRates); });
+}
+
+}  // namespace kiln::host
