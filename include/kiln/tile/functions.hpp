@@ -75,12 +75,24 @@ KILN_DEVICE float softsign_of(float x, float gain = 1.F) {
   return size > 0x1p25F ? __builtin_copysignf(gain, x) : product;
 }
 
+// Of a ballot that is not empty. The lowest bit's place is its exponent as a float.
+KILN_DEVICE int first_lane(std::uint64_t lanes) {
+  return (bit_cast<int>(static_cast<float>(lanes & (0 - lanes))) >> 23) - 127;
+}
+
 // Arch::shuffle_xor() for 64 bits.
 template <class Arch>
 KILN_DEVICE std::int64_t shuffle_wide(std::int64_t value, int mask) {
   const auto halves = bit_cast<Words<2>>(value);
   const std::uint32_t low = Arch::shuffle_xor(halves[0], mask);
   return bit_cast<std::int64_t>(Words<2>{low, Arch::shuffle_xor(halves[1], mask)});
+}
+
+// Likewise Arch::uniform().
+template <class Arch>
+KILN_DEVICE std::int64_t uniform_wide(std::int64_t value) {
+  const auto halves = bit_cast<Array<int, 2>>(value);
+  return bit_cast<std::int64_t>(Array<int, 2>{Arch::uniform(halves[0]), Arch::uniform(halves[1])});
 }
 
 }  // namespace kiln

@@ -97,17 +97,6 @@ class DecodeScheduler {
     return turns * (stages_of(sequence) + kOverhead);
   }
 
-  // The lowest bit's place is its exponent as a float.
-  KILN_DEVICE static int first_lane(std::uint64_t lanes) {
-    return (bit_cast<int>(static_cast<float>(lanes & (0 - lanes))) >> 23) - 127;
-  }
-
-  KILN_DEVICE static std::int64_t uniform(std::int64_t value) {
-    const auto halves = bit_cast<Array<int, 2>>(value);
-    return bit_cast<std::int64_t>(
-        Array<int, 2>{Arch::uniform(halves[0]), Arch::uniform(halves[1])});
-  }
-
   // Each lane adds up a run of sequences. The walk begins with the run in which the share does.
   KILN_DEVICE void find_share() {
     const int batch = params_.call.batch;
@@ -125,12 +114,12 @@ class DecodeScheduler {
       if ((Arch::lane() & step) != 0) before += other;
       total += other;
     }
-    total_ = uniform(total);
+    total_ = uniform_wide<Arch>(total);
     shares_ = static_cast<int>(min_of<std::int64_t>(shares_, total_));
     const std::uint64_t reached = Arch::ballot((before + own) * shares_ > share_ * total_);
     const int lane = reached == 0 ? 0 : first_lane(reached);
     next_ = reached == 0 ? batch : lane * run;
-    position_ = uniform(shuffle_wide<Arch>(before, Arch::lane() ^ lane)) * shares_;
+    position_ = uniform_wide<Arch>(shuffle_wide<Arch>(before, Arch::lane() ^ lane)) * shares_;
   }
 
   // Costs count `shares_` times, so that share j is exactly from j to j + 1 times the total.

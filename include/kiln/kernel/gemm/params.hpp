@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kiln/config.hpp"
 #include "kiln/moe.hpp"
 
 namespace kiln {
@@ -35,6 +36,13 @@ struct GemmParams {
   float* partials = nullptr;
   bool persistent = false;
   std::int64_t first_block = 0;
+
+  KILN_HOST_DEVICE bool is_routed() const { return routed.sorted.rows != nullptr; }
+  KILN_HOST_DEVICE bool is_gated() const { return routed.stage == MoeStage::kGateUp; }
+  KILN_HOST_DEVICE bool is_activated() const {
+    return is_gated() || routed.stage == MoeStage::kGateOnly;
+  }
+  KILN_HOST_DEVICE int c_columns() const { return is_gated() ? weight.n / 2 : weight.n; }
 };
 
 }  // namespace kiln
