@@ -33,7 +33,11 @@ class Cluster;
 struct AsyncCopy {
   const void* source;  // Null for zeros.
   std::uint32_t address;
+  std::uint32_t bytes;
   int group;
+
+  // Readers must know of `time` in the life of `actor`.
+  void deliver(SharedMemory& shared, Actor actor, Time time) const;
 };
 
 // An instruction, and the operand that every lane must agree on or that names what is waited for.

@@ -12,6 +12,7 @@ namespace {
 
 constexpr Instruction kInit{"mbarrier_init", kHopper};
 constexpr Instruction kArrive{"mbarrier_arrive", kHopper};
+constexpr Instruction kSend{"st_async", kHopper};
 constexpr Instruction kWaitForPhase{"mbarrier_wait_parity", kHopper};
 constexpr Instruction kInitFence{"fence_mbarrier_init", kHopper};
 constexpr Instruction kProxyFence{"fence_proxy_async", kHopper};
@@ -49,6 +50,19 @@ void Mbarrier::arrive(Wave& wave, int expected_bytes) {
   wave.publish(arrivals_);
   pending_bytes_ += expected_bytes;
   --pending_arrivals_;
+  make_progress();
+}
+
+void Mbarrier::arrive_after_copies(Lane& lane) {
+  for (const AsyncCopy& copy : lane.copies) copy.deliver(*shared_, actor_, phase_ + 1);
+  lane.copies.clear();
+  arrive(*lane.wave, 0);
+}
+
+void Mbarrier::receive(std::uint32_t address, const void* data, const Wave& sender) {
+  const Access access{.knows = sender.clock, .actor = actor_, .time = phase_ + 1};
+  std::memcpy(shared_->write(address, kChunk, access), data, kChunk);
+  pending_bytes_ -= kChunk;
   make_progress();
 }
 
@@ -129,6 +143,18 @@ void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes) {
   const Lane& lane = issue(kArrive);
   if (bytes < 0 || bytes > kMaxCount) fault("an mbarrier cannot expect ", bytes, " bytes");
   Mbarrier::find(lane.block(), barrier, *lane.wave).arrive(*lane.wave, bytes);
+}
+
+void cp_async_mbarrier_arrive(std::uint32_t barrier) {
+  Lane& lane = issue(kArrive);
+  Mbarrier::find(lane.block(), barrier, *lane.wave).arrive_after_copies(lane);
+}
+
+void st_async_v4(std::uint32_t address, std::uint32_t barrier, int rank,
+                 const std::uint32_t* registers) {
+  const Lane& lane = issue(kSend);
+  Mbarrier::find(lane.cluster().peer(rank), barrier, *lane.wave)
+      .receive(address, registers, *lane.wave);
 }
 
 void mbarrier_wait_parity(std::uint32_t barrier, int parity) {

@@ -38,6 +38,10 @@ class Mbarrier {
   static Mbarrier& find(Block& block, std::uint32_t address, const Wave& user);
 
   void arrive(Wave& wave, int expected_bytes);
+  // The lane's copies in flight become part of the phase.
+  void arrive_after_copies(Lane& lane);
+  // A store of one chunk whose bytes count towards the phase.
+  void receive(std::uint32_t address, const void* data, const Wave& sender);
   void wait(Lane& lane, int parity);
   // The copy lands once a lane waits here.
   void begin_copy(const TensorCopy& copy, const Wave& issuer);

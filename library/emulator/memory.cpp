@@ -36,18 +36,11 @@ void move_bytes(void* to, const void* from, int bytes) {
   }
 }
 
-void deliver(const AsyncCopy& copy, const Wave& wave) {
-  static constexpr std::array<std::byte, kCopyBytes> kZeros{};
-  SharedMemory& shared = wave.block->shared;
-  std::memcpy(shared.at(copy.address), copy.source != nullptr ? copy.source : kZeros.data(),
-              kCopyBytes);
-  shared.date_copy(copy.address, wave.clock[wave.actor]);
-}
-
 void deliver_all_but(Lane& lane, int pending_groups) {
+  const Wave& wave = *lane.wave;
   auto copy = lane.copies.begin();
   for (; copy != lane.copies.end() && copy->group < lane.copy_groups - pending_groups; ++copy) {
-    deliver(*copy, *lane.wave);
+    copy->deliver(lane.block().shared, wave.actor, wave.clock[wave.actor]);
   }
   lane.copies.erase(lane.copies.begin(), copy);
 }
@@ -56,15 +49,23 @@ bool is_vector_address(const void* source) {
   return source != nullptr && reinterpret_cast<std::uintptr_t>(source) % kCopyBytes == 0;
 }
 
-void begin_copy(Lane& lane, std::uint32_t address, const void* source) {
+void begin_copy(Lane& lane, std::uint32_t address, const void* source,
+                std::uint32_t bytes = kCopyBytes) {
   Wave& wave = *lane.wave;
-  wave.log.add(lane.index, Direction::kStore, address, kCopyBytes);
-  lane.block().shared.begin_copy(address, kCopyBytes,
+  wave.log.add(lane.index, Direction::kStore, address, static_cast<int>(bytes));
+  lane.block().shared.begin_copy(address, bytes,
                                  {.knows = wave.clock, .actor = wave.actor, .time = kInFlight});
-  lane.copies.push_back({source, address, lane.copy_groups});
+  lane.copies.push_back({source, address, bytes, lane.copy_groups});
 }
 
 }  // namespace
+
+void AsyncCopy::deliver(SharedMemory& shared, Actor actor, Time time) const {
+  static constexpr std::array<std::byte, kCopyBytes> kZeros{};
+  move_bytes(shared.at(address), source != nullptr ? source : kZeros.data(),
+             static_cast<int>(bytes));
+  shared.date_copy(address, actor, time);
+}
 
 std::uint32_t shared_base() { return kSharedBase; }
 
@@ -142,6 +143,14 @@ void cp_async_16(std::uint32_t address, const void* source, int source_bytes) {
     fault("null or misaligned source of a cp.async: ", source);
   }
   begin_copy(lane, address, source);
+}
+
+void cp_async_4(std::uint32_t address, const void* source) {
+  Lane& lane = issue(kCpAsync);
+  if (source == nullptr || reinterpret_cast<std::uintptr_t>(source) % 4 != 0) {
+    fault("null or misaligned source of a cp.async: ", source);
+  }
+  begin_copy(lane, address, source, 4);
 }
 
 void cp_async_commit_group() { ++issue(kCpAsync).copy_groups; }

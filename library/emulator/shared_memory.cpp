@@ -1,6 +1,7 @@
 // Writes to shared memory, and the messages of its faults.
 #include "shared_memory.hpp"
 
+#include <algorithm>
 #include <bit>
 #include <cstring>
 
@@ -45,8 +46,9 @@ std::byte* SharedMemory::write(std::uint32_t address, std::uint32_t bytes, const
 }
 
 void SharedMemory::begin_copy(std::uint32_t address, std::uint32_t bytes, const Access& access) {
-  for (std::uint32_t offset = 0; offset < bytes; offset += kGranule) {
-    fill_with_poison(write(address + offset, kGranule, access), kGranule);
+  const std::uint32_t piece = std::min(bytes, kGranule);
+  for (std::uint32_t offset = 0; offset < bytes; offset += piece) {
+    fill_with_poison(write(address + offset, piece, access), piece);
   }
 }
 

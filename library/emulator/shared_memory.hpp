@@ -43,7 +43,10 @@ class SharedMemory {
 
   // An asynchronous copy: a write that leaves poison, and later the data.
   void begin_copy(std::uint32_t address, std::uint32_t bytes, const Access& access);
-  void date_copy(std::uint32_t address, Time time) { granule_at(address).write.time = time; }
+  void date_copy(std::uint32_t address, Actor actor, Time time) {
+    Stamp& write = granule_at(address).write;
+    write = {time, actor, write.bytes};
+  }
 
   // Unchecked: for an access that was checked when it was issued.
   std::byte* at(std::uint32_t address) { return bytes_.data() + (address - kSharedBase); }

@@ -23,6 +23,7 @@ constexpr Instruction kStore{"tma_store", kHopper};
 
 constexpr int kRank = TensorMapSpec::kRank;
 constexpr std::uint32_t kElementBytes = 2;
+constexpr std::uint32_t kMaxBox = 256;
 constexpr std::uint32_t kRowBytes = 128;  // The span of the swizzle.
 constexpr std::uint32_t kRowElements = kRowBytes / kElementBytes;
 
@@ -39,10 +40,10 @@ bool driver_accepts(const TensorMapSpec& spec) {
   const auto is_stride = [](std::uint64_t bytes) {
     return bytes % kChunk == 0 && bytes < 1ULL << 40;
   };
-  const auto is_box = [](std::uint32_t size) { return size >= 1 && size <= 256; };
+  const auto is_box = [](std::uint32_t size) { return size >= 1 && size <= kMaxBox; };
   return spec.address % kChunk == 0 && std::ranges::all_of(spec.extents, is_extent) &&
          std::ranges::all_of(spec.stride_bytes, is_stride) &&
-         std::ranges::all_of(spec.box, is_box) && spec.box[0] <= kRowElements &&
+         std::ranges::all_of(spec.box, is_box) && (!spec.swizzled || spec.box[0] <= kRowElements) &&
          spec.box[0] * kElementBytes % kChunk == 0;
 }
 
@@ -65,7 +66,7 @@ bool reaches_outside(const TensorCopy& copy) {
 TensorCopy describe_copy(const arch::TensorMap& map, const std::int32_t* coordinates,
                          std::uint32_t address) {
   EncodedMap encoded{};
-  std::memcpy(&encoded, &map, sizeof(encoded));
+  std::memcpy(static_cast<void*>(&encoded), &map, sizeof(encoded));
   if (encoded.magic != EncodedMap::kMagic) fault("the tensor map was never encoded");
   if (coordinates[0] * kElementBytes % kChunk != 0) {
     fault("a TMA box cannot start at element ", coordinates[0], ": it is no multiple of 16 bytes");
@@ -99,7 +100,7 @@ RowPart inside_part(const TensorCopy& copy, std::uint32_t row) {
   const std::int64_t start = copy.coordinates[0];
   const std::int64_t first = std::max<std::int64_t>(start, 0);
   const std::int64_t end =
-      std::min(start + kRowElements, static_cast<std::int64_t>(copy.map.extents[0]));
+      std::min(start + copy.map.box[0], static_cast<std::int64_t>(copy.map.extents[0]));
   const auto address = row_address(copy, row);
   if (!address || first >= end) return {};
   // NOLINTNEXTLINE(performance-no-int-to-ptr): a map holds an integer.
@@ -109,17 +110,25 @@ RowPart inside_part(const TensorCopy& copy, std::uint32_t row) {
 }
 
 void check_box(const TensorCopy& copy) {
-  if (copy.map.box[0] != kRowElements) fault("only TMA boxes with rows of 128 bytes are emulated");
+  if (copy.map.swizzled && copy.map.box[0] != kRowElements)
+    fault("only swizzled TMA boxes with rows of 128 bytes are emulated");
   if (copy.address % kRowBytes != 0) {
     fault("misaligned TMA box at shared offset ", copy.address - kSharedBase);
   }
 }
 
+std::uint32_t row_bytes(const TensorCopy& copy) { return copy.map.box[0] * kElementBytes; }
+
+std::uint32_t shared_address(const TensorCopy& copy, std::uint32_t row, std::size_t offset) {
+  const auto address = static_cast<std::uint32_t>(copy.address + row * row_bytes(copy) + offset);
+  return copy.map.swizzled ? swizzled(address) : address;
+}
+
 void write_out(const TensorCopy& copy, const Wave& wave) {
-  for (std::uint32_t row = 0; row < copy.bytes() / kRowBytes; ++row) {
+  for (std::uint32_t row = 0; row < copy.bytes() / row_bytes(copy); ++row) {
     const RowPart part = inside_part(copy, row);
     for (std::size_t done = 0; done < part.bytes; done += kChunk) {
-      const auto address = swizzled(copy.address + row * kRowBytes + part.offset + done);
+      const auto address = shared_address(copy, row, part.offset + done);
       std::memcpy(part.global + done, wave.block->shared.read(address, kChunk, wave.access()),
                   std::min<std::size_t>(kChunk, part.bytes - done));
     }
@@ -135,13 +144,14 @@ std::uint32_t TensorCopy::bytes() const {
 }
 
 void TensorCopy::deliver(SharedMemory& shared) const {
-  const std::uint32_t rows = bytes() / kRowBytes;
+  const std::uint32_t rows = bytes() / row_bytes(*this);
   for (std::uint32_t row = 0; row < rows; ++row) {
-    std::array<std::byte, kRowBytes> data{};
+    std::array<std::byte, kMaxBox * kElementBytes> data;
+    std::fill_n(data.begin(), row_bytes(*this), std::byte{});
     const RowPart part = inside_part(*this, row);
     std::copy_n(part.global, part.bytes, data.begin() + part.offset);
-    for (std::uint32_t offset = 0; offset < kRowBytes; offset += kChunk) {
-      std::memcpy(shared.at(swizzled(address + row * kRowBytes + offset)), &data[offset], kChunk);
+    for (std::uint32_t offset = 0; offset < row_bytes(*this); offset += kChunk) {
+      std::memcpy(shared.at(shared_address(*this, row, offset)), &data[offset], kChunk);
     }
   }
 }

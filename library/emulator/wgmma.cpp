@@ -48,12 +48,13 @@ class SharedOperand {
         leading_bytes_(field(descriptor, 16)),
         stride_bytes_(field(descriptor, 32)),
         extent_(extent),
-        is_k_major_(is_k_major) {
+        is_k_major_(is_k_major),
+        is_swizzled_((descriptor & kSwizzle128) != 0) {
     constexpr std::uint64_t kFields = 0x3fff'3fff'3fff;
-    constexpr std::uint64_t kSwizzle128 = 1ULL << 62;
-    if ((descriptor & ~kFields) != kSwizzle128) {
+    if ((descriptor & ~(kFields | kSwizzle128)) != 0 || !(is_swizzled_ || is_k_major)) {
       fault("wgmma descriptor 0x", std::hex, descriptor,
-            " is not emulated: it needs the 128-byte swizzle, and no base offset or reserved bit");
+            " is not emulated: it needs the 128-byte swizzle (or none, if K-major), and no base "
+            "offset or reserved bit");
     }
   }
 
@@ -63,9 +64,11 @@ class SharedOperand {
     const std::uint32_t rows = is_k_major_ ? extent_ : kK;
     const std::uint32_t chunks = (is_k_major_ ? kK : extent_) / 8;
     for (std::uint32_t row = 0; row < rows; ++row) {
-      const std::uint32_t first = start_ + row / 8 * stride_bytes_ + row % 8 * 128;
+      const std::uint32_t first = start_ + row / 8 * stride_bytes_;
       for (std::uint32_t chunk = 0; chunk < chunks; ++chunk) {
-        visit(swizzled(first + chunk / 8 * leading_bytes_ + chunk % 8 * kChunk));
+        visit(is_swizzled_ ? swizzled(first + row % 8 * 128 + chunk / 8 * leading_bytes_ +
+                                      chunk % 8 * kChunk)
+                           : first + row % 8 * kChunk + chunk * leading_bytes_);
       }
     }
   }
@@ -82,15 +85,18 @@ class SharedOperand {
   }
 
  private:
+  static constexpr std::uint64_t kSwizzle128 = 1ULL << 62;
+
   static std::uint32_t field(std::uint64_t descriptor, int first_bit) {
     return (descriptor >> first_bit & 0x3fff) << 4;
   }
 
   std::uint32_t start_;
-  std::uint32_t leading_bytes_;  // LBO: between groups of 64 elements of a row.
+  std::uint32_t leading_bytes_;  // LBO: between a row's groups of 64 elements, or 8 unswizzled.
   std::uint32_t stride_bytes_;   // SBO: between groups of 8 rows.
   int extent_;
   bool is_k_major_;
+  bool is_swizzled_;
 };
 
 SharedOperand operand_a(const Wgmma& wgmma) { return {wgmma.a_descriptor, kM, true}; }

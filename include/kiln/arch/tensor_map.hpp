@@ -10,9 +10,8 @@ struct alignas(64) TensorMap {
   std::uint64_t words[16];
 };
 
-// A tiled map of 16-bit elements with the 128-byte swizzle. Dimension 0 is contiguous. An element
-// with any coordinate outside its extent loads as zero. The chip reads `address` in its place, so
-// that must be valid memory.
+// A tiled map of 16-bit elements. Dimension 0 is contiguous. An element with any coordinate outside
+// its extent loads as zero. The chip reads `address` in its place, so that must be valid memory.
 struct TensorMapSpec {
   static constexpr int kRank = 4;
 
@@ -20,6 +19,7 @@ struct TensorMapSpec {
   std::uint64_t extents[kRank];
   std::uint64_t stride_bytes[kRank - 1];  // Of dimensions 1 and up.
   std::uint32_t box[kRank];
+  bool swizzled = true;  // By the 128-byte swizzle, which needs box rows of that size.
 };
 
 }  // namespace kiln::arch

@@ -14,11 +14,12 @@ namespace kiln::runtime {
 
 template <class Kernel>
 Status launch(const typename Kernel::Params& params, int blocks, const Device& device,
-              Stream /*stream*/) {
+              Stream /*stream*/, int cluster = 1) {
   return emulator::launch({.name = Kernel::kName,
                            .target = device.target,
                            .blocks = blocks,
                            .threads = Kernel::kThreads,
+                           .cluster = cluster,
                            .shared_bytes = Kernel::kSharedBytes,
                            .body = &arch::entry<Kernel>,
                            .params = &params});
@@ -41,9 +42,10 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& /
 template <class Kernel>
 inline constexpr bool kStartsEarly = requires { requires Kernel::kStartsEarly; };
 
+// Each `cluster` blocks in a row run at the same time, and can reach each other's shared memory.
 template <class Kernel>
 Status launch(const typename Kernel::Params& params, int blocks, const Device& device,
-              Stream stream) {
+              Stream stream, int cluster = 1) {
   const auto* function = reinterpret_cast<const void*>(&arch::entry<Kernel>);
   static DeviceCache<bool> has_shared_memory;
   bool granted = true;
@@ -54,15 +56,22 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& d
   }));
 
   void* arguments[]{const_cast<typename Kernel::Params*>(&params)};
-  cudaLaunchAttribute early{};
-  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
-  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchAttribute attributes[2]{};
+  unsigned count = 0;
+  if constexpr (kStartsEarly<Kernel>) {
+    attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    attributes[count++].val.programmaticStreamSerializationAllowed = 1;
+  }
+  if (cluster > 1) {
+    attributes[count].id = cudaLaunchAttributeClusterDimension;
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
+  }
   const cudaLaunchConfig_t config{.gridDim = dim3(blocks),
                                   .blockDim = dim3(Kernel::kThreads),
                                   .dynamicSmemBytes = Kernel::kSharedBytes,
                                   .stream = native(stream),
-                                  .attrs = &early,
-                                  .numAttrs = kStartsEarly<Kernel> ? 1 : 0};
+                                  .attrs = attributes,
+                                  .numAttrs = count};
   return check(cudaLaunchKernelExC(&config, function, arguments), Kernel::kName);
 }
 

@@ -37,11 +37,13 @@ inline bool encode_tensor_map(arch::TensorMap& map, const arch::TensorMapSpec& s
   if (encode == nullptr) return false;
   const auto attempt = [&] {
     constexpr cuuint32_t kElementSteps[arch::TensorMapSpec::kRank]{1, 1, 1, 1};
-    return encode(reinterpret_cast<CUtensorMap*>(&map), CU_TENSOR_MAP_DATA_TYPE_UINT16,
-                  arch::TensorMapSpec::kRank, reinterpret_cast<void*>(spec.address), spec.extents,
-                  spec.stride_bytes, spec.box, kElementSteps, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                  CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-                  CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return encode(
+        reinterpret_cast<CUtensorMap*>(&map), CU_TENSOR_MAP_DATA_TYPE_UINT16,
+        arch::TensorMapSpec::kRank, reinterpret_cast<void*>(spec.address), spec.extents,
+        spec.stride_bytes, spec.box, kElementSteps, CU_TENSOR_MAP_INTERLEAVE_NONE,
+        spec.swizzled ? CU_TENSOR_MAP_SWIZZLE_128B : CU_TENSOR_MAP_SWIZZLE_NONE,
+        spec.swizzled ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B,
+        CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   };
   const CUresult result = attempt();
   if (result != CUDA_ERROR_INVALID_CONTEXT) return result == CUDA_SUCCESS;
@@ -54,13 +56,18 @@ inline bool encode_tensor_map(arch::TensorMap& map, const arch::TensorMapSpec& s
 #endif
 
 inline Status make_tensor_map(arch::TensorMap& map, const char* name,
+                              const arch::TensorMapSpec& spec) {
+  if (encode_tensor_map(map, spec)) return {};
+  return {StatusCode::kDeviceError, std::string(name) + ": the driver refused its tensor map"};
+}
+
+inline Status make_tensor_map(arch::TensorMap& map, const char* name,
                               const TensorView<const void>& tensor, int columns, int element_bytes,
                               int box_rows) {
   // A map counts 16-bit elements.
   const auto spec = MappedMatrix::map_spec(tensor.data, columns * element_bytes / 2,
                                            tensor.row_stride * element_bytes, box_rows);
-  if (encode_tensor_map(map, spec)) return {};
-  return {StatusCode::kDeviceError, std::string(name) + ": the driver refused its tensor map"};
+  return make_tensor_map(map, name, spec);
 }
 
 }  // namespace kiln::host

@@ -53,6 +53,12 @@ class StageRing {
     ++position_;
   }
 
+  // For each thread that has started asynchronous copies into the stage.
+  KILN_DEVICE void publish_after_copies() {
+    Arch::arrive_after_copies(full(stage()));
+    ++position_;
+  }
+
   // The stage is full once copies have counted so many bytes on the barrier that this returns. Of a
   // whole wave, only one lane may announce them.
   KILN_DEVICE std::uint32_t publish_after(int bytes, bool announces = true) {
@@ -68,6 +74,12 @@ class StageRing {
 
   KILN_DEVICE void release() {
     Arch::arrive_as_wave(empty(stage()));
+    ++position_;
+  }
+
+  // If several blocks of a cluster write the stage, each of them counts the readers of all.
+  KILN_DEVICE void release_to_peers(int first_rank, int peers) {
+    Arch::arrive_at_peers(empty(stage()), first_rank, peers);
     ++position_;
   }
 

@@ -62,6 +62,7 @@ void mma_m16n8k16(DataType type, float* d, const std::uint32_t* a, const std::ui
 void ldmatrix_x4(std::uint32_t* d, std::uint32_t address, bool transposed);
 // Copies source_bytes (0 or 16) and fills the rest of the 16 with zeros.
 void cp_async_16(std::uint32_t address, const void* source, int source_bytes);
+void cp_async_4(std::uint32_t address, const void* source);
 void cp_async_commit_group();
 void cp_async_wait_group(int pending);
 
@@ -77,6 +78,10 @@ void mbarrier_init(std::uint32_t barrier, int count);
 void mbarrier_arrive(std::uint32_t barrier);
 void mbarrier_arrive_remote(std::uint32_t barrier, int rank);  // mapa, then the arrival.
 void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes);
+void cp_async_mbarrier_arrive(std::uint32_t barrier);  // With .noinc.
+// mapa of both addresses, then st.async.
+void st_async_v4(std::uint32_t address, std::uint32_t barrier, int rank,
+                 const std::uint32_t* registers);
 void mbarrier_wait_parity(std::uint32_t barrier, int parity);  // try_wait.parity until it holds.
 void fence_mbarrier_init();
 void fence_proxy_async();

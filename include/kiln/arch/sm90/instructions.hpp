@@ -71,6 +71,21 @@ KILN_DEVICE void bar_arrive(int barrier, int threads) {
            "r"(threads) : "memory");
 }
 
+// Among the cluster's threads that have not ended. A release would wait for every global store.
+KILN_DEVICE void cluster_sync_relaxed() {
+  KILN_PTX(cluster_sync(), "barrier.cluster.arrive.relaxed; barrier.cluster.wait;" :: : "memory");
+}
+
+KILN_DEVICE void st_async_v4(std::uint32_t address, std::uint32_t barrier, int rank,
+                             const Vector& v) {
+  KILN_PTX(st_async_v4(address, barrier, rank, v.data),
+           "{ .reg .b32 data, done; mapa.shared::cluster.u32 data, %0, %2;"
+           "  mapa.shared::cluster.u32 done, %1, %2;"
+           "  st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.b32"
+           " [data], {%3, %4, %5, %6}, [done]; }" ::"r"(address),
+           "r"(barrier), "r"(rank), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]) : "memory");
+}
+
 KILN_DEVICE void mbarrier_init(std::uint32_t barrier, int count) {
   KILN_PTX(mbarrier_init(barrier, count), "mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier),
            "r"(count) : "memory");
@@ -86,6 +101,25 @@ KILN_DEVICE void mbarrier_arrive(std::uint32_t barrier, bool active) {
               "{ .reg .pred active; setp.ne.b32 active, %1, 0;"
               "  @active mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(barrier),
               "r"(int{active}) : "memory");
+}
+
+KILN_DEVICE void mbarrier_arrive_remote(std::uint32_t barrier, int rank, bool active) {
+  KILN_PTX_IF(active, mbarrier_arrive_remote(barrier, rank),
+              "{ .reg .pred active; .reg .b32 remote; setp.ne.b32 active, %2, 0;"
+              "  mapa.shared::cluster.u32 remote, %0, %1;"
+              "  @active mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
+              "r"(rank), "r"(int{active}) : "memory");
+}
+
+KILN_DEVICE void cp_async_4(std::uint32_t address, const void* source) {
+  KILN_PTX(cp_async_4(address, source), "cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(address),
+           "l"(source) : "memory");
+}
+
+// One of the barrier's arrivals, once the thread's cp.async copies have landed.
+KILN_DEVICE void cp_async_mbarrier_arrive(std::uint32_t barrier) {
+  KILN_PTX(cp_async_mbarrier_arrive(barrier),
+           "cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(barrier) : "memory");
 }
 
 KILN_DEVICE void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes) {
@@ -108,6 +142,33 @@ KILN_DEVICE void tma_load(std::uint32_t address, const TensorMap& map, const Coo
            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
            " [%0], [%1, {%2, %3, %4, %5}], [%6];" ::"r"(address),
            "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier) : "memory");
+}
+
+// To the same address and barrier in each block of the mask.
+KILN_DEVICE void tma_load_multicast(std::uint32_t address, const TensorMap& map,
+                                    const Coordinates& at, std::uint32_t barrier,
+                                    std::uint16_t ranks) {
+  KILN_PTX(tma_load(address, map, at.data, barrier, ranks),
+           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+           ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(address),
+           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier),
+           "h"(ranks) : "memory");
+}
+
+// What it reads is the first to leave L2.
+KILN_DEVICE void tma_load_evict_first(std::uint32_t address, const TensorMap& map,
+                                      const Coordinates& at, std::uint32_t barrier) {
+  KILN_PTX(tma_load(address, map, at.data, barrier, 0),
+           "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
+           "  cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+           ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], policy; }" ::"r"(address),
+           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier) : "memory");
+}
+
+KILN_DEVICE void prefetch_tensormap([[maybe_unused]] const TensorMap& map) {
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map));
+#endif
 }
 
 KILN_DEVICE void tma_store(const TensorMap& map, const Coordinates& at, std::uint32_t address) {

@@ -107,6 +107,15 @@ struct Sm90 : Sm80 {
   KILN_DEVICE static void sync_some(int number, int threads) { ptx::bar_sync(number, threads); }
   KILN_DEVICE static void signal_some(int number, int threads) { ptx::bar_arrive(number, threads); }
 
+  // The blocks of a cluster are consecutive, and reach each other's shared memory by their ranks.
+  // It publishes no store, but for those of publish_barriers().
+  KILN_DEVICE static void sync_cluster() { ptx::cluster_sync_relaxed(); }
+  // The peer's barrier counts the bytes.
+  KILN_DEVICE static void send_to_peer(std::uint32_t address, std::uint32_t barrier, int rank,
+                                       const Vector& v) {
+    ptx::st_async_v4(address, barrier, rank, v);
+  }
+
   // A barrier in shared memory ends a phase when its arrivals and its expected bytes are in.
   static constexpr int kBarrierBytes = 8;
   KILN_DEVICE static void init_barrier(std::uint32_t barrier, int arrivals) {
@@ -116,6 +125,17 @@ struct Sm90 : Sm80 {
   KILN_DEVICE static void arrive(std::uint32_t barrier) { ptx::mbarrier_arrive(barrier, true); }
   KILN_DEVICE static void arrive_as_wave(std::uint32_t barrier) {
     ptx::mbarrier_arrive(barrier, lane() == 0);
+  }
+  // One arrival of the wave in each of so many blocks, from `first_rank` on.
+  KILN_DEVICE static void arrive_at_peers(std::uint32_t barrier, int first_rank, int peers) {
+    ptx::mbarrier_arrive_remote(barrier, first_rank + min_of(lane(), peers - 1), lane() < peers);
+  }
+  // The thread arrives when all that it has given to copy_async() and copy_word_async() is there.
+  KILN_DEVICE static void arrive_after_copies(std::uint32_t barrier) {
+    ptx::cp_async_mbarrier_arrive(barrier);
+  }
+  KILN_DEVICE static void copy_word_async(std::uint32_t address, const void* source) {
+    ptx::cp_async_4(address, source);
   }
   KILN_DEVICE static void arrive_and_expect(std::uint32_t barrier, int bytes) {
     ptx::mbarrier_arrive_expect_tx(barrier, bytes);
@@ -128,6 +148,18 @@ struct Sm90 : Sm80 {
                                    const Coordinates& at, std::uint32_t barrier) {
     ptx::tma_load(address, map, at, barrier);
   }
+  // The same for data that is read once.
+  KILN_DEVICE static void stream_box(std::uint32_t address, const TensorMap& map,
+                                     const Coordinates& at, std::uint32_t barrier) {
+    ptx::tma_load_evict_first(address, map, at, barrier);
+  }
+  KILN_DEVICE static void load_box_for_peers(std::uint32_t address, const TensorMap& map,
+                                             const Coordinates& at, std::uint32_t barrier,
+                                             int first_rank, int peers) {
+    ptx::tma_load_multicast(address, map, at, barrier,
+                            static_cast<std::uint16_t>(((1 << peers) - 1) << first_rank));
+  }
+  KILN_DEVICE static void prefetch_map(const TensorMap& map) { ptx::prefetch_tensormap(map); }
   KILN_DEVICE static void prefetch_box(const TensorMap& map, const Coordinates& at) {
     ptx::tma_prefetch(map, at);
   }

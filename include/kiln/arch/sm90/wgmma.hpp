@@ -13,20 +13,25 @@
 
 namespace kiln::arch::ptx {
 
-// Names an operand in shared memory that has the 128-byte swizzle.
+// Names an operand in shared memory.
 struct MatrixDescriptor {
   std::uint32_t low;
+  std::uint32_t high;
 
-  // Eight rows are 1024 bytes. Only a transposed operand, whose n runs along the rows, needs the
-  // distance between its 64-column panels.
+  // With the 128-byte swizzle, so that eight rows are 1024 bytes. Only a transposed operand, whose
+  // n runs along the rows, needs the distance between its 64-column panels.
   KILN_DEVICE static MatrixDescriptor at(std::uint32_t address, std::uint32_t panel_bytes) {
-    return {(address & 0x3ffffU) >> 4 | panel_bytes >> 4 << 16};
+    return {(address & 0x3ffffU) >> 4 | panel_bytes >> 4 << 16, 1024U >> 4 | 1U << 30};
   }
-  KILN_DEVICE MatrixDescriptor operator+(std::uint32_t bytes) const { return {low + (bytes >> 4)}; }
-  KILN_DEVICE std::uint64_t bits() const {
-    constexpr std::uint64_t kHigh = 1024U >> 4 | 1U << 30;
-    return kHigh << 32 | low;
+  // With no swizzle: all rows' first vectors, and `column_bytes` on from those their second ones.
+  KILN_DEVICE static MatrixDescriptor by_vectors(std::uint32_t address,
+                                                 std::uint32_t column_bytes) {
+    return {at(address, column_bytes).low, 8 * sizeof(Vector) >> 4};
   }
+  KILN_DEVICE MatrixDescriptor operator+(std::uint32_t bytes) const {
+    return {low + (bytes >> 4), high};
+  }
+  KILN_DEVICE std::uint64_t bits() const { return std::uint64_t{high} << 32 | low; }
 };
 
 #if defined(KILN_BACKEND_EMULATOR)
