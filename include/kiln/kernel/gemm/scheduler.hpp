@@ -26,12 +26,13 @@ struct GemmOrder {
   int band = 8;      // Tiles go down this many rows of tiles, and then across.
   int chiplets = 1;  // Block i runs on chiplet i modulo this.
   int parts = 1;     // Of each sum that get an index of their own.
+  int span = 1;      // Tiles side by side that one index stands for.
 };
 
 // What the host can say of GemmScheduler::count(). It must be below 2³¹.
 KILN_HOST_DEVICE std::int64_t most_gemm_tiles(const GemmParams& call, int block_m, int block_n,
                                               const GemmOrder& order) {
-  return most_row_tiles(call, block_m) * column_tiles(call, block_n) * order.parts;
+  return most_row_tiles(call, block_m) * column_tiles(call, block_n * order.span) * order.parts;
 }
 
 struct GemmTile {
@@ -66,12 +67,12 @@ class GemmScheduler {
       : call_(call), order_(order), rows_(call) {}
 
   KILN_DEVICE unsigned count() const {
-    return rows_.count() * column_tiles(call_, kBlockN) * order_.parts;
+    return rows_.count() * column_tiles(call_, kBlockN * order_.span) * order_.parts;
   }
 
   // The index is below count(). A tile with no rows is to be passed over.
   KILN_DEVICE GemmTile operator[](unsigned index) const {
-    const unsigned across = column_tiles(call_, kBlockN);
+    const unsigned across = column_tiles(call_, kBlockN * order_.span);
     const unsigned down = rows_.count();
     const unsigned place = by_chiplet(index);
     const unsigned part = place / (down * across);
@@ -80,7 +81,7 @@ class GemmScheduler {
     const unsigned height = min_of<unsigned>(order_.band, down - band_start);
     const unsigned in_band = in_part - band_start * across;
     return {rows_[static_cast<int>(band_start + in_band % height)],
-            static_cast<int>(in_band / height) * tile_columns(call_, kBlockN),
+            static_cast<int>(in_band / height) * tile_columns(call_, kBlockN * order_.span),
             static_cast<int>(part)};
   }
 

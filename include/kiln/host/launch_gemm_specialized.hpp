@@ -1,0 +1,83 @@
+// Launches an instance of GEMM's warp-specialised pipeline.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+
+#include "kiln/host/gemm_specialized_plan.hpp"
+#include "kiln/host/launch.hpp"
+#include "kiln/host/tensor_map.hpp"
+#include "kiln/kernel/gemm/specialized.hpp"
+#include "kiln/packed_layout.hpp"
+
+namespace kiln {
+namespace host {
+
+// [group][vector][stripe][the stripe's 16 rows' vectors], so that a box is one step of one slab.
+template <class Stages>
+arch::TensorMapSpec weight_map_spec(const PackedWeight& weight) {
+  constexpr std::uint32_t kPieceBytes = Stages::kStripeRows * sizeof(Vector);
+  const PackedLayout layout = PackedLayout::of(weight);
+  const auto stripes = static_cast<std::uint64_t>(layout.rows / Stages::kStripeRows);
+  const auto vectors = static_cast<std::uint64_t>(layout.columns / layout.vector_elements);
+  return {.address = reinterpret_cast<std::uintptr_t>(weight.data),
+          .extents = {kPieceBytes / 2, stripes, vectors, static_cast<std::uint64_t>(weight.groups)},
+          .stride_bytes = {vectors * kPieceBytes, kPieceBytes, stripes * vectors * kPieceBytes},
+          .box = {kPieceBytes / 2, Stages::kSlabChannels / Stages::kStripeRows,
+                  Stages::kStepVectors, 1},
+          .swizzled = false};
+}
+
+inline arch::TensorMapSpec token_map_spec(const GemmParams& call, int box_rows) {
+  const std::uint64_t bytes = bytes_of(call.a.dtype);
+  const std::uint64_t pitch = call.a.row_stride * bytes;
+  return {.address = reinterpret_cast<std::uintptr_t>(call.a.data),
+          .extents = {call.weight.k * bytes / 2, static_cast<std::uint64_t>(most_rows(call)), 1, 1},
+          .stride_bytes = {pitch, pitch, pitch},
+          .box = {64, static_cast<std::uint32_t>(box_rows), 1, 1}};
+}
+
+}  // namespace host
+
+template <class Instance>
+Status launch_gemm_specialized(const GemmParams& call, const host::SpecializedLaunch& launch,
+                               const Device& device, Stream stream) {
+  using Kernel = SpecializedGemm<Instance>;
+  using Stages = typename Kernel::Stages;
+  SpecializedGemmParams params{};
+  params.call = call;
+  params.cluster = {launch.sharers, Divisor(call.split_k)};
+  params.order = {.band = launch.band, .span = launch.sharers};
+  params.box_rows = launch.box_rows;
+  params.prefetched_steps = launch.prefetched_steps;
+  params.streams_weights = launch.streams_weights;
+
+  KILN_RETURN_IF_ERROR(
+      host::make_tensor_map(params.w, "weight", host::weight_map_spec<Stages>(call.weight)));
+  if constexpr (!Stages::kRouted) {
+    KILN_RETURN_IF_ERROR(
+        host::make_tensor_map(params.a, "a", host::token_map_spec(call, launch.box_rows)));
+    KILN_RETURN_IF_ERROR(
+        host::make_tensor_map(params.c, "c",
+                              MappedMatrix::map_spec(call.c.data, call.weight.n,
+                                                     call.c.row_stride * 2, Stages::kChunkTokens)));
+  }
+
+  const int cluster = params.cluster.blocks();
+  std::int64_t clusters = most_gemm_tiles(call, Stages::kTokens, Stages::kChannels, params.order);
+  if (call.persistent) {
+    const int resident = std::max(device.compute_units * launch.blocks_per_cu / cluster, 1);
+    clusters = std::min<std::int64_t>(clusters, resident);
+  }
+  if (clusters == 0) return {};
+  return runtime::launch<Kernel>(params, static_cast<int>(clusters * cluster), device, stream,
+                                 cluster);
+}
+
+template <class Instance>
+Status launch_gemm_specialized(const GemmParams& call, const Device& device, Stream stream) {
+  return launch_gemm_specialized<Instance>(
+      call, host::specialized_launch(Instance::kConfig, call, device), device, stream);
+}
+
+}  // namespace kiln

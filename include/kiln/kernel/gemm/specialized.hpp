@@ -1,0 +1,68 @@
+// GEMM on Hopper (pipeline v3): warp-specialised, for dense, grouped and routed calls.
+//
+// It computes the transpose, Cᵀ = W·Aᵀ. A product always has 64 rows but any number of columns, so
+// the weights' channels are its rows and the tokens its columns: few tokens then cost few cycles.
+//
+// The first group of a block finds the tiles (specialized_scout.hpp) and loads them
+// (specialized_producer.hpp). One or two consumer groups multiply (specialized_consumer.hpp) and
+// store (specialized_epilogue.hpp). Each of those has one or two slabs of 64 channels, and a lane
+// holds block_m / 2 registers for each slab. specialized_stages.hpp has all that they share.
+#pragma once
+
+#include "kiln/kernel/gemm/specialized_consumer.hpp"
+#include "kiln/kernel/gemm/specialized_producer.hpp"
+#include "kiln/kernel/gemm/specialized_scout.hpp"
+#include "kiln/kernel/gemm/specialized_stages.hpp"
+
+namespace kiln {
+
+template <class Instance>
+struct SpecializedGemm {
+  using Stages = GemmStages<Instance>;
+  using Arch = typename Stages::Arch;
+  using Params = SpecializedGemmParams;
+
+  static constexpr const char* kName = Instance::kName;
+  static constexpr int kThreads = (1 + Stages::kGroups) * Arch::kGroupThreads;
+  static constexpr int kBlocksPerCu = Instance::kConfig.blocks_per_cu;
+  static constexpr int kSharedBytes = Stages::kBytes;
+  static constexpr bool kStartsEarly = true;
+
+  // Three groups start with 168 registers a lane. A smaller tile needs no more than it starts with.
+  static constexpr bool kMovesRegisters = Stages::kGroups == 2 && kBlocksPerCu == 1;
+  static constexpr int kProducerRegisters = Stages::kRouted ? 56 : 40;
+  static constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
+
+  KILN_DEVICE static void run(const Params& params) {
+    Arch::admit_next_launch();
+    if (Arch::thread_index() == 0) Stages::init(params.cluster.sharers);
+    if (Arch::thread_index() == Arch::kWaveSize) {
+      Arch::prefetch_map(params.w);
+      if constexpr (!Stages::kRouted) Arch::prefetch_map(params.a);
+    }
+    Arch::sync_block();
+    if (params.cluster.sharers > 1) Arch::sync_cluster();
+
+    const int wave = Arch::uniform(Arch::thread_index() / Arch::kWaveSize);
+    if (wave < Stages::kGroupWaves) {
+      if constexpr (kMovesRegisters) Arch::template yield_registers<kProducerRegisters>();
+      produce(params, wave);
+    } else {
+      if constexpr (kMovesRegisters) Arch::template claim_registers<kConsumerRegisters>();
+      GemmConsumer<Stages>(params, wave / Stages::kGroupWaves - 1).run();
+    }
+  }
+
+ private:
+  KILN_DEVICE static void produce(const Params& params, int wave) {
+    if (wave == 0) {
+      if (Arch::elect_lane()) BoxLoader<Stages>(params).run();
+    } else if (wave == 1) {
+      GemmScout<Stages>(params).run();
+    } else if constexpr (Stages::kGatherers > 0) {
+      gather_steps<Stages>(params, Arch::thread_index() - 2 * Arch::kWaveSize);
+    }
+  }
+};
+
+}  // namespace kiln

@@ -1,0 +1,162 @@
+// The main loop of GEMM's warp-specialised pipeline, as one consumer group runs it.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/gemm/specialized_epilogue.hpp"
+#include "kiln/kernel/gemm/specialized_stages.hpp"
+#include "kiln/tile/group_mma.hpp"
+
+namespace kiln {
+
+template <class Stages>
+class GemmConsumer {
+  using Arch = typename Stages::Arch;
+  using Descriptor = typename Arch::MatrixDescriptor;
+  using Sums = SlabSums<Stages>;
+
+ public:
+  KILN_DEVICE GemmConsumer(const SpecializedGemmParams& params, int group)
+      : params_(params), seat_(params), group_(group) {}
+
+  KILN_DEVICE void run() {
+    auto jobs = Stages::jobs();
+    SpecializedEpilogue<Stages> epilogue(params_, seat_, group_);
+    Arch::await_earlier_launches();
+    for (GemmJob job = jobs.receive(); job.rows > 0; job = jobs.receive()) {
+      Sums sums{};
+      multiply_at_least<kWidthStep>(job.rows, sums);
+      epilogue.run(job, sums);
+    }
+    epilogue.drain();
+    // A sharer may still release stages here, unless the parts have met since.
+    if (params_.cluster.sharers > 1 && params_.cluster.parts.value() == 1) Arch::sync_cluster();
+  }
+
+ private:
+  // A product's time follows its width, so a tile with few tokens runs a narrower loop.
+  static constexpr int kWidthStep = max_of(Stages::kTokens / 4, Stages::kChunkTokens);
+
+  template <int kWidth>
+  KILN_DEVICE void multiply_at_least(int tokens, Sums& sums) {
+    if constexpr (kWidth < Stages::kTokens) {
+      if (tokens > kWidth) return multiply_at_least<kWidth + kWidthStep>(tokens, sums);
+    }
+    if constexpr (sizeof(typename Stages::Element) == 2) {
+      multiply<kWidth>(sums);
+    } else {
+      multiply_and_promote<kWidth>(sums);
+    }
+  }
+
+  // A step's products run while the next step's are issued.
+  template <int kWidth>
+  KILN_DEVICE void multiply(Sums& sums) {
+    auto behind = ring_;
+    pin(sums);
+    int step = seat_.steps.first;
+    KILN_NO_UNROLL
+    do {
+      ring_.wait();
+      Arch::begin_products();
+      KILN_UNROLL
+      for (int slab = 0; slab < Stages::kSlabs; ++slab) {
+        start_step<kWidth>(sums[slab].data[0], slab, 0, true);
+      }
+      Arch::commit_products();
+      ring_.skip();
+      Arch::template wait_products<1>();
+      if (step > seat_.steps.first) release(behind);
+    } while (++step < seat_.steps.end);
+    Arch::template wait_products<0>();
+    release(behind);
+    pin(sums);
+  }
+
+  KILN_DEVICE static void pin(Sums& sums) {
+    KILN_UNROLL
+    for (int slab = 0; slab < Stages::kSlabs; ++slab) kiln::pin<Arch>(sums[slab]);
+  }
+
+  // The tensor cores keep about 14 bits of a sum of 8-bit products, so each step starts from zero
+  // and is added to the floats. Meanwhile the other group has the cores.
+  template <int kWidth>
+  KILN_DEVICE void multiply_and_promote(Sums& sums) {
+    constexpr int kMostRegisters = 192;
+    constexpr int kPiece = (Stages::kSlabs + 1) * kWidth / 2 > kMostRegisters ? kWidth / 2 : kWidth;
+    int step = seat_.steps.first;
+    KILN_NO_UNROLL
+    do {
+      ring_.wait();
+      KILN_UNROLL
+      for (int slab = 0; slab < Stages::kSlabs; ++slab) {
+        KILN_UNROLL
+        for (int first = 0; first < kWidth; first += kPiece) {
+          GroupAccumulator<Arch, kPiece> piece;
+          Arch::begin_products();
+          start_step<kPiece>(piece.data[0], slab, first, false);
+          Arch::commit_products();
+          await_products<0, Arch>(piece);
+          const bool is_last = slab + 1 == Stages::kSlabs && first + kPiece == kWidth;
+          if (is_last && !Stages::kBlockScales) release(ring_);
+          promote(sums, piece, slab, first);
+        }
+      }
+      if constexpr (Stages::kBlockScales) {
+        Arch::sync_wave();
+        release(ring_);
+      }
+    } while (++step < seat_.steps.end);
+  }
+
+  template <int kPiece>
+  KILN_DEVICE void promote(Sums& sums, GroupAccumulator<Arch, kPiece>& piece, int slab,
+                           int first) const {
+    if constexpr (Stages::kBlockScales) {
+      const int own_slab = Stages::kTokens + group_ * Stages::kSlabs + slab;
+      const auto slab_scale = bit_cast<float>(
+          Arch::template load_shared<1>(Stages::step_scale(ring_.stage(), own_slab)));
+      const auto scales =
+          ColumnVector<Arch, kPiece>::load(Stages::step_scale(ring_.stage(), first));
+      piece.for_each([&](float value, int slot, int token) {
+        float& sum = sums[slab].at(slot, first + token);
+        sum = Arch::fma(value, scales.at(slot, token) * slab_scale, sum);
+      });
+    } else {
+      piece.for_each(
+          [&](float value, int slot, int token) { sums[slab].at(slot, first + token) += value; });
+    }
+  }
+
+  // Starts d (+)= slab · tokensᵀ for the ring's current step.
+  template <int kWidth>
+  KILN_DEVICE void start_step(float* d, int slab, int first_token, bool accumulate) const {
+    constexpr int kColumnBytes = Stages::kSlabChannels * sizeof(Vector);
+    const std::uint32_t stage = ring_.stage();
+    const auto weights =
+        Descriptor::by_vectors(Stages::slab(stage, group_ * Stages::kSlabs), kColumnBytes) +
+        slab * Stages::kSlabBytes;
+    const auto tokens = Descriptor::at(Stages::tokens(stage), 16) + first_token * Stages::kRowBytes;
+    KILN_UNROLL
+    for (int vector = 0; vector < Stages::kStepVectors; vector += 2) {
+      Arch::template group_mma<typename Stages::Element, kWidth, false>(
+          d, weights + vector * kColumnBytes, tokens + vector * sizeof(Vector),
+          accumulate || vector > 0);
+    }
+  }
+
+  KILN_DEVICE void release(typename Stages::Ring& ring) const {
+    if constexpr (Stages::kRouted) {
+      ring.release();
+    } else {
+      ring.release_to_peers(seat_.first_sharer, params_.cluster.sharers);
+    }
+  }
+
+  const SpecializedGemmParams& params_;
+  GemmSeat<Stages> seat_;
+  int group_;
+  typename Stages::Ring ring_ = Stages::ring();
+};
+
+}  // namespace kiln

@@ -1,0 +1,98 @@
+// One wave of GEMM's warp-specialised pipeline runs a tile ahead of the others, so that they never
+// wait for an index, a scale or a bias from global memory.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/gemm/epilogue.hpp"
+#include "kiln/kernel/gemm/specialized_stages.hpp"
+
+namespace kiln {
+
+template <class Stages>
+class GemmScout {
+  using Arch = typename Stages::Arch;
+
+ public:
+  KILN_DEVICE explicit GemmScout(const SpecializedGemmParams& params)
+      : params_(params), call_(params.call) {}
+
+  KILN_DEVICE void run() {
+    // A dense call's first job depends on no memory, and so can be known before the wait.
+    if (Stages::kRouted || call_.groups.grouping != Grouping::kNone) Arch::await_earlier_launches();
+    const GemmCluster& cluster = params_.cluster;
+    const GemmScheduler<Arch, Stages::kTokens, Stages::kChannels> tiles(call_, params_.order);
+    const int shift = cluster.sharer(Arch::block_index()) * Stages::kChannels;
+    KILN_NO_UNROLL
+    for (unsigned index = cluster.index(Arch::block_index()); index < tiles.count();
+         index += cluster.index(Arch::block_count())) {
+      const GemmTile tile = tiles[index];
+      const GemmJob job{tile.rows.group, static_cast<int>(tile.rows.first), live_rows(tile.rows),
+                        tile.first_column + shift};
+      if (job.rows == 0) continue;
+      send(job);
+      Arch::await_earlier_launches();
+      fill_table(job);
+    }
+    send({});
+  }
+
+ private:
+  // Without the padding at the end.
+  KILN_DEVICE int live_rows(const RowTile& tile) const {
+    if constexpr (!Stages::kRouted) return tile.count;
+    int rows = 0;
+    KILN_UNROLL
+    for (int first = 0; first < Stages::kTokens; first += Arch::kWaveSize) {
+      const int row = first + Arch::lane();
+      if (MappedRow::of(call_, tile, row).is_live()) rows = row + 1;
+    }
+    KILN_UNROLL
+    for (int step = 1; step < Arch::kWaveSize; step *= 2) {
+      rows = max_of(rows, static_cast<int>(Arch::shuffle_xor(rows, step)));
+    }
+    return rows;
+  }
+
+  // Only lane 0's copy of the mailbox moves on.
+  KILN_DEVICE void send(const GemmJob& job) {
+    if (Arch::lane() == 0) {
+      jobs_.reserve();
+      jobs_.send(job);
+    }
+    Arch::sync_wave();
+  }
+
+  KILN_DEVICE void fill_table(const GemmJob& job) {
+    const auto put = [](int array, int index, auto value) {
+      Arch::store_shared_scalar(Stages::table(array, index), bit_cast<std::uint32_t>(value));
+    };
+    table_.reserve();
+    KILN_NO_UNROLL
+    for (int row = Arch::lane(); row < round_up(job.rows, Stages::kChunkTokens);
+         row += Arch::kWaveSize) {
+      const RowTerms terms = RowTerms::of(call_, job.row_tile(), row);
+      put(Stages::kTokenScales, row, terms.scale);
+      if constexpr (Stages::kRouted) {
+        put(Stages::kRouteWeights, row, terms.weight);
+        put(Stages::kOutputRows, row, static_cast<int>(terms.c));
+      }
+    }
+    KILN_NO_UNROLL
+    for (int i = Arch::lane(); i < Stages::kChannels; i += Arch::kWaveSize) {
+      const int channel =
+          Stages::first_channel(call_, job, i / Stages::kSlabChannels) + i % Stages::kSlabChannels;
+      const auto terms = ChannelTerms::of<Arch>(call_, job.group, channel);
+      put(Stages::kChannelScales, i, terms.scale);
+      put(Stages::kChannelBiases, i, terms.bias);
+    }
+    table_.publish_as_wave();
+  }
+
+  const SpecializedGemmParams& params_;
+  const GemmParams& call_;
+  typename Stages::JobBox jobs_ = Stages::jobs();
+  typename Stages::TableRing table_ = Stages::table_ring();
+};
+
+}  // namespace kiln
