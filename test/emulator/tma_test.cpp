@@ -81,6 +81,25 @@ TEST_F(EmulatorTma, SwizzlesABoxAndFillsTheOutsideWithZeros) {
   }
 }
 
+TEST_F(EmulatorTma, AnUnswizzledBoxMayHaveLongerRows) {
+  spec_.swizzled = false;
+  spec_.box[0] = 128;
+  spec_.box[1] = kBoxRows / 2;
+  ASSERT_TRUE(encode_tensor_map(map_, spec_));
+  const auto issue = [&] {
+    mbarrier_arrive_expect_tx(barrier(), kBoxBytes);
+    copy(0, {0, 3});
+  };
+  const auto use = [&] {
+    mbarrier_wait_parity(barrier(), 0);
+    for (int i = 0; i < kBoxBytes / 2; ++i) {
+      ASSERT_EQ(load<std::uint16_t>(2 * i),
+                i % 128 < 76 ? elements_[(3 + i / 128) * 80 + i % 128] : 0);
+    }
+  };
+  expect_in_every_order({.waves = 2}, Succeeds(), kernel(issue, use));
+}
+
 TEST_F(EmulatorTma, StoresOnlyTheInsideOfABoxAndOnlyAtTheWait) {
   const auto before = elements_;
   const auto store_box = [&](bool waits) {
@@ -180,6 +199,44 @@ TEST_F(EmulatorTma, EncodingHasTheDriversLimits) {
   EXPECT_FALSE(accepts([](Spec& spec) { spec.stride_bytes[2] = 1ULL << 40; }));
   EXPECT_FALSE(accepts([](Spec& spec) { spec.extents[2] = 0; }));
   EXPECT_FALSE(accepts([](Spec& spec) { spec.extents[3] = (1ULL << 32) + 1; }));
+}
+
+TEST(EmulatorMbarrier, AnArrivalMayFollowTheLanesCopies) {
+  const std::uint32_t word = 0x12345678;
+  const auto copy_then_read = [&](bool waits) {
+    return [&, waits] {
+      if (thread_index() == 0) mbarrier_init(barrier(), 1);
+      sync_block();
+      if (thread_index() == 0) {
+        cp_async_4(shared_base() + 4, &word);
+        cp_async_mbarrier_arrive(barrier());
+      }
+      if (thread_index() != 32) return;
+      if (waits) mbarrier_wait_parity(barrier(), 0);
+      const std::uint32_t found = load(4);
+      EXPECT_TRUE(!waits || found == word);
+    };
+  };
+  expect_in_every_order({.waves = 2}, Succeeds(), copy_then_read(true));
+  expect_in_every_order({.waves = 2}, FaultsWith("race"), copy_then_read(false));
+}
+
+TEST(EmulatorMbarrier, CountsTheBytesThatAPeerSends) {
+  const std::array<std::uint32_t, 4> words{1, 2, 3, 4};
+  const auto expecting = [&](int bytes) {
+    return [&, bytes] {
+      if (thread_index() != 0) return;
+      mbarrier_init(barrier(), 1);
+      cluster_sync();
+      if (cluster_rank() == 1) return st_async_v4(shared_base(), barrier(), 0, words.data());
+      mbarrier_arrive_expect_tx(barrier(), bytes);
+      mbarrier_wait_parity(barrier(), 0);
+      EXPECT_EQ(load(12), 4U);
+    };
+  };
+  const Shape pair{.blocks = 2, .cluster = 2};
+  expect_in_every_order(pair, Succeeds(), expecting(16));
+  expect_in_every_order(pair, FaultsWith("deadlock"), expecting(32));
 }
 
 TEST(EmulatorMbarrier, AnArrivalDoesNotCoverAnUnusedLdmatrix) {

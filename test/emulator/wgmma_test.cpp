@@ -17,6 +17,11 @@ std::uint64_t descriptor(std::uint32_t offset, std::uint64_t leading_bytes = 0) 
          1ULL << 62;
 }
 
+// Of 64 rows' first vectors, and then their second ones.
+std::uint64_t unswizzled_descriptor(std::uint32_t offset) {
+  return (shared_base() + offset) >> 4 | 1024ULL >> 4 << 16 | 128ULL >> 4 << 32;
+}
+
 // Stores an element of a tile that is kept in panels of 64 columns, as TMA leaves it.
 void store_in_tile(std::uint32_t offset, int row, int column, std::uint16_t bits) {
   const int chunk = (column % 64 / 8) ^ (row % 8);
@@ -29,6 +34,7 @@ struct Gemm {
   bool a_in_registers;
   bool transposed_b;
   bool accumulate;
+  bool a_swizzled = true;
   Matrix a{64, kDepth, 1};
   Matrix b{kDepth, n, 2};
   Matrix c{64, n, 3};
@@ -37,7 +43,13 @@ struct Gemm {
 
   void store_operands() const {
     for (int k = 0; k < kDepth; ++k) {
-      for (int m = 0; m < 64; ++m) store_in_tile(0, m, k, a.bits(type, {m, k}));
+      for (int m = 0; m < 64; ++m) {
+        if (a_swizzled) {
+          store_in_tile(0, m, k, a.bits(type, {m, k}));
+        } else {
+          store(k / 8 * 1024 + m * 16 + k % 8 * 2, a.bits(type, {m, k}));
+        }
+      }
       for (int j = 0; j < n; ++j) {
         store_in_tile(kOffsetB, transposed_b ? k : j, transposed_b ? j : k, b.bits(type, {k, j}));
       }
@@ -58,7 +70,7 @@ struct Gemm {
              .n = n,
              .d = d,
              .a_registers = a_in_registers ? fragments[i].data() : nullptr,
-             .a_descriptor = descriptor(32 * i),
+             .a_descriptor = a_swizzled ? descriptor(32 * i) : unswizzled_descriptor(2048 * i),
              .b_descriptor = descriptor(kOffsetB + (transposed_b ? 2048 : 32) * i, kDepth * 128),
              .transposed_b = transposed_b,
              .accumulate = accumulate || i > 0});
@@ -88,6 +100,18 @@ TEST(EmulatorWgmma, Multiplies) {
       EXPECT_EQ(last_statistics().matrix_instructions, 4);
     }
   }
+}
+
+TEST(EmulatorWgmma, ReadsAnUnswizzledOperand) {
+  const Gemm gemm{.type = DataType::kBf16,
+                  .n = 16,
+                  .a_in_registers = false,
+                  .transposed_b = false,
+                  .accumulate = false,
+                  .a_swizzled = false};
+  int right = 0;
+  EXPECT_THAT(run(kWarpgroup, [&] { right += gemm.run_lane(thread_index()); }), Succeeds());
+  EXPECT_EQ(right, 64 * 16);
 }
 
 // A lane's side of a small wgmma of ones: each adds 16 to the accumulator.
