@@ -1,6 +1,7 @@
 // The precompiled GEMM kernels, and why a call gets the one that it gets.
 #pragma once
 
+#include <array>
 #include <span>
 
 #include "kiln/choice.hpp"
@@ -46,6 +47,8 @@ std::span<const GemmInstance> gemm_instances();
 using GemmChoice = Choice<GemmInstance>;
 GemmChoice explain_gemm(const GemmArgs& args);
 GemmChoice explain_moe_gemm(const MoeGemmArgs& args);
+// Of the product with gate_up, and of the one with down.
+std::array<GemmChoice, 2> explain_fused_moe(const FusedMoeArgs& args);
 
 // As gemm() and moe_gemm(), on the given instance. One that cannot serve the call is kUnsupported.
 Status gemm(const GemmArgs& args, const GemmInstance& instance, Stream stream = nullptr);

@@ -15,6 +15,9 @@
 
 namespace kiln {
 
+inline constexpr std::int32_t kMaxTokens = (1 << 24) - 1;
+inline constexpr std::int32_t kMaxTopK = 255;
+
 // The routes in the order of their experts, and then of their tokens, as AITER's moe_sorting gives
 // them. Padding fills each expert's last block; it has the token `tokens` and the weight 0.
 template <class Int, class Float>
@@ -40,8 +43,8 @@ struct Routes {
 struct MoeSortArgs {
   Routes routes{};
   std::int32_t num_experts = 0;
-  SortedRoutes<std::int32_t, float> sorted{};
-  Workspace workspace{};
+  SortedRoutes<std::int32_t, float> sorted{};  // Its capacity is at least sorted_capacity().
+  Workspace workspace{};  // Optional. Many routes are sorted much faster with it.
 };
 
 // The capacity that is enough for any routes.
@@ -107,7 +110,7 @@ struct FusedMoeArgs {
   GemmBias gate_up_bias{};
   GemmBias down_bias{};
   Activation activation{};
-  MatrixView<void> out{};  // [tokens, down.n]
+  MatrixView<void> out{};  // [tokens, down.n]. It may be x's own memory.
   Workspace workspace{};   // Required.
   Pipeline pipeline = Pipeline::kAuto;
 };

@@ -31,7 +31,7 @@ std::size_t scale_count(const PackedWeight& weight) {
 }
 
 Status pack_weight_on_host(const PlainWeight<const void>& source, const PackedWeight& packed) {
-  KILN_RETURN_IF_ERROR(host::validate("source", source, packed));
+  KILN_RETURN_IF_ERROR(host::validate(source, packed));
   const auto packing = Packing<const void>::of(source, packed);
   const auto scales = static_cast<std::int64_t>(packing.uses_scales() ? scale_count(packed) : 0);
   for (std::int64_t scale = 0; scale < scales; ++scale) {
@@ -43,7 +43,7 @@ Status pack_weight_on_host(const PlainWeight<const void>& source, const PackedWe
 }
 
 Status unpack_weight_on_host(const PackedWeight& packed, const PlainWeight<void>& destination) {
-  KILN_RETURN_IF_ERROR(host::validate("destination", destination, packed));
+  KILN_RETURN_IF_ERROR(host::validate(destination, packed));
   const auto packing = Packing<void>::of(destination, packed);
   host::for_each_piece(packing, [&](const auto& piece) { packing.unpack(piece); });
   return {};

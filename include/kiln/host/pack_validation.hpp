@@ -4,16 +4,18 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string>
+#include <type_traits>
 
 #include "kiln/host/checks.hpp"
+#include "kiln/host/regions.hpp"
 #include "kiln/packed_layout.hpp"
 
 namespace kiln::host {
 
 // Rows and columns, with their padding and a tile more, are counted in 32 bits.
 inline constexpr std::int32_t kMaxWeightSize = 1 << 30;
-inline constexpr std::int64_t kMaxWeightElements = std::int64_t{1} << 48;
 
 // A refusal of one of the fields of `owner`, under its whole name.
 inline Status within(const char* owner, const Status& status) {
@@ -63,8 +65,8 @@ inline Status check_weight_sizes(const PackedWeight& weight) {
   KILN_RETURN_IF_ERROR(check_limit("k", weight.k, kMaxWeightSize));
   const PackedLayout layout = PackedLayout::of(weight);
   const std::int64_t rows = std::max<std::int64_t>(layout.rows, 1);
-  KILN_RETURN_IF_ERROR(check_limit("k", weight.k, kMaxWeightElements / rows));
-  return check_limit("groups", weight.groups, kMaxWeightElements / rows / std::max(weight.k, 1));
+  KILN_RETURN_IF_ERROR(check_limit("k", weight.k, kMaxSpan / rows));
+  return check_limit("groups", weight.groups, kMaxSpan / rows / std::max(weight.k, 1));
 }
 
 // All but its pointers. `name` is what the call knows the weight by.
@@ -93,40 +95,39 @@ inline Status check_weight(const char* name, const PackedWeight& weight) {
   return check_weight_pointers(name, weight);
 }
 
-// The bytes from the lowest element of a strided array to the end of its highest.
-struct Extent {
-  double begin;
-  double end;
-
-  static Extent of(const void* data, int element_bytes, std::span<const Axis> axes) {
-    const auto start = static_cast<double>(reinterpret_cast<std::uintptr_t>(data));
-    Extent extent{start, start + element_bytes};
-    for (const Axis& axis : axes) {
-      if (axis.size == 0) return {start, start};
-      const double reach =
-          static_cast<double>(axis.stride) * static_cast<double>(axis.size - 1) * element_bytes;
-      (reach < 0 ? extent.begin : extent.end) += reach;
-    }
-    return extent;
-  }
-
-  static Extent of(const void* data, std::size_t bytes) {
-    const auto start = static_cast<double>(reinterpret_cast<std::uintptr_t>(data));
-    return {start, start + static_cast<double>(bytes)};
-  }
-
-  bool meets(const Extent& other) const {
-    return std::max(begin, other.begin) < std::min(end, other.end);
-  }
-};
-
 inline std::size_t count_packed_bytes(const PackedWeight& weight) {
   return weight.groups * PackedLayout::of(weight).group_elements() * bytes_of(weight.format.dtype);
 }
 
-// `name` is "source" or "destination".
+inline Region data_region(const char* name, const PackedWeight& weight) {
+  return {name, weight.data, static_cast<std::int64_t>(count_packed_bytes(weight))};
+}
+
+inline Region scales_region(const char* name, const PackedWeight& weight) {
+  return {name, weight.scales, static_cast<std::int64_t>(count_scales(weight) * sizeof(float))};
+}
+
+// From an array's lowest element to its highest. No axis is empty.
+inline Region span_region(const char* name, const void* data, int element_bytes,
+                          std::span<const Axis> axes) {
+  const char* lowest = static_cast<const char*>(data);
+  std::int64_t bytes = element_bytes;
+  for (const Axis& axis : axes) {
+    const std::int64_t reach = axis.stride * (axis.size - 1) * element_bytes;
+    lowest += std::min<std::int64_t>(reach, 0);
+    bytes += std::abs(reach);
+  }
+  return {name, lowest, bytes};
+}
+
 template <class Data>
-Status validate(const char* name, const PlainWeight<Data>& plain, const PackedWeight& packed) {
+inline constexpr const char* kPlainData =
+    std::is_const_v<Data> ? "source.data" : "destination.data";
+
+// Of a call that packs, or with `Data` void unpacks.
+template <class Data>
+Status validate(const PlainWeight<Data>& plain, const PackedWeight& packed) {
+  const char* name = std::is_const_v<Data> ? "source" : "destination";
   KILN_RETURN_IF_ERROR(check_weight_shape("packed", packed));
   KILN_RETURN_IF_ERROR(within(name, check_data_type("dtype", plain.dtype)));
   const bool converts = plain.dtype != packed.format.dtype;
@@ -144,14 +145,19 @@ Status validate(const char* name, const PlainWeight<Data>& plain, const PackedWe
   const std::array<Axis, 3> axes{{{"column_stride", plain.column_stride, packed.k},
                                   {"row_stride", plain.row_stride, packed.n},
                                   {"group_stride", plain.group_stride, packed.groups}}};
-  if constexpr (!std::is_const_v<Data>) {
+  for (const Axis& axis : axes) {
+    KILN_RETURN_IF_ERROR(within(name, check_stride(axis.name, axis.stride, axis.size)));
+  }
+  const Region elements = span_region(kPlainData<Data>, plain.data, bytes_of(plain.dtype), axes);
+  const Region packed_data = data_region("packed.data", packed);
+  const Region scales = scales_region("packed.scales", packed);
+  if constexpr (std::is_const_v<Data>) {
+    KILN_RETURN_IF_ERROR(check_apart(packed_data, {elements, scales}));
+    return converts ? check_apart(scales, {elements}) : Status{};
+  } else {
     KILN_RETURN_IF_ERROR(within(name, check_no_overlap(axes, 1)));
+    return check_apart(elements, {packed_data, scales});
   }
-  if (Extent::of(plain.data, bytes_of(plain.dtype), axes)
-          .meets(Extent::of(packed.data, count_packed_bytes(packed)))) {
-    return within(name, invalid_argument("data", "overlaps packed.data; nothing is done in place"));
-  }
-  return {};
 }
 
 }  // namespace kiln::host

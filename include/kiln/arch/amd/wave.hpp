@@ -61,6 +61,12 @@ struct AmdWave {
     __builtin_amdgcn_s_barrier();
     __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup", "local");
   }
+  // A wave's lanes run in step, so this only keeps the compiler from reordering their accesses.
+  KILN_DEVICE static void sync_wave() {
+    __builtin_amdgcn_fence(__ATOMIC_RELEASE, "wavefront", "local");
+    __builtin_amdgcn_wave_barrier();
+    __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "wavefront", "local");
+  }
 
   KILN_DEVICE static std::uint32_t shuffle_xor(std::uint32_t value, int mask) {
     return __builtin_amdgcn_ds_bpermute((lane() ^ mask) * 4, value);
@@ -73,6 +79,7 @@ struct AmdWave {
     }
   }
   KILN_DEVICE static bool any(bool predicate) { return ballot(predicate) != 0; }
+  KILN_DEVICE static int count_lanes(std::uint64_t lanes) { return __builtin_popcountll(lanes); }
   // Moves a value that all lanes agree on to a scalar register.
   KILN_DEVICE static int uniform(int value) { return __builtin_amdgcn_readfirstlane(value); }
 

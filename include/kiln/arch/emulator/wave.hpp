@@ -31,6 +31,7 @@ struct EmulatedWave {
   }
   static std::uint64_t ballot(bool predicate) { return emulator::ballot(predicate); }
   static bool any(bool predicate) { return ballot(predicate) != 0; }
+  static int count_lanes(std::uint64_t lanes) { return __builtin_popcountll(lanes); }
   static int uniform(int value) { return static_cast<int>(emulator::shuffle(value, 0)); }
 
   template <int kWords>

@@ -45,6 +45,9 @@ struct NvidiaWave {
   KILN_DEVICE static std::uint64_t ballot(bool predicate) {
     return __ballot_sync(kAllLanes, predicate);
   }
+  KILN_DEVICE static int count_lanes(std::uint64_t lanes) {
+    return __popc(static_cast<unsigned>(lanes));
+  }
   // Tells the compiler that all lanes agree on a value, so that it may use a uniform register.
   KILN_DEVICE static int uniform(int value) { return __shfl_sync(kAllLanes, value, 0); }
 

@@ -20,9 +20,7 @@ struct MarkRoutes : HelperKernel<Instance> {
     const std::int64_t row = MarkRoutes::thread_number(params.first_block);
     join_stream<Arch>();
     if (row >= min_of(*sorted.used_rows, sorted.capacity)) return;
-    const auto word = static_cast<std::uint32_t>(sorted.rows[row]);
-    const auto token = static_cast<int>(word & kMaxTokens);
-    const auto slot = static_cast<int>(word >> kRouteTokenBits);
+    const auto [token, slot] = SortedRow::of(sorted.rows[row]);
     const int expert = sorted.experts[static_cast<int>(row) / sorted.block];
     if (token < params.tokens && slot < params.top_k && expert >= 0 &&
         expert < params.num_experts) {
@@ -67,7 +65,8 @@ struct Combine : HelperKernel<Instance> {
       Array<bool, kSlotsInFlight> taken;
       KILN_UNROLL
       for (int i = 0; i < kSlotsInFlight; ++i) {
-        const bool has_expert = params.taken[first_route + min_of(first + i, params.top_k - 1)] != 0;
+        const bool has_expert =
+            params.taken[first_route + min_of(first + i, params.top_k - 1)] != 0;
         taken[i] = has_expert && first + i < params.top_k;
       }
       Array<Piece<T>, kSlotsInFlight> terms;
@@ -75,7 +74,8 @@ struct Combine : HelperKernel<Instance> {
       for (int i = 0; i < kSlotsInFlight; ++i) {
         const T* row = static_cast<const T*>(params.terms.data) +
                        (first_route + first + i) * params.terms.row_stride;
-        terms[i] = GlobalTile<const T>{row, 0, taken[i] ? 1 : 0, params.columns, true}.load(0, column);
+        terms[i] =
+            GlobalTile<const T>{row, 0, taken[i] ? 1 : 0, params.columns, true}.load(0, column);
       }
       KILN_UNROLL
       for (int i = 0; i < kSlotsInFlight; ++i) {

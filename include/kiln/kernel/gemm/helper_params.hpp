@@ -5,17 +5,14 @@
 #include <span>
 
 #include "kiln/host/device.hpp"
+#include "kiln/kernel/gemm/sorted_row.hpp"
 #include "kiln/moe.hpp"
 #include "kiln/numeric/basics.hpp"
 #include "kiln/numeric/divisor.hpp"
 
 namespace kiln {
 
-// A sorted row is one word: a token, and above it a slot.
-inline constexpr int kRouteTokenBits = 24;
-inline constexpr std::int32_t kMaxTokens = (1 << kRouteTokenBits) - 1;
-inline constexpr std::int32_t kMaxTopK = 255;
-
+inline constexpr int kSortBlockUnit = 16;  // SortedRoutes::block is a multiple of it.
 inline constexpr int kSortThreads = 256;
 
 // The routes are cut into chunks, one for each block.

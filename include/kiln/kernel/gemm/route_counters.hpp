@@ -79,7 +79,9 @@ class RouteCounters {
  private:
   static constexpr int kInFlight = 4;
 
-  KILN_DEVICE static int own_counter(int wave) { return wave * kTileExperts + Arch::thread_index(); }
+  KILN_DEVICE static int own_counter(int wave) {
+    return wave * kTileExperts + Arch::thread_index();
+  }
 
   // Past the end the last route is read again, which is quicker than a branch.
   template <bool kWithWeights>
@@ -126,11 +128,11 @@ class RouteCounters {
       const bool is_set = (key >> bit & 1) != 0;
       peers &= Arch::ballot(is_set) ^ (is_set ? 0 : ~std::uint64_t{0});
     }
-    const int before = count_bits(peers & ((std::uint64_t{1} << Arch::lane()) - 1));
+    const int before = Arch::count_lanes(peers & ((std::uint64_t{1} << Arch::lane()) - 1));
     const int counter = wave * kTileExperts + key;
     const int first = in_tile ? counters_.get(counter) : 0;
     Arch::sync_wave();
-    if (in_tile && before == 0) counters_.set(counter, first + count_bits(peers));
+    if (in_tile && before == 0) counters_.set(counter, first + Arch::count_lanes(peers));
     Arch::sync_wave();
     return in_tile ? first + before : -1;
   }

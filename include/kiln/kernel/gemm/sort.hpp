@@ -118,8 +118,7 @@ struct PlaceRoutes : HelperKernel<Instance> {
 
   KILN_DEVICE static void write_row(const Params& params, int row, int token, int slot,
                                     float weight) {
-    params.sorted.rows[row] =
-        static_cast<std::int32_t>(token | static_cast<std::uint32_t>(slot) << kRouteTokenBits);
+    params.sorted.rows[row] = SortedRow{token, slot}.word();
     if (params.sorted.weights != nullptr) params.sorted.weights[row] = weight;
   }
 
