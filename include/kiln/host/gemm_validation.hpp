@@ -19,15 +19,15 @@ namespace kiln::host {
 
 // What a dense, a grouped and a routed product have alike.
 struct GemmOperands {
-  MatrixView<const void> a;
-  ActivationScales<const float> a_scales;
-  PackedWeight weight;
-  MatrixView<void> c;
-  GemmBias bias;
-  Workspace workspace;
-  std::int64_t a_rows;
-  std::int64_t c_rows;
-  std::int64_t c_columns;
+  MatrixView<const void> a{};
+  ActivationScales<const float> a_scales{};
+  PackedWeight weight{};
+  MatrixView<void> c{};
+  GemmBias bias{};
+  Workspace workspace{};
+  std::int64_t a_rows = 0;
+  std::int64_t c_rows = 0;
+  std::int64_t c_columns = 0;
   // Composable Kernel's mixture of experts scales its tokens and channels in every type.
   bool scales_16_bit_rows = false;
 };
