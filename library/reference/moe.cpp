@@ -150,6 +150,23 @@ DataType hidden_type(const FusedMoeArgs& args) {
 
 }  // namespace
 
+SortResult moe_sort(const Routes& given, int num_experts, int block) {
+  std::vector<Route> routes = routes_of(given, num_experts);
+  std::ranges::stable_sort(routes, {}, &Route::expert);
+  SortResult sorted;
+  const auto add = [&](std::int64_t token, std::int64_t slot, double weight) {
+    sorted.rows.push_back(static_cast<std::int32_t>(slot << 24 | token));
+    sorted.weights.push_back(static_cast<float>(weight));
+  };
+  for (std::size_t i = 0; i < routes.size(); ++i) {
+    add(routes[i].token, routes[i].slot, routes[i].weight);
+    if (i + 1 < routes.size() && routes[i + 1].expert == routes[i].expert) continue;
+    while (sorted.rows.size() % block != 0) add(given.tokens, given.top_k, 0);
+    sorted.experts.resize(sorted.rows.size() / block, routes[i].expert);
+  }
+  return sorted;
+}
+
 GemmResult moe_gemm(const MoeGemmArgs& args, GemmArithmetic arithmetic) {
   const std::vector<Route> routes = routes_of(args);
   const Stage stage{routes,      args.tokens, args.top_k, args.a.dtype,

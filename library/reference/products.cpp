@@ -32,8 +32,9 @@ struct Stripes {
 
   explicit Stripes(const PackedWeight& weight)
       : rows(weight.layout == WeightLayout::kStripes32 ? 32 : 16),
-        vector((weight.layout == WeightLayout::kStripes16Narrow ? 8 : 16) /
-               bytes_of(weight.format.dtype)) {}
+        vector(weight.layout == WeightLayout::kStripes16Narrow
+                   ? 8
+                   : 16 / bytes_of(weight.format.dtype)) {}
 };
 
 // `kRows` rows of an operand, with their scales, and with zeros up to a whole block.

@@ -251,7 +251,9 @@ std::string flaw_of(const AttentionCase& c);
 // The kiln_sweep command that runs the case. With no instance, on every one that can serve it.
 template <class Case>
 std::string replay_command(const Case& c, Target target, const std::string& instance = "") {
-  return "kiln_sweep --target=" + std::string(name_of(target)) +
+  std::string program = "kiln_sweep";
+  if constexpr (requires { Case::kProgram; }) program = Case::kProgram;
+  return program + " --target=" + std::string(name_of(target)) +
          (instance.empty() ? "" : " --instance=" + instance) + " " + Case::kOperation +
          print_record(c);
 }

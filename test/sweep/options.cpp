@@ -63,11 +63,12 @@ bool set_flag(SweepOptions& options, const std::string& flag, std::string_view t
 
 }  // namespace
 
-std::string sweep_usage() {
-  return R"(Draws random calls, runs each on every instance that can serve it, and compares with float64.
-
-  kiln_sweep [flags]                              draw calls, and shrink those that fail
-  kiln_sweep [flags] OPERATION [field=value ...]  run one call
+std::string sweep_usage(const std::string& program) {
+  return "Draws random calls, runs each on every instance that can serve it, and compares with "
+         "float64.\n\n  " +
+         program +
+         " [flags]                              draw calls, and shrink those that fail\n  " +
+         program + R"( [flags] OPERATION [field=value ...]  run one call
 
   --target=NAME     only this target (default: each one that the build can run)
   --instance=NAME   only this instance, on calls drawn to suit it
@@ -76,7 +77,7 @@ When drawing:
   --operation=NAME  only this operation (default: they take turns)
   --seed=N          (default 0)
   --count=N         calls for each target (default 100)
-  --max-length=N    the longest sequence (default 300 on the emulator, else 4000)
+  --max-length=N    the longest sequence or side (default 300 on the emulator, else 4000)
   --seconds=X       start no call, and shrink no further, after this long
   --max-failures=N  stop after this many failing calls (default 3)
 

@@ -25,7 +25,7 @@ struct SweepOptions {
   std::vector<std::string> replay{};  // An operation, then its case's fields.
 };
 
-std::string sweep_usage();
+std::string sweep_usage(const std::string& program);
 
 // Throws std::invalid_argument, starting with the flag.
 SweepOptions parse_options(std::span<const std::string> words);

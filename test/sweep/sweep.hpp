@@ -40,10 +40,8 @@ class Sweep {
     const ScopedOptions scope({.target = target});
     note_running(replay_command(c, target));
     typename Operation::Call call(c);
-    auto instances = call.servers();
-    if (instances.empty()) instances.push_back(nullptr);  // Nothing to do, or no kernel: ask.
     ++coverage_.calls;
-    for (const auto* instance : instances) {
+    for (const auto* instance : servers_of(call)) {
       const std::string name = instance != nullptr ? instance->name : "";
       if (!options_.instance.empty() && name != options_.instance) continue;
       const std::string command = replay_command(c, target, name);
@@ -70,17 +68,25 @@ class Sweep {
  private:
   static constexpr const char* kDispatcher = "(no instance)";
 
+  // With nothing to do, no kernel, or several kernels in one call, the dispatcher is asked.
+  static auto servers_of(const auto& call) {
+    auto instances = call.servers();
+    if (instances.empty()) instances.push_back(nullptr);
+    return instances;
+  }
+
   template <class Operation>
   void print_shrunk(const typename Operation::Case& c, Target target, const std::string& culprit) {
     const ScopedOptions scope({.target = target});
     std::string report;
     shrink(c, [&](const typename Operation::Case& smaller) {
       if (out_of_time()) return false;
-      const std::string command = replay_command(smaller, target, culprit);
+      const std::string command =
+          replay_command(smaller, target, culprit == kDispatcher ? "" : culprit);
       note_running(command);
       typename Operation::Call call(smaller);
-      for (const auto* instance : call.servers()) {
-        if (instance->name != culprit) continue;
+      for (const auto* instance : servers_of(call)) {
+        if ((instance != nullptr ? instance->name : kDispatcher) != culprit) continue;
         const reference::Verdict verdict = call.run(instance);
         if (!verdict.ok()) report = "SHRUNK: " + verdict.failure + "\n  " + command + "\n";
         return !verdict.ok();

@@ -44,6 +44,15 @@ GemmResult gemm(const GemmArgs& args, GemmArithmetic arithmetic = {});
 GemmResult moe_gemm(const MoeGemmArgs& args, GemmArithmetic arithmetic = {});
 GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic = {});
 
+// What moe_sort() gives, up to the rows in use.
+struct SortResult {
+  std::vector<std::int32_t> rows{};
+  std::vector<std::int32_t> experts{};
+  std::vector<float> weights{};
+};
+
+SortResult moe_sort(const Routes& routes, int num_experts, int block);
+
 // Judges the rows that the call writes. o_error and o_ratio are C's.
 Verdict compare(const GemmResult& expected, const MatrixView<void>& c);
 

@@ -1,0 +1,1 @@
+# Built without any of attention's kernels.

@@ -1,0 +1,123 @@
+#include "support/gemm_call.hpp"
+
+#include <type_traits>
+#include <utility>
+
+#include "kiln/host/runtime.hpp"
+#include "support/targets.hpp"
+
+namespace kiln::test {
+namespace {
+
+template <class Args>
+struct Api;
+
+template <>
+struct Api<GemmArgs> {
+  static constexpr auto kWorkspaceBytes = gemm_workspace_bytes;
+  static constexpr auto kExplain = explain_gemm;
+  static constexpr auto kReference = reference::gemm;
+
+  static Status launch(const GemmArgs& args, const GemmInstance* instance, Stream stream) {
+    return instance != nullptr ? gemm(args, *instance, stream) : gemm(args, stream);
+  }
+};
+
+template <>
+struct Api<MoeGemmArgs> {
+  static constexpr auto kWorkspaceBytes = moe_gemm_workspace_bytes;
+  static constexpr auto kExplain = explain_moe_gemm;
+  static constexpr auto kReference = reference::moe_gemm;
+
+  static Status launch(const MoeGemmArgs& args, const GemmInstance* instance, Stream stream) {
+    return instance != nullptr ? moe_gemm(args, *instance, stream) : moe_gemm(args, stream);
+  }
+};
+
+template <>
+struct Api<FusedMoeArgs> {
+  static constexpr auto kWorkspaceBytes = fused_moe_workspace_bytes;
+  static constexpr auto kExplain = [](const FusedMoeArgs& args) {
+    GemmChoice choice = explain_fused_moe(args).front();
+    choice.candidates.clear();
+    return choice;
+  };
+  static constexpr auto kReference = reference::fused_moe;
+
+  static Status launch(const FusedMoeArgs& args, const GemmInstance* /*instance*/, Stream stream) {
+    return fused_moe(args, stream);
+  }
+};
+
+}  // namespace
+
+template <class Case, class Args>
+ProductCall<Case, Args>::ProductCall(const Case& c)
+    : product_(c.product),
+      tensors_(c),
+      host_args_(tensors_.args(c, Memory::kHost)),
+      device_args_(tensors_.args(c, Memory::kDevice)) {
+  if (!product_.workspace && !std::is_same_v<Case, LayerCase>) return;
+  workspace_.emplace(Api<Args>::kWorkspaceBytes(device_args_), product_.seed);
+  device_args_.workspace = workspace_->view();
+}
+
+template <class Case, class Args>
+const GemmInstance* ProductCall<Case, Args>::chosen() const {
+  const GemmChoice choice = Api<Args>::kExplain(device_args_);
+  reference::throw_if_error(choice.status);
+  return choice.chosen;
+}
+
+template <class Case, class Args>
+std::vector<const GemmInstance*> ProductCall<Case, Args>::servers() const {
+  std::vector<const GemmInstance*> instances;
+  for (const auto& [instance, refusal] : Api<Args>::kExplain(device_args_).candidates) {
+    if (refusal == nullptr) instances.push_back(instance);
+  }
+  return instances;
+}
+
+template <class Case, class Args>
+Status ProductCall<Case, Args>::launch(const GemmInstance* instance, Stream stream) const {
+  return Api<Args>::launch(device_args_, instance, stream);
+}
+
+template <class Case, class Args>
+Verdict ProductCall<Case, Args>::check(const GemmInstance* instance) {
+  if (instance == nullptr) instance = Api<Args>::kExplain(device_args_).chosen;
+  reference::GemmArithmetic arithmetic{{}, product_.exact};
+  arithmetic.fp8_tensor_core =
+      instance != nullptr &&
+      reference::Arithmetic::of(instance->config.family, instance->config.pipeline).fp8_tensor_core;
+  auto& expected = expected_[arithmetic.fp8_tensor_core];
+  if (!expected) expected = Api<Args>::kReference(host_args_, arithmetic);
+  Verdict verdict = tensors_.judge(*expected);
+  if (std::string overrun = workspace_ ? workspace_->overrun() : ""; !overrun.empty()) {
+    verdict.failure = std::move(overrun);
+  }
+  return verdict;
+}
+
+template <class Case, class Args>
+Verdict ProductCall<Case, Args>::run(const GemmInstance* instance) {
+  const ScopedOptions wave_order({.seed = product_.seed + runs_++});
+  Status status = launch(instance);
+  if (status.ok()) status = runtime::synchronize(nullptr);
+  if (status.ok()) return check(instance);
+  // A GPU that has faulted refuses all further work, so only the emulator can be tidied.
+  if (kEmulated) tensors_.poison_outputs();
+  return {.failure = status.message()};
+}
+
+template <class Case, class Args>
+std::string ProductCall<Case, Args>::damage() {
+  const std::string overrun = workspace_ ? workspace_->overrun() : "";
+  return overrun.empty() ? tensors_.damage() : overrun;
+}
+
+template class ProductCall<GemmCase, GemmArgs>;
+template class ProductCall<MoeCase, MoeGemmArgs>;
+template class ProductCall<LayerCase, FusedMoeArgs>;
+
+}  // namespace kiln::test
