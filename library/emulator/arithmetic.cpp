@@ -2,11 +2,12 @@
 // fp32's range, so CPUs with and without fused multiply-add give the same sums.
 #include "arithmetic.hpp"
 
+#include <array>
 #include <cstddef>
 #include <cstring>
 
 #include "fault.hpp"
-#include "kiln/numeric/float16.hpp"
+#include "kiln/numeric/elements.hpp"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
 #define KILN_FOR_EACH_CPU __attribute__((target_clones("arch=x86-64-v3", "default")))
@@ -39,6 +40,17 @@ KILN_FOR_EACH_CPU void decode_fp16(const void* elements, int count, float* value
 
 KILN_FOR_EACH_CPU void decode_bf16(const void* elements, int count, float* values) {
   widen<Bf16>(elements, count, values);
+}
+
+template <class T>
+void decode_bytes(const void* elements, int count, float* values) {
+  static const std::array<float, 256> table = [] {
+    std::array<float, 256> all{};
+    for (int byte = 0; byte < 256; ++byte)
+      all[byte] = T{static_cast<std::uint8_t>(byte)}.to_float();
+    return all;
+  }();
+  for (int i = 0; i < count; ++i) values[i] = table[static_cast<const std::uint8_t*>(elements)[i]];
 }
 
 // A tile of sums that fits the vector registers.
@@ -81,6 +93,10 @@ void decode(DataType type, const void* elements, int count, float* values) {
   switch (type) {
     case DataType::kFp16: return decode_fp16(elements, count, values);
     case DataType::kBf16: return decode_bf16(elements, count, values);
+    case DataType::kE4m3: return decode_bytes<E4m3>(elements, count, values);
+    case DataType::kE5m2: return decode_bytes<E5m2>(elements, count, values);
+    case DataType::kE4m3Fnuz: return decode_bytes<E4m3Fnuz>(elements, count, values);
+    case DataType::kE5m2Fnuz: return decode_bytes<E5m2Fnuz>(elements, count, values);
     default: break;
   }
   fault("no matrix instruction takes data type ", static_cast<int>(type));

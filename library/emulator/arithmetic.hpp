@@ -6,7 +6,7 @@
 
 namespace kiln::emulator {
 
-// Widens `count` 16-bit elements.
+// Widens `count` elements of 8 or 16 bits.
 void decode(DataType type, const void* elements, int count, float* values);
 
 // D = A·B, or D += A·B. The columns of A and D are contiguous, so that m is the vector dimension.

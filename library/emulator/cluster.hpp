@@ -69,8 +69,8 @@ struct Lane {
 
 // What the lanes bring to a collective instruction, or take from it.
 struct Operands {
-  std::array<std::uint32_t, 4 * kMaxWaveSize> a;
-  std::array<std::uint32_t, 4 * kMaxWaveSize> b;
+  std::array<std::uint32_t, 8 * kMaxWaveSize> a;
+  std::array<std::uint32_t, 8 * kMaxWaveSize> b;
   std::array<void*, kMaxWaveSize> d;
   // Safe to read after the instruction: the next one cannot end before every lane has run.
   std::array<std::uint64_t, kMaxWaveSize> results;

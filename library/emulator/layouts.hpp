@@ -37,19 +37,28 @@ struct MfmaLayout {
   }
 };
 
-// v_wmma_f32_16x16x16 and x32. The halves of the wave take turns at quarters of k.
-template <int kDepth>
-struct WmmaLayout {
-  static constexpr int kM = 16, kN = 16, kK = kDepth, kLanes = 32;
+// AMD's 16×16 instructions. Groups of sixteen lanes take turns at runs of k.
+template <int kWaveSize, int kDepth, int kRun>
+struct SquareLayout {
+  static constexpr int kM = 16, kN = 16, kK = kDepth, kLanes = kWaveSize;
 
   static constexpr int k(int lane, int i) {
-    constexpr int kRun = kK / 4;
-    return (i / kRun * 2 + lane / 16) * kRun + i % kRun;
+    return (i / kRun * (kLanes / 16) + lane / 16) * kRun + i % kRun;
   }
   static constexpr Position a(int lane, int i) { return {lane % 16, k(lane, i)}; }
   static constexpr Position b(int lane, int i) { return {k(lane, i), lane % 16}; }
-  static constexpr Position d(int lane, int i) { return {lane / 16 * 8 + i, lane % 16}; }
+  static constexpr Position d(int lane, int i) {
+    return {lane / 16 * (kM * kN / kLanes) + i, lane % 16};
+  }
 };
+
+// v_mfma_f32_16x16x8 to x128, and v_wmma_f32_16x16x16 to x128.
+template <int kDepth>
+using SmallMfmaLayout = SquareLayout<64, kDepth, kDepth == 128 ? 16 : kDepth / 4>;
+template <int kDepth>
+using WmmaLayout = SquareLayout<32, kDepth, kDepth / 4>;
+template <int kDepth>
+using ByteWmmaLayout = SquareLayout<32, kDepth, kDepth == 128 ? 16 : kDepth / 2>;
 
 // mma.m16n8k16.
 struct MmaLayout {

@@ -14,9 +14,16 @@ constexpr Instruction kMfma4{"mfma_32x32x4", kEarlyCdna};
 constexpr Instruction kMfma8{"mfma_32x32x8", kCdna};
 constexpr Instruction kMfma8Bf16{"mfma_32x32x8 of bf16", kCdna & ~only(Target::kGfx908)};
 constexpr Instruction kMfma16{"mfma_32x32x16", only(Target::kGfx950)};
+constexpr Instruction kSmallMfma8{"mfma_16x16x8", kEarlyCdna};
+constexpr Instruction kSmallMfma16{"mfma_16x16x16", kCdna};
+constexpr Instruction kSmallMfma16Bf16{"mfma_16x16x16 of bf16", kCdna & ~only(Target::kGfx908)};
+constexpr Instruction kSmallMfma32{"mfma_16x16x32", only(Target::kGfx950)};
+constexpr Instruction kSmallMfma32Fnuz{"mfma_16x16x32 of FNUZ", only(Target::kGfx942)};
+constexpr Instruction kSmallMfma128{"mfma_16x16x128", only(Target::kGfx950)};
 constexpr Instruction kDsReadTr{"ds_read_b64_tr_b16", only(Target::kGfx950)};
 constexpr Instruction kWmma16{"wmma_16x16x16", kRdna4};
 constexpr Instruction kWmma32{"wmma_16x16x32", only(Target::kGfx1250)};
+constexpr Instruction kWmma128{"wmma_16x16x128", only(Target::kGfx1250)};
 constexpr Instruction kDsLoadTr{"ds_load_tr16_b128", only(Target::kGfx1250)};
 constexpr Instruction kMma{"mma_m16n8k16", kNvidia};
 constexpr Instruction kLdmatrix{"ldmatrix_x4", kNvidia};
@@ -49,12 +56,16 @@ template <class Layout>
   }
 }
 
-template <class Layout>
+bool is_fnuz(DataType type) { return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz; }
+
+template <class Layout, int kElementBytes = 2>
 void multiply(const Instruction& instruction, DataType type, float* d, const std::uint32_t* a,
               const std::uint32_t* b) {
-  constexpr int kRegistersA = Layout::kM * Layout::kK / Layout::kLanes / 2;
-  constexpr int kRegistersB = Layout::kN * Layout::kK / Layout::kLanes / 2;
+  constexpr int kRegistersA = Layout::kM * Layout::kK / Layout::kLanes * kElementBytes / 4;
+  constexpr int kRegistersB = Layout::kN * Layout::kK / Layout::kLanes * kElementBytes / 4;
   Lane& lane = issue(instruction);
+  if (bytes_of(type) != kElementBytes || is_fnuz(type) != (&instruction == &kSmallMfma32Fnuz))
+    fault(instruction.name, " does not take ", name_of(type));
   Operands& operands = lane.wave->operands;
   std::memcpy(&operands.a[lane.index * kRegistersA], a, kRegistersA * sizeof(*a));
   std::memcpy(&operands.b[lane.index * kRegistersB], b, kRegistersB * sizeof(*b));
@@ -140,12 +151,36 @@ void mfma_32x32x16(DataType type, float* d, const std::uint32_t* a, const std::u
   multiply<MfmaLayout<16>>(kMfma16, type, d, a, b);
 }
 
+void mfma_16x16x8(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  if (type != DataType::kBf16) fault("mfma_16x16x8 takes bf16, not ", name_of(type));
+  multiply<SmallMfmaLayout<8>>(kSmallMfma8, type, d, a, b);
+}
+
+void mfma_16x16x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  multiply<SmallMfmaLayout<16>>(type == DataType::kBf16 ? kSmallMfma16Bf16 : kSmallMfma16, type, d,
+                                a, b);
+}
+
+void mfma_16x16x32(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  if (bytes_of(type) == 2) return multiply<SmallMfmaLayout<32>>(kSmallMfma32, type, d, a, b);
+  multiply<SmallMfmaLayout<32>, 1>(is_fnuz(type) ? kSmallMfma32Fnuz : kSmallMfma32, type, d, a, b);
+}
+
+void mfma_16x16x128(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  multiply<SmallMfmaLayout<128>, 1>(kSmallMfma128, type, d, a, b);
+}
+
 void wmma_16x16x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  if (bytes_of(type) == 1) return multiply<ByteWmmaLayout<16>, 1>(kWmma16, type, d, a, b);
   multiply<WmmaLayout<16>>(kWmma16, type, d, a, b);
 }
 
 void wmma_16x16x32(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
   multiply<WmmaLayout<32>>(kWmma32, type, d, a, b);
+}
+
+void wmma_16x16x128(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {
+  multiply<ByteWmmaLayout<128>, 1>(kWmma128, type, d, a, b);
 }
 
 void mma_m16n8k16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b) {

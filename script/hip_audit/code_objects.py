@@ -15,7 +15,7 @@ from hip_audit.assembly import Instruction, Kind, main_loop, parse, products_und
 from hip_audit.chips import CHIPS
 
 # An instance's name, within the mangled symbol of its kernel.
-_INSTANCE = re.compile(r"fmha_\w+?_gfx\d+")
+_INSTANCE = re.compile(r"(fmha|flatmm)_\w+?_gfx\d+")
 _AMDGPU_MACHINE = (224).to_bytes(2, "little")  # At byte 18 of an ELF file.
 
 

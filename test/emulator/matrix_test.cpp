@@ -36,6 +36,12 @@ TEST(EmulatorMatrix, LayoutsMatchTheTables) {
   expect_layouts<MfmaLayout<16>>("mfma_32x32x16");
   expect_layouts<WmmaLayout<16>>("wmma_16x16x16");
   expect_layouts<WmmaLayout<32>>("wmma_16x16x32");
+  expect_layouts<SmallMfmaLayout<8>>("mfma_16x16x8");
+  expect_layouts<SmallMfmaLayout<16>>("mfma_16x16x16");
+  expect_layouts<SmallMfmaLayout<32>>("mfma_16x16x32");
+  expect_layouts<SmallMfmaLayout<128>>("mfma_16x16x128");
+  expect_layouts<ByteWmmaLayout<16>>("wmma_16x16x16_b8");
+  expect_layouts<ByteWmmaLayout<128>>("wmma_16x16x128");
   expect_layouts<MmaLayout>("mma_m16n8k16");
   expect_layouts<WgmmaLayout>("wgmma");
 }
@@ -56,8 +62,8 @@ void expect_product(Target target, DataType type, const std::string& name, Multi
     const int lane = thread_index() % lanes;
     float d[16];
     for (int i = 0; i < m * n / lanes; ++i) d[i] = c[c_layout(lane, i)];
-    multiply(type, d, a.fragment<8>(type, a_layout, lane, m * k / lanes).data(),
-             b.fragment<8>(type, b_layout, lane, k * n / lanes).data());
+    multiply(type, d, a.fragment<16>(type, a_layout, lane, m * k / lanes).data(),
+             b.fragment<16>(type, b_layout, lane, k * n / lanes).data());
     for (int i = 0; i < m * n / lanes; ++i) {
       right += d[i] == c[c_layout(lane, i)] + product_at(a, b, c_layout(lane, i));
     }
@@ -69,18 +75,46 @@ void expect_product(Target target, DataType type, const std::string& name, Multi
 
 TEST(EmulatorMatrix, Multiplies) {
   expect_product(Target::kGfx908, DataType::kBf16, "mfma_32x32x4", mfma_32x32x4);
+  expect_product(Target::kGfx908, DataType::kBf16, "mfma_16x16x8", mfma_16x16x8);
   expect_product(Target::kGfx908, DataType::kFp16, "mfma_32x32x8", mfma_32x32x8);
   for (const DataType type : {DataType::kFp16, DataType::kBf16}) {
     expect_product(Target::kGfx942, type, "mfma_32x32x8", mfma_32x32x8);
     expect_product(Target::kGfx950, type, "mfma_32x32x8", mfma_32x32x8);
     expect_product(Target::kGfx950, type, "mfma_32x32x16", mfma_32x32x16);
     expect_product(Target::kGfx90a, type, "mfma_32x32x8", mfma_32x32x8);
+    expect_product(Target::kGfx942, type, "mfma_16x16x16", mfma_16x16x16);
+    expect_product(Target::kGfx950, type, "mfma_16x16x32", mfma_16x16x32);
     expect_product(Target::kGfx1200, type, "wmma_16x16x16", wmma_16x16x16);
     expect_product(Target::kGfx1201, type, "wmma_16x16x16", wmma_16x16x16);
     expect_product(Target::kGfx1250, type, "wmma_16x16x32", wmma_16x16x32);
     expect_product(Target::kSm80, type, "mma_m16n8k16", mma_m16n8k16);
     expect_product(Target::kSm90a, type, "mma_m16n8k16", mma_m16n8k16);
   }
+}
+
+TEST(EmulatorMatrix, MultipliesEachChipsOwn8BitTypes) {
+  for (const DataType type : {DataType::kE4m3Fnuz, DataType::kE5m2Fnuz}) {
+    expect_product(Target::kGfx942, type, "mfma_16x16x32", mfma_16x16x32);
+  }
+  for (const DataType type : {DataType::kE4m3, DataType::kE5m2}) {
+    expect_product(Target::kGfx950, type, "mfma_16x16x128", mfma_16x16x128);
+    expect_product(Target::kGfx1201, type, "wmma_16x16x16_b8", wmma_16x16x16);
+    expect_product(Target::kGfx1250, type, "wmma_16x16x128", wmma_16x16x128);
+  }
+}
+
+TEST(EmulatorMatrix, AnotherChips8BitTypeFaults) {
+  const auto on = [](Target target, DataType type, Multiply multiply) {
+    return run({.target = target}, [&] {
+      float d[8] = {};
+      const std::uint32_t zeros[16] = {};
+      multiply(type, d, zeros, zeros);
+    });
+  };
+  EXPECT_THAT(on(Target::kGfx942, DataType::kE4m3, mfma_16x16x32), FaultsWith("gfx942 has no"));
+  EXPECT_THAT(on(Target::kGfx90a, DataType::kE4m3Fnuz, mfma_16x16x32), FaultsWith("gfx90a has no"));
+  EXPECT_THAT(on(Target::kGfx950, DataType::kE4m3Fnuz, mfma_16x16x128),
+              FaultsWith("does not take e4m3fnuz"));
 }
 
 // A sum of 16 equal products of fp16 values.

@@ -11,7 +11,7 @@
 #include <utility>
 #include <vector>
 
-#include "kiln/numeric/float16.hpp"
+#include "kiln/numeric/elements.hpp"
 
 namespace kiln::emulator {
 
@@ -74,7 +74,14 @@ class Matrix {
 
   std::uint16_t bits(DataType type, std::pair<int, int> at) const {
     const float value = (*this)[at];
-    return type == DataType::kFp16 ? Fp16::from_float(value).bits : Bf16::from_float(value).bits;
+    switch (type) {
+      case DataType::kFp16: return Fp16::from_float(value).bits;
+      case DataType::kE4m3: return E4m3::from_float(value).bits;
+      case DataType::kE5m2: return E5m2::from_float(value).bits;
+      case DataType::kE4m3Fnuz: return E4m3Fnuz::from_float(value).bits;
+      case DataType::kE5m2Fnuz: return E5m2Fnuz::from_float(value).bits;
+      default: return Bf16::from_float(value).bits;
+    }
   }
 
   // The registers of one lane: `count` elements from column `first_column` on.
@@ -84,7 +91,8 @@ class Matrix {
     std::array<std::uint32_t, kWords> registers{};
     for (int i = 0; i < count; ++i) {
       const auto [row, column] = layout(lane, i);
-      registers[i / 2] |= std::uint32_t{bits(type, {row, first_column + column})} << (i % 2 * 16);
+      const int bit = i * 8 * bytes_of(type);
+      registers[bit / 32] |= std::uint32_t{bits(type, {row, first_column + column})} << (bit % 32);
     }
     return registers;
   }

@@ -10,6 +10,9 @@
 
 namespace kiln::arch {
 
+template <class T>
+inline constexpr bool kIsOcp = T::kType == DataType::kE4m3 || T::kType == DataType::kE5m2;
+
 template <int kLanes>
 struct Amd : AmdWave<kLanes> {
   static constexpr int kMaxBlocks = 1 << 22;  // A launch has fewer than 2³² threads.
@@ -86,6 +89,11 @@ struct Amd : AmdWave<kLanes> {
   KILN_DEVICE static const void* source_or_zeros(const void* source, bool valid) {
     alignas(sizeof(Vector)) static constexpr Vector kZeros{};
     return valid ? source : &kZeros;
+  }
+
+  // Zeros if it is not valid.
+  KILN_DEVICE static Vector load_if(const void* source, bool valid) {
+    return Amd::load_global(source_or_zeros(source, valid));
   }
 
   // A vector that is read once, so that caches need not keep it; zeros if it is not valid.

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kiln/config.hpp"
+#include "kiln/numeric/basics.hpp"
 
 namespace kiln::arch::amdgcn {
 
@@ -25,6 +26,24 @@ KILN_DEVICE std::uint32_t v_perm_b32(std::uint32_t high, std::uint32_t low,
 __attribute__((device)) std::uint32_t llvm_writelane(
     std::uint32_t value, int lane, std::uint32_t old) asm("llvm.amdgcn.writelane.i32");
 #endif
+
+// Runs a matrix instruction, product(c), on the sums at d.
+template <class Sums, class Product>
+KILN_DEVICE void accumulate(float* d, Product product) {
+  Sums c;
+  __builtin_memcpy(&c, d, sizeof(c));
+  c = product(c);
+  __builtin_memcpy(d, &c, sizeof(c));
+}
+
+// Adjacent vectors as one operand.
+template <int kCount>
+KILN_DEVICE Words<4 * kCount> joined(const Vector* vectors) {
+  Words<4 * kCount> words;
+  KILN_UNROLL
+  for (int i = 0; i < 4 * kCount; ++i) words[i] = vectors[i / 4][i % 4];
+  return words;
+}
 
 inline constexpr int kNothing = 0;
 inline constexpr int kArithmetic = 0x406;  // Vector, scalar and transcendental, but not matrix.

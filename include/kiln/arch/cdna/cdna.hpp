@@ -18,6 +18,9 @@ struct Cdna : Amd<64> {
   static constexpr int kMmaN = 32;
   static constexpr int kMmaK = 16;
 
+  // Likewise for stripe_mma(), which is 16×16. See tile/stripe_tile.hpp.
+  using StripeLanes = LaneMap<kWaveSize, 16, 4, 4, 16>;
+
   // A product sums over k in any order that both operands share. These two give each half of the
   // wave eight adjacent k, which is one 128-bit read. A result that is fed back as A comes in runs
   // of four instead, and load_b_transposed() follows that.

@@ -27,6 +27,28 @@ struct Gfx9 : Cdna {
     }
   }
 
+  template <class T>
+  static constexpr int kStripeDepth = kIsOcp<T> ? 0 : 1;
+  // The other chips cannot run a kernel that multiplies 8-bit operands.
+  KILN_DEVICE static bool has_8_bit_products() { return amdgcn::chip() == Target::kGfx942; }
+
+  template <class T>
+  KILN_DEVICE static void stripe_mma(float* d, const Vector* a, const Vector* b) {
+    KILN_UNROLL
+    for (int word = 0; word < 4; word += 2) {
+      const Words<2> left{(*b)[word], (*b)[word + 1]};
+      const Words<2> right{(*a)[word], (*a)[word + 1]};
+      if constexpr (sizeof(T) == 1) {
+        amdgcn::mfma_16x16x32_b8<T::kType>(d, left, right);
+      } else if (T::kType == DataType::kBf16 && amdgcn::chip() == Target::kGfx908) {
+        amdgcn::mfma_16x16x8_bf16(d, left[0], right[0]);
+        amdgcn::mfma_16x16x8_bf16(d, left[1], right[1]);
+      } else {
+        amdgcn::mfma_16x16x16<T::kType>(d, left, right);
+      }
+    }
+  }
+
   // A 128-bit read serves eight lanes at a time, whose rows differ modulo 8.
   template <int kPitchBytes>
   KILN_DEVICE static int swizzle(int row) {

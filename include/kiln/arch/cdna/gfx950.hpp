@@ -22,6 +22,18 @@ struct Gfx950 : Cdna {
     amdgcn::mfma_32x32x16<T::kType>(d, b, a);
   }
 
+  template <class T>
+  static constexpr int kStripeDepth = sizeof(T) == 2 ? 1 : (kIsOcp<T> ? 2 : 0);
+
+  template <class T>
+  KILN_DEVICE static void stripe_mma(float* d, const Vector* a, const Vector* b) {
+    if constexpr (sizeof(T) == 2) {
+      amdgcn::mfma_16x16x32<T::kType>(d, *b, *a);
+    } else {
+      amdgcn::mfma_16x16x128<T::kType>(d, amdgcn::joined<2>(b), amdgcn::joined<2>(a));
+    }
+  }
+
   // A 128-bit read serves sixteen lanes at a time, whose rows differ modulo 16. A transposing read
   // takes 64 bytes from each of four adjacent rows, so every second pair of rows swaps its halves.
   template <int kPitchBytes>

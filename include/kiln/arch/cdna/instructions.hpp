@@ -68,6 +68,98 @@ KILN_DEVICE void mfma_32x32x16([[maybe_unused]] float* d, [[maybe_unused]] const
 #endif
 }
 
+// gfx908 and gfx90a.
+KILN_DEVICE void mfma_16x16x8_bf16([[maybe_unused]] float* d, [[maybe_unused]] std::uint32_t a,
+                                   [[maybe_unused]] std::uint32_t b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::mfma_16x16x8(DataType::kBf16, d, &a, &b);
+#elif defined(__gfx908__) || defined(__gfx90a__)
+  using Operand = Native<short, 2>;
+  accumulate<Native<float, 4>>(d, [&](auto c) {
+    return __builtin_amdgcn_mfma_f32_16x16x8bf16(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0,
+                                                 0, 0);
+  });
+#endif
+}
+
+// gfx908 has it for fp16 only.
+template <DataType kType>
+KILN_DEVICE void mfma_16x16x16(float* d, const Words<2>& a, const Words<2>& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::mfma_16x16x16(kType, d, a.data, b.data);
+#else
+  accumulate<Native<float, 4>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kFp16) {
+      using Operand = Native<_Float16, 4>;
+      return __builtin_amdgcn_mfma_f32_16x16x16f16(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0,
+                                                   0, 0);
+    } else {
+      using Operand = Native<short, 4>;
+      return __builtin_amdgcn_mfma_f32_16x16x16bf16_1k(bit_cast<Operand>(a), bit_cast<Operand>(b),
+                                                       c, 0, 0, 0);
+    }
+  });
+#endif
+}
+
+// gfx942, for the FNUZ types.
+template <DataType kType>
+KILN_DEVICE void mfma_16x16x32_b8([[maybe_unused]] float* d, [[maybe_unused]] const Words<2>& a,
+                                  [[maybe_unused]] const Words<2>& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::mfma_16x16x32(kType, d, a.data, b.data);
+#elif defined(__gfx942__)
+  using Operand = std::int64_t;
+  accumulate<Native<float, 4>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kE4m3Fnuz) {
+      return __builtin_amdgcn_mfma_f32_16x16x32_fp8_fp8(bit_cast<Operand>(a), bit_cast<Operand>(b),
+                                                        c, 0, 0, 0);
+    } else {
+      return __builtin_amdgcn_mfma_f32_16x16x32_bf8_bf8(bit_cast<Operand>(a), bit_cast<Operand>(b),
+                                                        c, 0, 0, 0);
+    }
+  });
+#endif
+}
+
+// gfx950.
+template <DataType kType>
+KILN_DEVICE void mfma_16x16x32([[maybe_unused]] float* d, [[maybe_unused]] const Vector& a,
+                               [[maybe_unused]] const Vector& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::mfma_16x16x32(kType, d, a.data, b.data);
+#elif defined(__gfx950__)
+  accumulate<Native<float, 4>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kFp16) {
+      using Operand = Native<_Float16, 8>;
+      return __builtin_amdgcn_mfma_f32_16x16x32_f16(bit_cast<Operand>(a), bit_cast<Operand>(b), c,
+                                                    0, 0, 0);
+    } else {
+      using Operand = Native<__bf16, 8>;
+      return __builtin_amdgcn_mfma_f32_16x16x32_bf16(bit_cast<Operand>(a), bit_cast<Operand>(b), c,
+                                                     0, 0, 0);
+    }
+  });
+#endif
+}
+
+// gfx950, for OCP's types.
+template <DataType kType>
+KILN_DEVICE void mfma_16x16x128([[maybe_unused]] float* d, [[maybe_unused]] const Words<8>& a,
+                                [[maybe_unused]] const Words<8>& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::mfma_16x16x128(kType, d, a.data, b.data);
+#elif defined(__gfx950__)
+  using Operand = Native<int, 8>;
+  accumulate<Native<float, 4>>(d, [&](auto c) {
+    constexpr int kFormat = kType == DataType::kE4m3 ? 0 : 1;
+    // Scales that are constant zeros select the opcode that has none.
+    return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
+        bit_cast<Operand>(a), bit_cast<Operand>(b), c, kFormat, kFormat, 0, 0, 0, 0);
+  });
+#endif
+}
+
 // gfx950. Sixteen lanes give the addresses of a 4×16 block, row by row, and each gets a column.
 KILN_DEVICE Words<2> ds_read_b64_tr_b16([[maybe_unused]] std::uint32_t address) {
   Words<2> d{};

@@ -41,6 +41,11 @@ void buffer_atomic_add_f32(float value, const std::uint32_t* resource, std::uint
 void mfma_32x32x4(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void mfma_32x32x8(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void mfma_32x32x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void mfma_16x16x8(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void mfma_16x16x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+// An 8-bit type must be one that the chip reads: FNUZ on gfx942, and OCP's on the later ones.
+void mfma_16x16x32(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void mfma_16x16x128(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void ds_read_b64_tr_b16(std::uint32_t* d, std::uint32_t address);
 // gfx950. Lane l's 16 bytes go to m0 + 16 l, at the s_waitcnt that covers them.
 void buffer_load_b128_to_lds(std::uint32_t m0, const std::uint32_t* resource,
@@ -52,6 +57,7 @@ void s_waitcnt(int counts);  // In gfx9's encoding.
 
 void wmma_16x16x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void wmma_16x16x32(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+void wmma_16x16x128(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void ds_load_tr16_b128(std::uint32_t* d, std::uint32_t address);
 void global_load_async_to_lds_b128(std::uint32_t address, const void* source);
 void s_wait_asynccnt(int pending);

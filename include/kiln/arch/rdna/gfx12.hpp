@@ -26,6 +26,19 @@ struct Gfx12 : Rdna {
     amdgcn::wmma_16x16x16<T::kType>(d, b, a);
   }
 
+  template <class T>
+  static constexpr int kStripeDepth = sizeof(T) == 2 || kIsOcp<T> ? 1 : 0;
+
+  template <class T>
+  KILN_DEVICE static void stripe_mma(float* d, const Vector* a, const Vector* b) {
+    if constexpr (sizeof(T) == 2) {
+      mma<T>(d, *a, *b);
+    } else {
+      amdgcn::wmma_16x16x16_b8<T::kType>(d, {(*b)[0], (*b)[1]}, {(*a)[0], (*a)[1]});
+      amdgcn::wmma_16x16x16_b8<T::kType>(d, {(*b)[2], (*b)[3]}, {(*a)[2], (*a)[3]});
+    }
+  }
+
   template <class Tile>
   KILN_DEVICE static Fragment load_a(const Tile& tile, int m, int k) {
     return load_square(tile, m, k);

@@ -25,6 +25,18 @@ struct Gfx1250 : Rdna {
     amdgcn::wmma_16x16x32<T::kType>(d, b, a);
   }
 
+  template <class T>
+  static constexpr int kStripeDepth = sizeof(T) == 2 ? 2 : (kIsOcp<T> ? 4 : 0);
+
+  template <class T>
+  KILN_DEVICE static void stripe_mma(float* d, const Vector* a, const Vector* b) {
+    if constexpr (sizeof(T) == 2) {
+      mma<T>(d, amdgcn::joined<2>(a), amdgcn::joined<2>(b));
+    } else {
+      amdgcn::wmma_16x16x128<T::kType>(d, amdgcn::joined<4>(b), amdgcn::joined<4>(a));
+    }
+  }
+
   template <class Tile>
   KILN_DEVICE static Fragment load_a(const Tile& tile, int m, int k) {
     return join(load_square(tile, m, k), load_square(tile, m, k + 16));

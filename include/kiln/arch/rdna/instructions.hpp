@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kiln/arch/amd/instructions.hpp"
 #include "kiln/arch/amd/wave.hpp"
 #include "kiln/numeric/basics.hpp"
 #include "kiln/types.hpp"
@@ -31,6 +32,26 @@ KILN_DEVICE void wmma_16x16x16([[maybe_unused]] float* d, [[maybe_unused]] const
 #endif
 }
 
+// The same chips, for OCP's types.
+template <DataType kType>
+KILN_DEVICE void wmma_16x16x16_b8([[maybe_unused]] float* d, [[maybe_unused]] const Words<2>& a,
+                                  [[maybe_unused]] const Words<2>& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::wmma_16x16x16(kType, d, a.data, b.data);
+#elif defined(__gfx1200__) || defined(__gfx1201__)
+  using Operand = Native<int, 2>;
+  accumulate<Native<float, 8>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kE4m3) {
+      return __builtin_amdgcn_wmma_f32_16x16x16_fp8_fp8_w32_gfx12(bit_cast<Operand>(a),
+                                                                  bit_cast<Operand>(b), c);
+    } else {
+      return __builtin_amdgcn_wmma_f32_16x16x16_bf8_bf8_w32_gfx12(bit_cast<Operand>(a),
+                                                                  bit_cast<Operand>(b), c);
+    }
+  });
+#endif
+}
+
 // The rest are gfx1250's.
 
 template <DataType kType>
@@ -51,6 +72,26 @@ KILN_DEVICE void wmma_16x16x32([[maybe_unused]] float* d, [[maybe_unused]] const
                                                 bit_cast<Operand>(b), 0, c, false, false);
   }
   __builtin_memcpy(d, &c, sizeof(c));
+#endif
+}
+
+// For OCP's types.
+template <DataType kType>
+KILN_DEVICE void wmma_16x16x128([[maybe_unused]] float* d, [[maybe_unused]] const Words<16>& a,
+                                [[maybe_unused]] const Words<16>& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::wmma_16x16x128(kType, d, a.data, b.data);
+#elif defined(__gfx1250__)
+  using Operand = Native<int, 16>;
+  accumulate<Native<float, 8>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kE4m3) {
+      return __builtin_amdgcn_wmma_f32_16x16x128_fp8_fp8(bit_cast<Operand>(a), bit_cast<Operand>(b),
+                                                         0, c, false, false);
+    } else {
+      return __builtin_amdgcn_wmma_f32_16x16x128_bf8_bf8(bit_cast<Operand>(a), bit_cast<Operand>(b),
+                                                         0, c, false, false);
+    }
+  });
 #endif
 }
 

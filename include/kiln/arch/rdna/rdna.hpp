@@ -12,6 +12,7 @@ struct Rdna : Amd<32> {
   // transpose, and the lane gets eight adjacent elements of one row.
   using Lanes = LaneMap<kWaveSize, 16, 8, 2, 16>;
   static constexpr int kMmaN = 16;
+  using StripeLanes = Lanes;  // See tile/stripe_tile.hpp.
 
   // A 128-bit read serves eight adjacent rows at a time from 32 banks, or sixteen from 64. A
   // transposed store writes two adjacent vectors of two rows that are eight apart.

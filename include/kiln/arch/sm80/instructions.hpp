@@ -8,6 +8,7 @@
 
 #if defined(KILN_BACKEND_EMULATOR)
 #include "kiln/arch/emulator/instructions.hpp"
+#include "kiln/arch/emulator/wave.hpp"
 #endif
 
 namespace kiln::arch::ptx {
@@ -50,6 +51,21 @@ KILN_DEVICE Vector ldmatrix_x4(std::uint32_t address) {
     KILN_LDMATRIX("");
   }
 #undef KILN_LDMATRIX
+#endif
+  return d;
+}
+
+// Zeros if it is not valid.
+KILN_DEVICE Vector ld_global_v4_if(const void* source, bool valid) {
+  Vector d{};
+#if defined(KILN_BACKEND_EMULATOR)
+  if (valid) d = EmulatedWave<32>::load_global(source);
+#else
+  asm volatile(
+      "{ .reg .pred p; setp.ne.b32 p, %5, 0;"
+      "@p ld.global.L1::no_allocate.L2::128B.v4.b32 {%0, %1, %2, %3}, [%4]; }"
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
+      : "l"(source), "r"(static_cast<int>(valid)));
 #endif
   return d;
 }

@@ -33,6 +33,20 @@ struct Sm80 : NvidiaWave {
     ptx::mma_m16n8k16<T::kType>(d + 4, a, &b[2]);
   }
 
+  // See tile/stripe_tile.hpp. A lane has a vector of each of two rows.
+  using StripeLanes = Lanes;
+  template <class T>
+  static constexpr int kStripeDepth = sizeof(T) == 2 ? 1 : 0;
+
+  template <class T>
+  KILN_DEVICE static void stripe_mma(float* d, const Vector* a, const Vector* b) {
+    KILN_UNROLL
+    for (int word = 0; word < 4; word += 2) {
+      mma<T>(d, {a[0][word], a[1][word], a[0][word + 1], a[1][word + 1]},
+             {b[0][word], b[0][word + 1], b[1][word], b[1][word + 1]});
+    }
+  }
+
   // ptxas orders the reads and hoists well by itself, and one instruction rounds any pair.
   static constexpr int kReadsAhead = 0;
   KILN_DEVICE static void keep_order() {}
@@ -77,6 +91,11 @@ struct Sm80 : NvidiaWave {
   KILN_DEVICE static Fragment as_left(const Fragment& b) { return {b[0], b[2], b[1], b[3]}; }
   // Where load_b() must find a result's column, to meet the same one from load_b_transposed().
   KILN_DEVICE static int operand_column(int column) { return column; }
+
+  // A vector that the block reads once; zeros if it is not valid.
+  KILN_DEVICE static Vector load_if(const void* source, bool valid) {
+    return ptx::ld_global_v4_if(source, valid);
+  }
 
   // One vector to shared memory; zeros if it is not valid.
   KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {

@@ -5,6 +5,7 @@
 
 #include "kiln/kernel/gemm/params.hpp"
 #include "kiln/kernel/gemm/row_tiles.hpp"
+#include "kiln/kernel/gemm/sorted_row.hpp"
 
 namespace kiln {
 
@@ -20,9 +21,7 @@ struct MappedRow {
     if (row >= tile.count) return {};
     if (!call.is_routed()) return {tile.first + row, tile.first + row};
     const RoutedRows& routed = call.routed;
-    const auto entry = static_cast<std::uint32_t>(routed.sorted.rows[tile.first + row]);
-    const auto token = static_cast<int>(entry & 0xffffffU);
-    const auto slot = static_cast<int>(entry >> 24);
+    const auto [token, slot] = SortedRow::of(routed.sorted.rows[tile.first + row]);
     if (token >= routed.tokens || slot >= routed.top_k) return {};
     const std::int64_t route = std::int64_t{token} * routed.top_k + slot;
     if (routed.stage != MoeStage::kDown) return {token, route};

@@ -39,6 +39,15 @@ struct GemmTile {
   RowTile rows;
   int first_column;  // Of C.
   int part;
+
+  // Which of W's rows is the tile's. Past the end the last one stands in.
+  template <int kBlockN>
+  KILN_DEVICE int channel(const GemmParams& call, unsigned row) const {
+    const bool is_up = call.is_gated() && row >= kBlockN / 2;
+    const unsigned column = first_column + row - (is_up ? kBlockN / 2 : 0);
+    return static_cast<int>(min_of<unsigned>(column, call.c_columns() - 1)) +
+           (is_up ? call.c_columns() : 0);
+  }
 };
 
 // The steps along K of one part of a sum. It may have none.

@@ -1,0 +1,80 @@
+// Adds up the parts of a dense product's sums, first to last, and finishes them. A thread takes
+// eight adjacent columns.
+#pragma once
+
+#include <cstdint>
+
+#include "kiln/kernel/gemm/epilogue.hpp"
+#include "kiln/kernel/gemm/store_columns.hpp"
+#include "kiln/kernel/launch_overlap.hpp"
+
+namespace kiln {
+
+template <class TargetArch>
+struct SumParts {
+  using Arch = TargetArch;
+  using Params = GemmParams;
+
+  static constexpr const char* kName = "flatmm_sum";
+  static constexpr int kThreads = 64;
+  static constexpr int kBlocksPerCu = 8;
+  static constexpr int kSharedBytes = 0;
+  static constexpr bool kStartsEarly = kOverlapsLaunches<Arch>;
+  static constexpr int kBlockColumns = kThreads * kVectorElements;
+
+  KILN_DEVICE static void run(const GemmParams& call) {
+    const int n = call.weight.n;
+    const std::int64_t block = call.first_block + Arch::block_index();
+    const std::int64_t row = block / tiles_over(n, kBlockColumns);
+    const auto column =
+        static_cast<unsigned>(block - row * tiles_over(n, kBlockColumns)) * kBlockColumns +
+        Arch::thread_index() * kVectorElements;
+    const auto columns = static_cast<int>(n - column);
+    join_stream<Arch>();
+    if (columns <= 0) return;
+
+    const float* const first = call.partials + (row * n + column);
+    Octet sums =
+        columns >= kVectorElements && n % kQuadElements == 0
+            ? sum_of<4>(call, first,
+                        [](const float* from) {
+                          const auto* const quads = reinterpret_cast<const QuadOf<float>*>(from);
+                          return bit_cast<Octet>(Array<QuadOf<float>, 2>{quads[0], quads[1]});
+                        })
+            : sum_of<1>(call, first, [&](const float* from) {
+                Octet octet;
+                KILN_UNROLL
+                for (int i = 0; i < kVectorElements; ++i) octet[i] = from[min_of(i, columns - 1)];
+                return octet;
+              });
+    const float row_scale = RowTerms::of(call, {row, 1, 0}, 0).scale;
+    KILN_UNROLL
+    for (int i = 0; i < kVectorElements; ++i)
+      sums[i] =
+          ChannelTerms::of<Arch>(call, 0, column + i).template apply<Arch>(sums[i], row_scale);
+    store_columns<Arch>(call, row, column, sums);
+  }
+
+ private:
+  template <int kInFlight, class Load>
+  KILN_DEVICE static Octet sum_of(const GemmParams& call, const float* first, Load load) {
+    const std::int64_t stride = std::int64_t{call.m} * call.weight.n;
+    Octet sums{};
+    KILN_NO_UNROLL
+    for (int part = 0; part < call.split_k; part += kInFlight) {
+      // Past the end the last part is read again, which is quicker than a branch.
+      Octet parts[kInFlight];
+      KILN_UNROLL
+      for (int i = 0; i < kInFlight; ++i)
+        parts[i] = load(first + min_of(part + i, call.split_k - 1) * stride);
+      KILN_UNROLL
+      for (int i = 0; i < kInFlight * kVectorElements; ++i) {
+        if (part + i / kVectorElements < call.split_k)
+          sums[i % kVectorElements] += parts[i / kVectorElements][i % kVectorElements];
+      }
+    }
+    return sums;
+  }
+};
+
+}  // namespace kiln
