@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstdint>
 
+#include "kiln/host/checks.hpp"
 #include "kiln/host/launch.hpp"
 #include "kiln/kernel/gemm/combine.hpp"
 #include "kiln/kernel/gemm/pack.hpp"
@@ -36,9 +37,8 @@ Status launch_unpack(const Packing<void>& packing, const Device& device, Stream 
   return launch_threads<Move>({packing}, Move::threads(packing), device, stream);
 }
 
-template <class Instance>
-Status launch_quantize(const QuantizeArgs& call, const Device& device, Stream stream) {
-  using Kernel = Quantize<Instance>;
+template <class Kernel>
+Status launch_teams(const QuantizeArgs& call, const Device& device, Stream stream) {
   const bool whole_rows = call.scales.scaling == Scaling::kPerRow;
   const int columns = whole_rows ? call.k : kScaleBlock;
   const int row_segments = whole_rows ? 1 : ceil_div(call.k, kScaleBlock);
@@ -46,6 +46,18 @@ Status launch_quantize(const QuantizeArgs& call, const Device& device, Stream st
       std::min(ceil_div(columns, Kernel::kPieces * kVectorElements), Kernel::kThreads));
   return launch_threads<Kernel>({call, columns, row_segments, std::countr_zero(team)},
                                 std::int64_t{call.m} * row_segments * team, device, stream);
+}
+
+template <class Instance>
+Status launch_quantize(const QuantizeArgs& call, const Device& device, Stream stream) {
+  const auto has_whole_pieces = [&](const auto& matrix) {
+    const int alignment = std::min<int>(kVectorElements * bytes_of(matrix.dtype), sizeof(Vector));
+    return host::is_aligned(matrix.data, alignment) && matrix.row_stride % kVectorElements == 0 &&
+           call.k % kVectorElements == 0;
+  };
+  return has_whole_pieces(call.source) && has_whole_pieces(call.values)
+             ? launch_teams<Quantize<Instance, true>>(call, device, stream)
+             : launch_teams<Quantize<Instance, false>>(call, device, stream);
 }
 
 template <class Instance>

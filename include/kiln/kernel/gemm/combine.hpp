@@ -36,7 +36,7 @@ struct Combine : HelperKernel<Instance> {
   using Arch = typename Instance::Arch;
   using Params = CombineParams;
 
-  static constexpr int kSlotsInFlight = 4;
+  static constexpr int kBlocksPerCu = 6;
 
   KILN_DEVICE static void run(const Params& params) {
     const std::int64_t piece = Combine::thread_number(params.first_block);
@@ -58,6 +58,7 @@ struct Combine : HelperKernel<Instance> {
  private:
   template <class T>
   KILN_DEVICE static PieceValues sum(const Params& params, std::int64_t token, int column) {
+    constexpr int kSlotsInFlight = 4 * sizeof(Vector) / sizeof(Piece<T>);
     const std::int64_t first_route = token * params.top_k;
     PieceValues sums{};
     KILN_NO_UNROLL

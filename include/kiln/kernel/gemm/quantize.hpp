@@ -1,8 +1,8 @@
 // Rounds activations to an 8-bit type, on any target.
 //
 // A segment is what shares a scale: a row, or a block of one. A team of threads finds its largest
-// element and then rounds it. A segment of up to 8,192 elements stays in registers in between, and
-// so is read once.
+// element and then rounds it. An aligned segment of up to 8,192 elements stays in registers in
+// between, and so is read once.
 #pragma once
 
 #include <cstdint>
@@ -13,7 +13,8 @@
 
 namespace kiln {
 
-template <class Instance>
+// With kVectors, the rows of both matrices are whole, aligned pieces.
+template <class Instance, bool kVectors>
 struct Quantize : HelperKernel<Instance> {
   using Base = HelperKernel<Instance>;
   using Arch = typename Instance::Arch;
@@ -26,8 +27,9 @@ struct Quantize : HelperKernel<Instance> {
     std::int64_t first_block = 0;
   };
 
+  static constexpr int kBlocksPerCu = kVectors ? 4 : 2;
   static constexpr int kSharedBytes = Base::kWaves * sizeof(float);
-  static constexpr int kPieces = 4;  // That a thread holds at a time.
+  static constexpr int kPieces = kVectors ? 4 : 1;  // That a thread holds at a time.
 
   KILN_DEVICE static void run(const Params& params) {
     const QuantizeArgs& call = params.call;
@@ -82,7 +84,8 @@ struct Quantize : HelperKernel<Instance> {
 
     template <class T, class Data>
     KILN_DEVICE GlobalTile<T> in(const MatrixView<Data>& matrix) const {
-      return row_at(static_cast<T*>(matrix.data) + row * matrix.row_stride + start, columns);
+      return {static_cast<T*>(matrix.data) + row * matrix.row_stride + start, 0, 1, columns,
+              kVectors};
     }
   };
 
@@ -92,12 +95,10 @@ struct Quantize : HelperKernel<Instance> {
       using T = decltype(zero);
       const auto source = segment.template in<const T>(call.source);
       Array<Piece<T>, kPieces> pieces;
-      if (source.vectors) {
-        KILN_UNROLL
-        for (int i = 0; i < kPieces; ++i) pieces[i] = source.load(0, column + i * segment.step);
-      } else {
-        KILN_UNROLL
-        for (int i = 0; i < kPieces; ++i) pieces[i] = source.gather(0, column + i * segment.step);
+      KILN_UNROLL
+      for (int i = 0; i < kPieces; ++i) {
+        const int own = column + i * segment.step;
+        pieces[i] = kVectors ? source.load(0, own) : source.gather(0, own);
       }
       KILN_UNROLL
       for (int i = 0; i < kPieces; ++i) batch[i] = values_of<Arch, T>(pieces[i]);
