@@ -23,4 +23,13 @@ using ElementOf =
                        std::conditional_t<kType == DataType::kFp16, Fp16, Bf16>,
                        std::conditional_t<kType == DataType::kFp32, Fp32, Float8<kType>>>;
 
+// Calls visit(T{}) with whichever of the element types is `type`, and the last if none is.
+template <class T, class... Others, class Visit>
+KILN_HOST_DEVICE auto visit_element(DataType type, Visit visit) {
+  if constexpr (sizeof...(Others) > 0) {
+    if (type != T::kType) return visit_element<Others...>(type, visit);
+  }
+  return visit(T{});
+}
+
 }  // namespace kiln

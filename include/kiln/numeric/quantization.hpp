@@ -7,18 +7,9 @@
 
 namespace kiln {
 
-// Calls visit(T{}) with whichever of the element types is `type`, and the last if none is.
-template <class T, class... Others, class Visit>
-KILN_HOST_DEVICE auto with_element(DataType type, Visit visit) {
-  if constexpr (sizeof...(Others) > 0) {
-    if (type != T::kType) return with_element<Others...>(type, visit);
-  }
-  return visit(T{});
-}
-
 KILN_HOST_DEVICE float largest_of_8_bits(DataType type) {
-  return with_element<E4m3, E4m3Fnuz, E5m2>(type,
-                                            [](auto zero) { return decltype(zero)::kLargest; });
+  return visit_element<E4m3, E4m3Fnuz, E5m2>(type,
+                                             [](auto zero) { return decltype(zero)::kLargest; });
 }
 
 // What a value adds to the search for a scale. Infinity and NaN add nothing.

@@ -79,13 +79,4 @@ KILN_DEVICE QuadOf<T> round_quad(const Quad& values, [[maybe_unused]] std::uint3
   }
 }
 
-// Calls visit(T{}) with whichever of the element types is `type`, and the last if none is.
-template <class T, class... Others, class Visit>
-KILN_DEVICE void visit_element(DataType type, Visit visit) {
-  if constexpr (sizeof...(Others) > 0) {
-    if (type != T::kType) return visit_element<Others...>(type, visit);
-  }
-  visit(T{});
-}
-
 }  // namespace kiln

@@ -56,7 +56,7 @@ struct Packing {
 
   // Among every `step`th of the region's columns, from `first` on.
   KILN_HOST_DEVICE float largest_magnitude(const Region& region, int first, int step) const {
-    return with_element<Bf16, Fp16, Fp32>(plain.dtype, [&](auto zero) {
+    return visit_element<Bf16, Fp16, Fp32>(plain.dtype, [&](auto zero) {
       float largest = 0.F;
       for (int row = 0; row < region.rows; ++row) {
         const auto* elements =
@@ -108,7 +108,7 @@ struct Packing {
   }
 
   KILN_HOST_DEVICE void pack_rounded(const Piece& piece) const {
-    Elements<float> values = with_element<Bf16, Fp16, Fp32>(
+    Elements<float> values = visit_element<Bf16, Fp16, Fp32>(
         plain.dtype, [&](auto zero) { return widened(load_plain<decltype(zero)>(piece)); });
     if (element_bytes == 1) {
       const float scale = scale_of(piece);
@@ -118,13 +118,13 @@ struct Packing {
         value = __builtin_fabsf(value) < kInfinity ? value / scale : __builtin_nanf("");
       }
     }
-    with_element<Bf16, Fp16, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(packed.format.dtype, [&](auto zero) {
+    visit_element<Bf16, Fp16, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(packed.format.dtype, [&](auto zero) {
       store_packed(piece, rounded<decltype(zero)>(values));
     });
   }
 
   KILN_HOST_DEVICE void unpack_rounded(const Piece& piece) const {
-    Elements<float> values = with_element<Bf16, Fp16, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(
+    Elements<float> values = visit_element<Bf16, Fp16, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(
         packed.format.dtype,
         [&](auto zero) { return widened(load_packed<decltype(zero)>(piece)); });
     const float scale = scale_of(piece);
@@ -134,7 +134,7 @@ struct Packing {
       // Chips differ in the bits of the NaN that a product gives.
       if (__builtin_isnan(value) != 0) value = __builtin_nanf("");
     }
-    with_element<Bf16, Fp16, Fp32>(
+    visit_element<Bf16, Fp16, Fp32>(
         plain.dtype, [&](auto zero) { store_plain(piece, rounded<decltype(zero)>(values)); });
   }
 

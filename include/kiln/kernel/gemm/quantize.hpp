@@ -91,7 +91,7 @@ struct Quantize : HelperKernel<Instance> {
 
   KILN_DEVICE static void load(const QuantizeArgs& call, const Segment& segment, int column,
                                Batch& batch) {
-    with_element<Bf16, Fp16, Fp32>(call.source.dtype, [&](auto zero) {
+    visit_element<Bf16, Fp16, Fp32>(call.source.dtype, [&](auto zero) {
       using T = decltype(zero);
       const auto source = segment.template in<const T>(call.source);
       Array<Piece<T>, kPieces> pieces;
@@ -133,7 +133,7 @@ struct Quantize : HelperKernel<Instance> {
   KILN_DEVICE static void store(const QuantizeArgs& call, const Segment& segment, int column,
                                 const Batch& batch) {
     Array<Piece<E4m3>, kPieces> pieces;
-    with_element<E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(call.values.dtype, [&](auto zero) {
+    visit_element<E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(call.values.dtype, [&](auto zero) {
       KILN_UNROLL
       for (int i = 0; i < kPieces; ++i) {
         const auto quads = bit_cast<Array<Array<float, 4>, 2>>(batch[i]);

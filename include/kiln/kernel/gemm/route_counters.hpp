@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/gemm/helper_kernel.hpp"
-#include "kiln/numeric/quantization.hpp"
+#include "kiln/numeric/elements.hpp"
 #include "kiln/tile/functions.hpp"
 
 namespace kiln {
@@ -107,7 +107,7 @@ class RouteCounters {
       load_experts(static_cast<const std::int32_t*>(all.experts));
     }
     if (kWithWeights && params_.sorted.weights != nullptr) {
-      with_element<Fp32, Bf16, Fp16>(all.weights.dtype, [&](auto zero) {
+      visit_element<Fp32, Bf16, Fp16>(all.weights.dtype, [&](auto zero) {
         const auto* weights = static_cast<const decltype(zero)*>(all.weights.data);
         KILN_UNROLL
         for (Route& route : routes.data) {
