@@ -1,4 +1,4 @@
-// The few names of Composable Kernel's core that its attention clients use.
+// The few names of Composable Kernel's core that its attention and FLATMM clients use.
 #pragma once
 
 #include <cstdint>

@@ -5,17 +5,11 @@
 #include <string>
 #include <string_view>
 
-#include "kiln/host/runtime.hpp"
+#include "ck_tile/host/target.hpp"
 #include "kiln/status.hpp"
 #include "kiln/types.hpp"
 
 namespace kiln::upstream {
-
-#if defined(CK_TILE_USE_OCP_FP8) && CK_TILE_USE_OCP_FP8
-inline constexpr bool kAlwaysOcp = true;
-#else
-inline constexpr bool kAlwaysOcp = false;
-#endif
 
 struct ForwardTypes {
   DataType input{};
@@ -48,13 +42,6 @@ constexpr const NamedTypes* find_forward_types(std::string_view name) {
   return found != std::ranges::end(kForwardTypes) ? found : nullptr;
 }
 
-// The type that stands for an OCP one on the target: gfx942 and older chips have FNUZ.
-constexpr DataType on_target(DataType type, Target target) {
-  if (kAlwaysOcp || family_of(target) != Family::kGfx9) return type;
-  if (type == DataType::kE4m3) return DataType::kE4m3Fnuz;
-  return type == DataType::kE5m2 ? DataType::kE5m2Fnuz : type;
-}
-
 // The types of a call on the device that holds `tensor`, or else on the current one.
 inline Status resolve_forward_types(const std::string& name, const void* tensor,
                                     ForwardTypes& types) {
@@ -65,12 +52,8 @@ inline Status resolve_forward_types(const std::string& name, const void* tensor,
   types = found->types;
   if (!types.quantized()) return {};
 
-  int current = 0;
-  int owner = kEveryDevice;
   Device device;
-  KILN_RETURN_IF_ERROR(runtime::current_device(current));
-  if (tensor != nullptr) KILN_RETURN_IF_ERROR(runtime::device_of(tensor, owner));
-  KILN_RETURN_IF_ERROR(runtime::describe_device(owner >= 0 ? owner : current, device));
+  KILN_RETURN_IF_ERROR(device_holding(tensor, device));
   types = {on_target(types.input, device.target), on_target(types.output, device.target)};
   return {};
 }

@@ -1,12 +1,10 @@
-// Rewords the native API's messages for a caller who knows only upstream's fields.
+// Upstream's names for the fields of the native attention calls.
 #pragma once
 
-#include <algorithm>
-#include <cstddef>
-#include <string>
 #include <string_view>
 #include <utility>
 
+#include "ck_tile/host/field_names.hpp"
 #include "kiln/status.hpp"
 
 namespace kiln::upstream {
@@ -102,21 +100,10 @@ inline std::string_view upstream_field(std::string_view native, bool group_mode)
   return native;
 }
 
-// Renames the field that opens the message, and the fields that its reason mentions.
 inline Status with_upstream_fields(const Status& status, bool group_mode,
                                    decltype(upstream_field)* rename = upstream_field) {
-  constexpr std::string_view kFieldLetters = "abcdefghijklmnopqrstuvwxyz_.";
-  const std::string_view text = status.message();
-  std::string message;
-  for (std::size_t begin = 0; begin < text.size();) {
-    const std::size_t end = std::max(text.find_first_not_of(kFieldLetters, begin), begin + 1);
-    const std::string_view word = text.substr(begin, end - begin);
-    // Within the reason, a plain word such as "scale" is English.
-    const bool is_field = begin == 0 || word.find_first_of("_.") != std::string_view::npos;
-    message += is_field ? rename(word, group_mode) : word;
-    begin += word.size();
-  }
-  return {status.code(), std::move(message)};
+  return with_renamed_fields(status,
+                             [&](std::string_view field) { return rename(field, group_mode); });
 }
 
 }  // namespace kiln::upstream

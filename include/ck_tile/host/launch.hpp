@@ -12,20 +12,27 @@
 
 #include "ck_tile/core/config.hpp"
 #include "ck_tile/host/stream_config.hpp"
+#include "ck_tile/host/target.hpp"
 #include "kiln/host/runtime.hpp"
 #include "kiln/status.hpp"
 
 namespace kiln::upstream {
 
+inline Status validate_timing(const ck_tile::stream_config& config) {
+  if (!config.time_kernel_) return {};
+  if (config.cold_niters_ < 0) return invalid_argument("cold_niters_", "must not be negative");
+  if (config.nrepeat_ < 1) return invalid_argument("nrepeat_", "must be at least 1");
+  if (config.rotating_count_ < 1) return invalid_argument("rotating_count_", "must be at least 1");
+  return {};
+}
+
+// For a call that cannot rotate its inputs.
 inline Status validate(const ck_tile::stream_config& config) {
   if (config.rotating_count_ != 1) {
     return {StatusCode::kUnsupported,
             "rotating_count_: rotating buffers are not supported; flush_cache_ gives cold inputs"};
   }
-  if (!config.time_kernel_) return {};
-  if (config.cold_niters_ < 0) return invalid_argument("cold_niters_", "must not be negative");
-  if (config.nrepeat_ < 1) return invalid_argument("nrepeat_", "must be at least 1");
-  return {};
+  return validate_timing(config);
 }
 
 // What an upstream entry point returns. The reason for a failure is kept for last_error().
@@ -56,36 +63,41 @@ class HostTimer {
   std::chrono::steady_clock::time_point start_;
 };
 
+struct ReleaseOnDevice {
+  void operator()(void* data) const { static_cast<void>(runtime::release(data)); }
+};
+using DeviceMemory = std::unique_ptr<void, ReleaseOnDevice>;
+
+inline Status allocate(DeviceMemory& memory, std::size_t bytes) {
+  void* data = nullptr;
+  KILN_RETURN_IF_ERROR(runtime::allocate(data, bytes));
+  memory.reset(data);
+  return {};
+}
+
+// So many bytes push everything else out of the device's caches.
+inline std::size_t evicting_bytes(const Device& device) {
+  // HIP reports one die's L2, and not the 256 MiB cache that an MI300 or MI350 has behind it.
+  constexpr std::size_t kUnreportedCacheBytes =
+      std::string_view(runtime::kBackendName) == "hip" ? std::size_t{256} << 20 : 0;
+  return 2 * std::max(static_cast<std::size_t>(device.l2_bytes), kUnreportedCacheBytes);
+}
+
 // Evicts the current device's caches by writing more than they hold.
 class CacheFlusher {
  public:
   Status flush(Stream stream) {
-    if (!buffer_) KILN_RETURN_IF_ERROR(allocate());
+    if (!buffer_) {
+      Device device;
+      KILN_RETURN_IF_ERROR(device_holding(nullptr, device));
+      bytes_ = evicting_bytes(device);
+      KILN_RETURN_IF_ERROR(allocate(buffer_, bytes_));
+    }
     return runtime::fill_async(buffer_.get(), 0, bytes_, stream);
   }
 
  private:
-  struct Release {
-    void operator()(void* data) const { static_cast<void>(runtime::release(data)); }
-  };
-
-  // HIP reports one die's L2, and not the 256 MiB cache that an MI300 or MI350 has behind it.
-  static constexpr std::size_t kUnreportedCacheBytes =
-      std::string_view(runtime::kBackendName) == "hip" ? std::size_t{256} << 20 : 0;
-
-  Status allocate() {
-    int index = 0;
-    Device device{};
-    KILN_RETURN_IF_ERROR(runtime::current_device(index));
-    KILN_RETURN_IF_ERROR(runtime::describe_device(index, device));
-    bytes_ = 2 * std::max(static_cast<std::size_t>(device.l2_bytes), kUnreportedCacheBytes);
-    void* data = nullptr;
-    KILN_RETURN_IF_ERROR(runtime::allocate(data, bytes_));
-    buffer_.reset(data);
-    return {};
-  }
-
-  std::unique_ptr<void, Release> buffer_;
+  DeviceMemory buffer_;
   std::size_t bytes_ = 0;
 };
 
@@ -127,16 +139,21 @@ Status time_launch(const ck_tile::stream_config& config, const void* output, con
                               : time_with<HostTimer>(config, launch, milliseconds);
 }
 
+// Gives a Choice's status, and prints its instance if the config asks for that.
+template <class Choice>
+Status log_choice(const ck_tile::stream_config& config, const Choice& choice) {
+  if (config.log_level_ > 0 && choice.status.ok() && choice.chosen != nullptr) {
+    std::cout << ", " << choice.chosen->name << std::flush;
+  }
+  return choice.status;
+}
+
 // Logs, launches and times a call as the config says. `explain()` gives its Choice.
 template <class Explain, class Launch>
 Status explain_and_run(const ck_tile::stream_config& config, const void* output,
                        const Explain& explain, const Launch& launch, float& milliseconds) {
   if (config.log_level_ > 0 || config.time_kernel_) {
-    const auto choice = explain();
-    KILN_RETURN_IF_ERROR(choice.status);
-    if (config.log_level_ > 0 && choice.chosen != nullptr) {
-      std::cout << ", " << choice.chosen->name << std::flush;
-    }
+    KILN_RETURN_IF_ERROR(log_choice(config, explain()));
   }
   if (!config.time_kernel_) return launch(config.stream_id_);
   return time_launch(config, output, launch, milliseconds);

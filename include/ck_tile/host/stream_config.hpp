@@ -30,7 +30,7 @@ struct stream_config {
   int nrepeat_ = 10;
   bool is_gpu_timer_ = true;  // Else the host's clock.
   bool flush_cache_ = false;  // Evict the inputs before each run, off the clock.
-  int rotating_count_ = 1;    // Any other count is refused.
+  int rotating_count_ = 1;    // FLATMM only: the runs take turns on so many copies of A and B.
 };
 
 }  // namespace ck_tile
