@@ -1,19 +1,10 @@
 # As upstream, the examples are outside `all`: name tile_example_fmha_fwd or _bwd to build one.
 
-# Flags, inputs, checks and reports that do not depend on the direction.
-add_library(kiln_example_common STATIC EXCLUDE_FROM_ALL
-  common/attention_shape.cpp
-  common/attention_tensor.cpp
-  common/command_line.cpp
-  common/report.cpp
-  common/run_options.cpp
-  common/shape_summary.cpp
-  common/values.cpp)
-target_include_directories(kiln_example_common PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(kiln_example_common PUBLIC kiln_reference)
-
 # All of the forward example but its main(), for the tests and the backward one. It needs no kernel.
 add_library(kiln_example_fmha_fwd STATIC EXCLUDE_FROM_ALL
+  common/attention_shape.cpp
+  common/attention_tensor.cpp
+  common/shape_summary.cpp
   forward/cache_call.cpp
   forward/cache_options.cpp
   forward/cache_tensors.cpp
@@ -22,8 +13,9 @@ add_library(kiln_example_fmha_fwd STATIC EXCLUDE_FROM_ALL
   forward/options.cpp
   forward/summary.cpp
   forward/tensors.cpp)
-target_link_libraries(kiln_example_fmha_fwd PUBLIC kiln_example_common)
-kiln_compile_as_one(kiln_example_common kiln_example_fmha_fwd)
+target_include_directories(kiln_example_fmha_fwd PUBLIC ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(kiln_example_fmha_fwd PUBLIC kiln_example_harness)
+kiln_compile_as_one(kiln_example_fmha_fwd)
 
 add_executable(tile_example_fmha_fwd EXCLUDE_FROM_ALL example_fmha_fwd.cpp)
 target_link_libraries(tile_example_fmha_fwd PRIVATE kiln_example_fmha_fwd tile_fmha_fwd_instances)

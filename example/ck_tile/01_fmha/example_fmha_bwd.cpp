@@ -6,9 +6,9 @@
 #include "backward/options.hpp"
 #include "backward/summary.hpp"
 #include "backward/tensors.hpp"
-#include "common/command_line.hpp"
-#include "common/report.hpp"
 #include "fmha_bwd.hpp"
+#include "harness/command_line.hpp"
+#include "harness/report.hpp"
 
 namespace kiln::example {
 namespace {

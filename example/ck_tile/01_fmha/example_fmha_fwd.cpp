@@ -1,8 +1,6 @@
 // tile_example_fmha_fwd: times one forward call and checks its result (docs/ck_tile.md).
 #include <iostream>
 
-#include "common/command_line.hpp"
-#include "common/report.hpp"
 #include "fmha_fwd.hpp"
 #include "forward/cache_call.hpp"
 #include "forward/call.hpp"
@@ -10,6 +8,8 @@
 #include "forward/options.hpp"
 #include "forward/summary.hpp"
 #include "forward/tensors.hpp"
+#include "harness/command_line.hpp"
+#include "harness/report.hpp"
 
 namespace kiln::example {
 namespace {

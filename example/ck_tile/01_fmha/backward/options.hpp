@@ -3,9 +3,9 @@
 
 #include <span>
 
-#include "common/command_line.hpp"
 #include "fmha_bwd.hpp"
 #include "forward/options.hpp"
+#include "harness/command_line.hpp"
 
 namespace kiln::example {
 

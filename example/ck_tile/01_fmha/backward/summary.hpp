@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backward/options.hpp"
-#include "common/report.hpp"
+#include "harness/report.hpp"
 
 namespace kiln::example {
 

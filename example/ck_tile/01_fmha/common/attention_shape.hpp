@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "common/command_line.hpp"
-#include "common/values.hpp"
+#include "harness/command_line.hpp"
+#include "harness/values.hpp"
 
 namespace kiln::example {
 

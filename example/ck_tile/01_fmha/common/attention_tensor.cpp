@@ -20,10 +20,7 @@ std::string Place::describe() const {
          std::to_string(row) + ", column " + std::to_string(column);
 }
 
-Element Element::of(DataType type) {
-  if (type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz) return {1, 0x80};
-  return {bytes_of(type)};
-}
+Element Element::of(DataType type) { return {bytes_of(type), poison_of(type)}; }
 
 AttentionTensor::AttentionTensor(Element element, const TensorShape& shape)
     : element_(element), shape_(shape) {

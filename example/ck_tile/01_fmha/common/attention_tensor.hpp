@@ -8,7 +8,7 @@
 
 #include "ck_tile/core.hpp"
 #include "common/attention_shape.hpp"
-#include "common/values.hpp"
+#include "harness/values.hpp"
 #include "kiln/types.hpp"
 
 namespace kiln::example {

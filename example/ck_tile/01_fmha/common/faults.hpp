@@ -6,7 +6,7 @@
 #include <string>
 
 #include "common/attention_tensor.hpp"
-#include "common/values.hpp"
+#include "harness/values.hpp"
 #include "kiln/reference/format.hpp"
 
 namespace kiln::example {

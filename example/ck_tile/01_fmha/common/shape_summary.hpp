@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "common/attention_shape.hpp"
-#include "common/report.hpp"
+#include "harness/report.hpp"
 
 namespace kiln::example {
 

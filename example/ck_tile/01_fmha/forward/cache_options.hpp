@@ -2,8 +2,8 @@
 #pragma once
 
 #include "common/attention_shape.hpp"
-#include "common/command_line.hpp"
-#include "common/values.hpp"
+#include "harness/command_line.hpp"
+#include "harness/values.hpp"
 
 namespace kiln::example {
 

@@ -8,11 +8,11 @@
 
 #include "ck_tile/fmha_data_types.hpp"
 #include "common/attention_shape.hpp"
-#include "common/command_line.hpp"
-#include "common/run_options.hpp"
-#include "common/values.hpp"
 #include "fmha_fwd.hpp"
 #include "forward/cache_options.hpp"
+#include "harness/command_line.hpp"
+#include "harness/run_options.hpp"
+#include "harness/values.hpp"
 
 namespace kiln::example {
 

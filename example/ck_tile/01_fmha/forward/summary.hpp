@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "common/report.hpp"
 #include "forward/options.hpp"
+#include "harness/report.hpp"
 
 namespace kiln::example {
 

@@ -1,4 +1,4 @@
-#include "common/values.hpp"
+#include "harness/values.hpp"
 
 #include <cmath>
 #include <sstream>

@@ -4,11 +4,12 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "ck_tile/host/stream_config.hpp"
-#include "common/command_line.hpp"
-#include "common/report.hpp"
+#include "harness/command_line.hpp"
+#include "harness/report.hpp"
 #include "kiln/reference/attention.hpp"
 
 namespace kiln::example {
@@ -19,7 +20,8 @@ struct RunOptions {
   std::optional<std::string> json_path;         // -json, -jsonfile
 };
 
-RunOptions read_run_options(const CommandLine& line);
+// `check_flag` is the name that the program has for -v.
+RunOptions read_run_options(const CommandLine& line, std::string_view check_flag = "v");
 
 // Throws if there is no GPU, and warns before the emulator takes on minutes of work.
 void check_device(const RunOptions& options, const Work& work);

@@ -1,4 +1,4 @@
-#include "common/report.hpp"
+#include "harness/report.hpp"
 
 #include <cerrno>
 #include <fstream>
@@ -8,7 +8,7 @@
 #include <sstream>
 #include <system_error>
 
-#include "common/command_line.hpp"
+#include "harness/command_line.hpp"
 
 namespace kiln::example {
 

@@ -7,7 +7,7 @@
 #include <string>
 #include <utility>
 
-#include "common/command_line.hpp"
+#include "harness/command_line.hpp"
 #include "kiln/types.hpp"
 
 namespace kiln::example {
@@ -16,6 +16,11 @@ using Random = std::mt19937_64;
 
 // -seed, where 0 asks for a fresh one.
 Random read_random(const CommandLine& line);
+
+// An element that has this in each byte is a NaN.
+constexpr std::uint8_t poison_of(DataType type) {
+  return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz ? 0x80 : 0xff;
+}
 
 enum class Init {
   kUniform,

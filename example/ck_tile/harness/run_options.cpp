@@ -1,4 +1,4 @@
-#include "common/run_options.hpp"
+#include "harness/run_options.hpp"
 
 #include <iostream>
 #include <string_view>
@@ -8,9 +8,9 @@
 
 namespace kiln::example {
 
-RunOptions read_run_options(const CommandLine& line) {
+RunOptions read_run_options(const CommandLine& line, std::string_view check_flag) {
   RunOptions options;
-  if (const int level = line.integer("v", 0, 2); level > 0) {
+  if (const int level = line.integer(check_flag, 0, 2); level > 0) {
     options.checker = level == 1 ? reference::Processor::kCpu : reference::Processor::kDevice;
   }
   options.stream = {.time_kernel_ = true,

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <initializer_list>
 #include <limits>
 #include <map>
@@ -15,8 +16,15 @@
 namespace kiln::example {
 
 inline constexpr int kExitSuccess = 0;
-inline constexpr int kExitFailure = 254;  // A mismatch, or any exception but a UsageError.
+inline constexpr int kExitFailure = 254;
 inline constexpr int kExitUsage = 255;
+
+// How a family of programs ends when all is not well. The defaults are attention's.
+struct FailureStyle {
+  int failure_code = kExitFailure;  // A mismatch, or any exception but a UsageError.
+  int usage_code = kExitUsage;
+  std::string_view prefix = "error: ";
+};
 
 // Text that cannot be read. A value that can be read but not used is a std::runtime_error.
 struct UsageError : std::invalid_argument {
@@ -83,10 +91,11 @@ class CommandLine {
   std::map<std::string_view, Value> values_;
 };
 
-using Run = int (*)(const CommandLine&);
+using Run = std::function<int(const CommandLine&)>;
 
 // An example's main(): answers -?, else calls `run`, and turns its exceptions into exit codes.
 // With --stdin it does so for each line of the input, which adds flags to the command's own.
-int run_program(std::span<const Flag> flags, int argc, const char* const* argv, Run run);
+int run_program(std::span<const Flag> flags, int argc, const char* const* argv, const Run& run,
+                const FailureStyle& style = {});
 
 }  // namespace kiln::example

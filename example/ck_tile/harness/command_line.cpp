@@ -1,4 +1,4 @@
-#include "common/command_line.hpp"
+#include "harness/command_line.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -23,36 +23,36 @@ void print_help(std::span<const Flag> flags) {
   std::cout << "With --stdin, each line of the input adds flags for one run.\n";
 }
 
-int fail(int exit_code, const char* reason) {
-  std::cerr << "error: " << reason << '\n';
-  return exit_code;
-}
-
-int run_once(std::span<const Flag> flags, std::span<const std::string_view> arguments, Run run) {
+int run_once(std::span<const Flag> flags, std::span<const std::string_view> arguments,
+             const Run& run, const FailureStyle& style) {
+  const auto fail = [&](int exit_code, const char* reason) {
+    std::cerr << style.prefix << reason << '\n';
+    return exit_code;
+  };
   const auto asks_for_help = [](std::string_view word) { return word == "-?" || word == "--help"; };
   try {
     if (std::ranges::none_of(arguments, asks_for_help)) return run(CommandLine(flags, arguments));
     print_help(flags);
-    return kExitUsage;
+    return style.usage_code;
   } catch (const UsageError& error) {
-    return fail(kExitUsage, error.what());
+    return fail(style.usage_code, error.what());
   } catch (const std::bad_alloc&) {
-    return fail(kExitFailure, "the host has too little memory for these sizes");
+    return fail(style.failure_code, "the host has too little memory for these sizes");
   } catch (const std::exception& error) {
-    return fail(kExitFailure, error.what());
+    return fail(style.failure_code, error.what());
   }
 }
 
 // Starting a process on a GPU takes far longer than a small run does.
 int run_each_line(std::span<const Flag> flags, const std::vector<std::string_view>& common,
-                  Run run) {
+                  const Run& run, const FailureStyle& style) {
   int worst = kExitSuccess;
   for (std::string line; std::getline(std::cin, line);) {
     std::istringstream text(line);
     const std::vector<std::string> words(std::istream_iterator<std::string>(text), {});
     std::vector<std::string_view> arguments = common;
     arguments.insert(arguments.end(), words.begin(), words.end());
-    const int exit_code = run_once(flags, arguments, run);
+    const int exit_code = run_once(flags, arguments, run, style);
     std::cout << "exit:" << exit_code << '\n' << std::flush;
     worst = std::max(worst, exit_code);
   }
@@ -148,10 +148,12 @@ void CommandLine::ignore(std::initializer_list<std::string_view> names,
   }
 }
 
-int run_program(std::span<const Flag> flags, int argc, const char* const* argv, Run run) {
+int run_program(std::span<const Flag> flags, int argc, const char* const* argv, const Run& run,
+                const FailureStyle& style) {
   std::vector<std::string_view> arguments(argv + std::min(argc, 1), argv + argc);
   const bool from_input = std::erase(arguments, "--stdin") > 0;
-  return from_input ? run_each_line(flags, arguments, run) : run_once(flags, arguments, run);
+  return from_input ? run_each_line(flags, arguments, run, style)
+                    : run_once(flags, arguments, run, style);
 }
 
 }  // namespace kiln::example

@@ -1,0 +1,7 @@
+// tile_example_flatmm_basic. programs/basic.cpp has its flags and its call.
+#include "programs/programs.hpp"
+
+int main(int argc, char** argv) {
+  using namespace kiln::example;
+  return run_flatmm_program(basic_program(), argc, argv);
+}
