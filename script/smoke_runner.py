@@ -7,7 +7,7 @@ import random
 import re
 import subprocess
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -34,7 +34,7 @@ def choose_rows(parts: Iterable[list[str]], sample: int | None, seed: str) -> li
     return rows
 
 
-def run_rows(command: list[str], rows: list[str]) -> list[str]:
+def run_rows(command: list[str], rows: list[str], verdict: str) -> list[str]:
     """Runs the rows in one process, and describes each that failed."""
     process = subprocess.run(
         command,
@@ -50,7 +50,7 @@ def run_rows(command: list[str], rows: list[str]) -> list[str]:
     failures = [
         f"{row}\n{output}"
         for row, (output, code) in zip(rows, results, strict=False)
-        if code != "0" or not output.endswith(", valid:y\n")
+        if code != "0" or not output.endswith(f"{verdict}\n")
     ]
     if unfinished := rows[len(results) :]:
         failures.insert(0, f"{unfinished[0]}\n{rest}\nThe process ended: {process.returncode}\n")
@@ -66,10 +66,10 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _parser(example: str, suites: Suites, description: str | None) -> argparse.ArgumentParser:
+def _parser(examples: str, suites: list[str], description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     add = parser.add_argument
-    add("program", type=Path, nargs="?", help=f"{example}, or the folder that holds it")
+    add("program", type=Path, nargs="?", help=f"{examples}, or its folder")
     add("--suite", action="append", choices=suites, help="may be repeated; default: all")
     add("--sample", type=_positive, metavar="N", help="only N random rows of each part")
     add("--seed", default="0", help="of the sample: any text")
@@ -79,29 +79,53 @@ def _parser(example: str, suites: Suites, description: str | None) -> argparse.A
     return parser
 
 
-def main(example: str, suites: Suites, description: str | None) -> int:
-    parser = _parser(example, suites, description)
+def _find_programs(
+    parser: argparse.ArgumentParser, given: Path | None, examples: list[str]
+) -> list[Path]:
+    if given is None:
+        parser.error(f"program: name it, as in build/cuda/bin/{examples[0]}")
+    if len(examples) > 1 and not given.is_dir():
+        parser.error("program: these suites need several, so name their folder")
+    programs = [given / example if given.is_dir() else given for example in examples]
+    for example, program in zip(examples, programs, strict=True):
+        if not os.access(program, os.X_OK):
+            parser.error(f"program: cannot run {program}; build the CMake target {example}")
+    return programs
+
+
+def _run_program(program: Path, rows: list[str], jobs: int, verdict: str) -> list[str]:
+    command = [str(program.absolute()), "--stdin", "-kname=1", "-warmup=0", "-repeat=1"]
+    jobs = min(jobs, len(rows))
+    with ThreadPoolExecutor(jobs) as pool:
+        shares = pool.map(lambda job: run_rows(command, rows[job::jobs], verdict), range(jobs))
+        return [failure for share in shares for failure in share]
+
+
+def main(examples: Mapping[str, Suites], description: str | None, verdict: str = "valid:y") -> int:
+    """`examples` has each program's suites. A row passes if its output ends in `verdict`."""
+    names = [name for suites in examples.values() for name in suites]
+    parser = _parser(" or ".join(examples), names, description)
     options = parser.parse_args()
-    parts = (part for suite in dict.fromkeys(options.suite or suites) for part in suites[suite])
-    rows = choose_rows(parts, options.sample, options.seed)
-    rows = [" ".join((row, *options.flags.split())) for row in rows]
+    rows = {}
+    for example, suites in examples.items():
+        wanted = [name for name in dict.fromkeys(options.suite or names) if name in suites]
+        parts = (part for name in wanted for part in suites[name])
+        if chosen := choose_rows(parts, options.sample, options.seed):
+            rows[example] = [" ".join((row, *options.flags.split())) for row in chosen]
     if options.list:
-        print(*rows, sep="\n")
+        print(*itertools.chain(*rows.values()), sep="\n")
         return 0
-    if options.program is None:
-        parser.error(f"program: name it, as in build/cuda/bin/{example}")
-    program = options.program / example if options.program.is_dir() else options.program
-    if not os.access(program, os.X_OK):
-        parser.error(f"program: cannot run {program}; build the CMake target {example}")
+    programs = _find_programs(parser, options.program, list(rows))
 
     start = time.monotonic()
-    command = [str(program.absolute()), "--stdin", "-kname=1", "-warmup=0", "-repeat=1"]
-    jobs = min(options.jobs, len(rows))
-    with ThreadPoolExecutor(jobs) as pool:
-        shares = pool.map(lambda job: run_rows(command, rows[job::jobs]), range(jobs))
-        failures = [failure for share in shares for failure in share]
+    failures = [
+        failure
+        for program, its_rows in zip(programs, rows.values(), strict=True)
+        for failure in _run_program(program, its_rows, options.jobs, verdict)
+    ]
     for failure in failures[:_SHOWN_FAILURES]:
         print(f"FAILED: {failure}")
     seconds = time.monotonic() - start
-    print(f"{len(rows) - len(failures)} of {len(rows)} rows gave valid:y, in {seconds:.1f} s")
+    count = sum(map(len, rows.values()))
+    print(f"{count - len(failures)} of {count} rows gave {verdict}, in {seconds:.1f} s")
     return 1 if failures else 0

@@ -35,4 +35,4 @@ SUITES = {
 
 
 if __name__ == "__main__":
-    sys.exit(main("tile_example_fmha_bwd", SUITES, __doc__))
+    sys.exit(main({"tile_example_fmha_bwd": SUITES}, __doc__))

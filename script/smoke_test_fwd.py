@@ -79,4 +79,4 @@ SUITES = {
 
 
 if __name__ == "__main__":
-    sys.exit(main("tile_example_fmha_fwd", SUITES, __doc__))
+    sys.exit(main({"tile_example_fmha_fwd": SUITES}, __doc__))

@@ -51,3 +51,20 @@ def test_every_row_must_be_valid(tmp_path, on_a_bf16_batch, passed):
     assert f"{passed} of 4 rows gave valid:y" in result.stdout
     assert result.returncode == (passed != 4)
     assert ("FAILED: -prec=bf16 -mode=0" in result.stdout) == (passed != 4)
+
+
+def test_each_suite_goes_to_its_own_program(tmp_path):
+    script = SCRIPT.with_name("smoke_test_flatmm.py")
+    verdicts = {"flatmm_basic": "correct", "grouped_flatmm": "fail", "moe_flatmm": "correct"}
+    for name, verdict in verdicts.items():
+        program = tmp_path / f"tile_example_{name}"
+        program.write_text(
+            f"#!/bin/sh\nwhile read -r row; do printf 'is:{verdict}\\nexit:0\\n'; done\n"
+        )
+        program.chmod(0o755)
+    result = smoke(tmp_path, "--sample=1", script=script)
+    assert "8 of 11 rows gave correct" in result.stdout
+    assert result.stdout.count("FAILED: -mode=") == 3
+    assert result.returncode == 1
+    assert smoke(program, "--suite=moe", "--sample=1", script=script).returncode == 0
+    assert "name their folder" in smoke(program, script=script).stderr

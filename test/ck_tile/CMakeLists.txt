@@ -14,19 +14,31 @@ kiln_add_gtest(test_ck_tile_fmha_bwd
   LIBRARIES kiln_backward_support)
 add_dependencies(test_ck_tile_fmha_bwd tile_example_fmha_bwd)
 
-# A seeded sample of upstream's smoke grids: on each emulated target, or on the GPU.
-function(kiln_add_smoke_tests name direction emulated_sample device_sample)
-  set(run "${Python3_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/script/smoke_test_${direction}.py"
-          $<TARGET_FILE:tile_example_fmha_${direction}> --jobs=1)
+kiln_add_gtest(test_ck_tile_flatmm
+  SOURCES flatmm_example_test.cpp flatmm_layout_test.cpp flatmm_refusals_test.cpp
+          flatmm_results_test.cpp
+  LIBRARIES kiln_example_flatmm kiln_test_basics)
+add_dependencies(test_ck_tile_flatmm
+  tile_example_flatmm_basic tile_example_grouped_flatmm tile_example_moe_flatmm)
+
+# A seeded sample of a smoke script's grids: on each emulated target, or on the GPU. Any further
+# arguments go to the script on the emulator.
+function(kiln_add_smoke_tests name script program emulated_sample device_sample)
+  set(run "${Python3_EXECUTABLE}" -B "${PROJECT_SOURCE_DIR}/script/smoke_test_${script}.py"
+          $<TARGET_FILE_DIR:${program}> --jobs=1)
   if(NOT KILN_BACKEND STREQUAL "emulator")
     add_test(NAME ${name} COMMAND ${run} --sample=${device_sample})
     return()
   endif()
   foreach(target IN LISTS KILN_TARGETS)
-    add_test(NAME ${name}/${target} COMMAND ${run} --sample=${emulated_sample} --seed=${target})
+    add_test(NAME ${name}/${target}
+             COMMAND ${run} --sample=${emulated_sample} --seed=${target} ${ARGN})
     set_tests_properties(${name}/${target} PROPERTIES ENVIRONMENT KILN_TARGET=${target})
   endforeach()
 endfunction()
 
-kiln_add_smoke_tests(SmokeGrids fwd 2 8)
-kiln_add_smoke_tests(BackwardSmokeGrids bwd 1 40)
+kiln_add_smoke_tests(SmokeGrids fwd tile_example_fmha_fwd 2 8)
+kiln_add_smoke_tests(BackwardSmokeGrids bwd tile_example_fmha_bwd 1 40)
+# Upstream's own grid is too large for the emulator.
+kiln_add_smoke_tests(FlatmmSmokeGrids flatmm tile_example_flatmm_basic 6 40
+  --suite=basic --suite=masked --suite=contiguous --suite=list --suite=moe)

@@ -1,0 +1,170 @@
+// The FLATMM calls on weights that upstream has shuffled, against sums that are exact.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "ck_tile/flatmm_rotation.hpp"
+#include "flatmm_client.hpp"
+#include "support/on_target.hpp"
+#include "support/recording.hpp"
+
+namespace kiln::test {
+namespace {
+
+using FlatmmResults = OnTarget;
+KILN_RUN_ON_EVERY_TARGET(FlatmmResults);
+
+#define EXPECT_ENQUEUED(call) EXPECT_EQ(call, 0) << last_error().message()
+
+std::string dense_fault(const Client& x, bool scaled = true) {
+  return x.fault([&](int row, int column) { return x.sum(row, 0, column, scaled); });
+}
+
+TEST(FlatmmClient, ShufflesAsUpstreamDoes) {
+  EXPECT_EQ(Shuffle{}.offset(17, 37, 256, 2), 4621);
+  EXPECT_EQ(Shuffle{}.offset(17, 37, 256, 1), 4629);
+  EXPECT_EQ(Shuffle{.interleaved = true}.offset(77, 0, 256, 1), Shuffle{}.offset(83, 0, 256, 1));
+}
+
+TEST_P(FlatmmResults, OfEachType) {
+  for (const char* type : {"fp16", "bf16", "fp8", "bf8", "fp8bf16", "bf8bf16"}) {
+    const Client x({.data_type = type});
+    EXPECT_ENQUEUED(flatmm({type}, x.dense_args<NoScales>(), {}));
+    EXPECT_EQ(dense_fault(x, false), "") << type;
+  }
+}
+
+TEST_P(FlatmmResults, OfEachWarpTile) {
+  const Shuffle shuffles[]{{16}, {32}, {16, 16, true}, {32}};
+  for (int warp_tile = 0; warp_tile < 4; ++warp_tile) {
+    for (const char* type : {"bf16", "fp8"}) {
+      const Client x({.data_type = type, .n = 256, .shuffle = shuffles[warp_tile]});
+      EXPECT_ENQUEUED(flatmm({type, warp_tile}, x.dense_args<NoScales>(), {}));
+      EXPECT_EQ(dense_fault(x, false), "") << type << ", warp_tile " << warp_tile;
+    }
+  }
+}
+
+// Upstream adds the parts to a C that must be zero. This C starts as NaN.
+TEST_P(FlatmmResults, OfSplitSumsWithAndWithoutAWorkspace) {
+  for (const bool with_workspace : {false, true}) {
+    Client x({.k = 256});
+    const flatmm_traits traits{.data_type = "fp8", .persistent = !with_workspace};
+    auto args = x.dense_args();
+    args.k_batch = 2;
+    const std::size_t bytes = with_workspace ? flatmm_workspace_bytes(traits, args) : 0;
+    EXPECT_ENQUEUED(flatmm(traits, args, {}, {x.pool.allocate(bytes), bytes}));
+    EXPECT_EQ(dense_fault(x), "");
+  }
+}
+
+// Only the dense kernel interleaves rows with warp_tile 2.
+TEST_P(FlatmmResults, OfMaskedGroups) {
+  Client x({.a_rows = 3 * 6, .groups = 3});
+  const std::vector counts{6, 0, 2};
+  EXPECT_ENQUEUED(grouped_flatmm({"fp8", 2}, x.masked_args(counts), {}));
+  EXPECT_EQ(x.fault([&](int row, int column) {
+    return row % 6 < counts[row / 6] ? x.sum(row, row / 6, column) : NAN;
+  }),
+            "");
+}
+
+TEST_P(FlatmmResults, OfContiguousGroups) {
+  Client x({.a_rows = 128 + 64, .groups = 3, .shuffle = {32}});
+  std::vector<int> row_groups(x.a_rows, -1);
+  std::fill_n(&row_groups[0], 3, 2);
+  std::fill_n(&row_groups[128], 64, 1);
+  EXPECT_ENQUEUED(grouped_flatmm({"fp8", 1, 3}, x.contiguous_args(row_groups), {}));
+  EXPECT_EQ(x.fault([&](int row, int column) {
+    const int group = row_groups[row / 64 * 64];
+    return group < 0 ? NAN : x.sum(row, group, column);
+  }),
+            "");
+}
+
+TEST_P(FlatmmResults, OfAListOnTheDeviceOrCapturedFromTheHost) {
+  for (const bool on_device : {true, false}) {
+    Client x;
+    const Client y({.a_rows = 17, .n = 48, .k = 32});
+    std::vector m{x.a_rows, y.a_rows}, n{x.n, y.n}, k{x.k, y.k};
+    std::vector stride_a{x.stride_a, y.stride_a}, stride_c{x.stride_c, y.stride_c};
+    std::vector a{x.a, y.a}, b{x.b, y.b};
+    std::vector c{x.c, y.c};
+    std::vector<RowScales> scale_m{x.scale_m, y.scale_m}, scale_n{x.scale_n, y.scale_n};
+    const auto at = [&](auto& values) { return on_device ? x.pool.upload(values) : values.data(); };
+    const ck_tile::GroupedFlatmmHostArgs<RowScales, RowScales> args{
+        2,  at(m), at(n), at(k),        at(a), at(stride_a), at(b),      at(k),
+        {}, {},    at(c), at(stride_c), 1,     at(scale_m),  at(scale_n)};
+    const auto call = [&](Stream stream) {
+      return grouped_flatmm({"fp8"}, args, {static_cast<ck_tile::stream_t>(stream)}) == 0
+                 ? Status{}
+                 : last_error();
+    };
+    EXPECT_EQ((on_device ? call(nullptr) : Recording(call).run()).message(), "");
+    EXPECT_EQ(dense_fault(x) + dense_fault(y), "");
+  }
+}
+
+TEST_P(FlatmmResults, OfEachKindOfExperts) {
+  using enum ck_tile::MoeFlatmmKind;
+  using R = ClientRoutes;
+  std::vector<float> bias(3 * 32);
+  for (int i = 0; i < std::ssize(bias); ++i) bias[i] = i % 7;
+  for (const auto kind : {kFFN_gemm1_gate_only, kFFN_gemm1_gate_up, kFFN_gemm2}) {
+    for (const char* type : {"fp16", "fp8"}) {
+      Client x(R::shape(type, kind == kFFN_gemm2));
+      const auto y = [&](int row, int route, int column) {
+        return x.sum(row, R::kExpert[route], column) + bias[R::kExpert[route] * x.n + column];
+      };
+      const auto expected = [&](int row, int column) {
+        if (kind == kFFN_gemm2) {
+          return R::kWeight[2 * row] * y(2 * row, 2 * row, column) +
+                 R::kWeight[2 * row + 1] * y(2 * row + 1, 2 * row + 1, column);
+        }
+        return y(row / 2, row, column) *
+               (kind == kFFN_gemm1_gate_up ? y(row / 2, row, column + 16) : 1);
+      };
+      EXPECT_ENQUEUED(
+          moe_flatmm({type, 0, kind, 16, {ActivationKind::kNone}}, R::args(x, bias), {}));
+      EXPECT_EQ(x.fault(expected, kind == kFFN_gemm1_gate_up ? 16 : 32), "")
+          << type << ", kind " << static_cast<int>(kind);
+    }
+  }
+}
+
+TEST_P(FlatmmResults, OfUpstreamsTimedConfigAndTheKernelsName) {
+  const Client x;
+  testing::internal::CaptureStdout();
+  const float mean = flatmm({"fp8"}, x.dense_args(), {nullptr, true, 1, 1, 2, true, true, 50});
+  EXPECT_THAT(testing::internal::GetCapturedStdout(), testing::MatchesRegex(", flatmm_[a-z0-9_]+"));
+  EXPECT_GT(mean, 0) << last_error().message();
+  EXPECT_EQ(dense_fault(x), "");
+}
+
+TEST(FlatmmRotation, TakesTurnsOnEqualCopies) {
+  example::DevicePool pool;
+  const std::vector<std::uint16_t> a{0, 1, 2, 3, 4, 5, 6};
+  const std::uint16_t* last_row = pool.upload(a) + 5;
+  const GemmArgs call{.m = 2,
+                      .a = {DataType::kFp16, last_row, -4},
+                      .weight = {{DataType::kFp16}, 1, 2, 1, pool.allocate(256)}};
+  upstream::Rotation<GemmArgs> rotation;
+  ASSERT_TRUE(rotation.prepare({call}, {.rotating_count_ = 2}, nullptr).ok());
+  EXPECT_EQ(rotation.next()[0].a.data, last_row);
+  const GemmArgs second = rotation.next()[0];
+  EXPECT_EQ(rotation.next()[0].a.data, last_row);
+
+  EXPECT_NE(second.a.data, last_row);
+  EXPECT_NE(second.weight.data, call.weight.data);
+  EXPECT_EQ(reinterpret_cast<std::uintptr_t>(second.a.data) % 16, 10U);
+  std::vector<std::uint16_t> copy(6);
+  ASSERT_TRUE(
+      runtime::copy(copy.data(), static_cast<const std::uint16_t*>(second.a.data) - 4, 12).ok());
+  EXPECT_THAT(copy, testing::ElementsAre(1, 2, 3, 4, 5, 6));
+}
+
+}  // namespace
+}  // namespace kiln::test
