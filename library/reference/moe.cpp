@@ -132,20 +132,46 @@ struct Stage {
   }
 };
 
-// Rounding keeps the order of values, so most elements come out with no error at all.
-Bounded rounded(DataType type, const Bounded& x, Arithmetic arithmetic) {
+// What a kernel may hold. Rounding keeps the order of values, so most ranges come out as one value.
+struct Range {
+  double low;
+  double high;
+};
+
+Range rounded(DataType type, const Bounded& x, Arithmetic arithmetic) {
   if (type == DataType::kBf16 && arithmetic.truncates_bf16) {
-    return {x.value, with_rounding(type, x.value, x.error, arithmetic)};
+    const double error = with_rounding(type, x.value, x.error, arithmetic);
+    return {x.value - error, x.value + error};
   }
-  const double low = round_to(format_of(type), x.value - x.error);
-  const double high = round_to(format_of(type), x.value + x.error);
-  return {(low + high) / 2, (high - low) / 2};
+  return {round_to(format_of(type), x.value - x.error),
+          round_to(format_of(type), x.value + x.error)};
+}
+
+// Rounds values that share a scale as quantize() does, and multiplies them by it again.
+void requantize(DataType type, std::span<Range> values) {
+  const Format format = format_of(type);
+  Range peak{0, 0};
+  for (const auto [low, high] : values) {
+    peak = {std::max({peak.low, low, -high}), std::max({peak.high, high, -low})};
+  }
+  const auto scale_of = [&](double size) {
+    return std::max(static_cast<float>(size) / format.largest, 0x1p-126F);
+  };
+  const auto code_of = [&](double value, float scale) {
+    return round_to(format,
+                    std::clamp(static_cast<float>(value) / scale, -format.largest, format.largest));
+  };
+  const float least = scale_of(peak.low);
+  const float most = scale_of(peak.high);
+  for (auto& [low, high] : values) {
+    low = low < 0 ? code_of(low, least) * most : code_of(low, most) * least;
+    high = high < 0 ? code_of(high, most) * least : code_of(high, least) * most;
+  }
 }
 
 DataType hidden_type(const FusedMoeArgs& args) {
   if (bytes_of(args.down.format.dtype) == 2) return args.down.format.dtype;
-  if (bytes_of(args.x.dtype) == 2) return args.x.dtype;
-  return bytes_of(args.out.dtype) == 2 ? args.out.dtype : DataType::kBf16;
+  return bytes_of(args.x.dtype) == 2 ? args.x.dtype : DataType::kBf16;
 }
 
 }  // namespace
@@ -184,12 +210,21 @@ GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic) {
       Stage{routes, tokens, top_k, args.x.dtype, args.gate_up, args.gate_up_bias, arithmetic}.up(
           reader_of(args.x, args.x_scales), args.gate_up.n != args.down.k, args.activation);
 
-  const DataType type = hidden_type(args);
+  const DataType type = bytes_of(args.x.dtype) == 1 ? args.down.format.dtype : hidden_type(args);
   const auto read_route = [&](std::int64_t row, std::span<Bounded> values) {
+    const std::size_t size = values.size();
     const auto place = std::ranges::lower_bound(hidden.rows, row) - hidden.rows.begin();
-    for (std::size_t j = 0; j < values.size(); ++j) {
-      values[j] = rounded(type, hidden.c[place * values.size() + j], arithmetic);
+    std::vector<Range> ranges;
+    for (const Bounded& value : std::span(hidden.c).subspan(place * size, size)) {
+      ranges.push_back(rounded(hidden_type(args), value, arithmetic));
     }
+    const std::size_t shared = args.down.format.scaling == Scaling::kPerBlock ? kScaleBlock : size;
+    for (std::size_t first = 0; bytes_of(type) == 1 && first < size; first += shared) {
+      requantize(type, std::span(ranges).subspan(first, std::min(shared, size - first)));
+    }
+    std::ranges::transform(ranges, values.begin(), [](const Range& range) {
+      return Bounded{(range.low + range.high) / 2, (range.high - range.low) / 2};
+    });
   };
   arithmetic.exact_sums = false;
   return Stage{routes, tokens, top_k, type, args.down, args.down_bias, arithmetic}.down(

@@ -1,5 +1,11 @@
 # Built without any of attention's kernels.
 
+kiln_add_gtest(test_gemm
+  SOURCES
+    experts_test.cpp fixtures.cpp groups_test.cpp harness_test.cpp instances_test.cpp
+    limits_test.cpp products_test.cpp reference_test.cpp
+  LIBRARIES kiln_gemm_support tile_flatmm_instances)
+
 kiln_add_gtest(test_gemm_helpers
   SOURCES moe_dispatch_test.cpp pack_test.cpp quantize_test.cpp sort_test.cpp
   LIBRARIES kiln_gemm_support tile_flatmm_instances)

@@ -33,6 +33,9 @@ class ProductCall {
   // The same call on the host's copies.
   const Args& host_args() const { return host_args_; }
 
+  // After a change to the inputs on both sides.
+  void forget_expected() { expected_ = {}; }
+
   // The dispatcher's choice; of a layer, for its first product. Throws if it refuses the call.
   const GemmInstance* chosen() const;
   // None for a layer, which cannot be given an instance.

@@ -57,6 +57,12 @@ bool can_multiply(DataType a, DataType w) {
   return bytes_of(a) == 1 && w == a;
 }
 
+bool runs_on(Target target, const GemmConfig& config) {
+  const bool needs_gfx942 =
+      config.family == Family::kGfx9 && !config.general && bytes_of(config.a_dtype) == 1;
+  return config.family == family_of(target) && (!needs_gfx942 || target == Target::kGfx942);
+}
+
 ProductCase suited(ProductCase c, const GemmConfig& config) {
   const DataType narrow = bytes_of(c.w_dtype()) == 1 ? c.w_dtype() : DataType::kE4m3;
   c.a.dtype = config.a_dtype == kAny8Bit ? narrow : config.a_dtype;
@@ -81,7 +87,7 @@ ProductCase suited(ProductCase c, const GemmConfig& config) {
   const auto round_up = [](auto& size, int unit) { size = (size + unit - 1) / unit * unit; };
   c.k = std::max(c.k, 1);
   round_up(c.k, 16 / bytes_of(c.w_dtype()));
-  round_up(c.n, config.gated == Feature::kOff ? 8 : 32);
+  round_up(c.n, config.gated == Feature::kOff ? 8 : config.block_scales == Feature::kOn ? 128 : 32);
   for (Rows* rows : {&c.a.rows, &c.c.rows}) {
     *rows = {.gap = rows->gap};
     round_up(rows->gap, 16);

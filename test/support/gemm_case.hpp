@@ -260,6 +260,9 @@ std::string flaw_of(const LayerCase& c);
 // layout, rows of whole and aligned vectors, and a C of 16 bits.
 ProductCase suited(ProductCase c, const GemmConfig& config);
 
+// Of gfx9's chips, only gfx942 multiplies 8-bit types without widening them.
+bool runs_on(Target target, const GemmConfig& config);
+
 // Whether the two may be the types of A and W.
 bool can_multiply(DataType a, DataType w);
 

@@ -14,7 +14,7 @@ std::vector<Target> targets() {
   }
   std::vector<Target> built;
   for (const Target target : kTargets) {
-    const std::string listed = "," + std::string(name_of(target)) + ",";
+    const std::string listed = std::string(",").append(name_of(target)).append(",");
     if (std::string_view("," KILN_BUILT_TARGETS ",").find(listed) != std::string_view::npos) {
       built.push_back(target);
     }

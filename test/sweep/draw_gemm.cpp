@@ -13,7 +13,7 @@ const GemmInstance* pick_instance(Random& random, Target target, const std::stri
                                   Feature unwanted_routing) {
   std::vector<const GemmInstance*> choices;
   for (const GemmInstance& instance : gemm_instances()) {
-    if (instance.config.family == family_of(target) && instance.config.routed != unwanted_routing &&
+    if (runs_on(target, instance.config) && instance.config.routed != unwanted_routing &&
         (name.empty() || name == instance.name)) {
       choices.push_back(&instance);
     }
@@ -112,7 +112,7 @@ Activation draw_activation(Random& random) {
 
 // Products of products must stay within fp16's range.
 void tame(ProductCase& c) {
-  c.exact = false;
+  if (c.a.dtype == kFp16 || c.c.dtype == kFp16) c.exact = false;
   for (Values* values : {&c.a.values, &c.w.values}) {
     if (values->distribution == Distribution::kPositive) values->magnitude = 0.1F;
     if (values->distribution == Distribution::kOutliers) values->magnitude = 0.5F;

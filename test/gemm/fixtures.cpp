@@ -1,0 +1,103 @@
+#include "gemm/fixtures.hpp"
+
+#include <algorithm>
+#include <stdexcept>
+#include <string>
+#include <tuple>
+
+namespace kiln::test {
+namespace {
+
+template <class Case>
+std::vector<Fit<Case>> fits_of(const Case& c) {
+  const Target target = current_device().target;
+  const auto distance = [&](const GemmInstance* instance) {
+    const ProductCase& given = c.product;
+    const ProductCase fitted = suited(given, instance->config);
+    return std::tuple(bytes_of(fitted.a.dtype) != bytes_of(given.a.dtype),
+                      bytes_of(fitted.w_dtype()) != bytes_of(given.w_dtype()),
+                      fitted.w.scaling != given.w.scaling, fitted.a.dtype != given.a.dtype,
+                      instance->config.block_m * instance->config.block_n);
+  };
+  std::vector<Fit<Case>> fits;
+  const auto add = [&](const std::string& kind, bool general, Pipeline pipeline) {
+    std::vector<const GemmInstance*> found;
+    for (const GemmInstance& instance : gemm_instances()) {
+      const GemmConfig& config = instance.config;
+      if (runs_on(target, config) && config.general == general && config.pipeline == pipeline &&
+          is_for(config, c)) {
+        found.push_back(&instance);
+      }
+    }
+    if (found.empty()) throw std::runtime_error("the build has no " + kind + " instance for it");
+    const GemmInstance* nearest = std::ranges::min(found, {}, distance);
+    fits.push_back({nearest, suited(c, nearest->config)});
+  };
+  add("general", true, Pipeline::kV2);
+  if (target == Target::kSm90a) {
+    add("v3", false, Pipeline::kV3);
+  } else {
+    add("specialised v2", false, Pipeline::kV2);
+  }
+  return fits;
+}
+
+template <class Case, class Call>
+void expect_run(Call& call, const Case& c, const GemmInstance* instance) {
+  EXPECT_EQ(call.run(instance).failure, "")
+      << replay_command(c, current_device().target, instance != nullptr ? instance->name : "");
+}
+
+template <class Case>
+void expect_right_on_servers(const Case& c) {
+  CallOf<Case> call(c);
+  const std::vector<const GemmInstance*> servers = call.servers();
+  EXPECT_TRUE(std::ranges::any_of(servers, [](const auto* one) { return one->config.general; }))
+      << replay_command(c, current_device().target);
+  for (const GemmInstance* instance : servers) expect_run(call, c, instance);
+}
+
+}  // namespace
+
+bool is_for(const GemmConfig& config, const GemmCase& /*c*/) {
+  return config.routed != Feature::kOn;
+}
+
+bool is_for(const GemmConfig& config, const MoeCase& c) {
+  return config.routed != Feature::kOff &&
+         config.gated != (c.stage == MoeStage::kGateUp ? Feature::kOff : Feature::kOn);
+}
+
+GemmCase suited(GemmCase c, const GemmConfig& config) {
+  c.product = suited(c.product, config);
+  return c;
+}
+
+MoeCase suited(MoeCase c, const GemmConfig& config) {
+  c.product = suited(c.product, config);
+  if (config.pipeline == Pipeline::kV3) c.product.workspace = true;
+  return c;
+}
+
+std::vector<Fit<GemmCase>> each_kind(const GemmCase& c) { return fits_of(c); }
+std::vector<Fit<MoeCase>> each_kind(const MoeCase& c) { return fits_of(c); }
+
+void expect_right_on(const GemmInstance& instance, const GemmCase& c) {
+  GemmCall call(c);
+  expect_run(call, c, &instance);
+}
+
+void expect_right_on(const GemmInstance& instance, const MoeCase& c) {
+  MoeCall call(c);
+  expect_run(call, c, &instance);
+}
+
+void expect_right(const GemmCase& c) { expect_right_on_servers(c); }
+void expect_right(const MoeCase& c) { expect_right_on_servers(c); }
+
+void expect_right(const LayerCase& c) {
+  LayerCall call(c);
+  expect_run(call, c, nullptr);
+}
+
+}  // namespace kiln::test

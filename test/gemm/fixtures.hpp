@@ -1,0 +1,58 @@
+// Runs GEMM cases on the instances of the current target. They come from the build's table, so no
+// test names a tile or depends on a receipt. A failure prints the command that replays it.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <vector>
+
+#include "support/gemm_call.hpp"
+#include "support/on_target.hpp"
+
+namespace kiln::test {
+
+inline constexpr DataType kNarrowTypes[] = {DataType::kE4m3, DataType::kE5m2, DataType::kE4m3Fnuz,
+                                            DataType::kE5m2Fnuz};
+
+template <class Case>
+struct CallFor;
+template <>
+struct CallFor<GemmCase> : std::type_identity<GemmCall> {};
+template <>
+struct CallFor<MoeCase> : std::type_identity<MoeCall> {};
+template <class Case>
+using CallOf = CallFor<Case>::type;
+
+// Whether the instance is for calls of the case's kind.
+bool is_for(const GemmConfig& config, const GemmCase& c);
+bool is_for(const GemmConfig& config, const MoeCase& c);
+
+GemmCase suited(GemmCase c, const GemmConfig& config);
+MoeCase suited(MoeCase c, const GemmConfig& config);
+
+template <class Case>
+struct Fit {
+  const GemmInstance* instance;
+  Case c;  // Suited to it.
+};
+
+// A general instance, and a specialised one of the target's best pipeline: of each kind the nearest
+// to the case's types and scales. Throws if the build lacks a kind.
+std::vector<Fit<GemmCase>> each_kind(const GemmCase& c);
+std::vector<Fit<MoeCase>> each_kind(const MoeCase& c);
+
+// The instance is forced, so it fails if it refuses the case.
+void expect_right_on(const GemmInstance& instance, const GemmCase& c);
+void expect_right_on(const GemmInstance& instance, const MoeCase& c);
+
+template <class Case>
+void expect_right_on_each_kind(const Case& c) {
+  for (const auto& fit : each_kind(c)) expect_right_on(*fit.instance, fit.c);
+}
+
+// The case as it is, on every instance that serves it. A general one must be among them.
+void expect_right(const GemmCase& c);
+void expect_right(const MoeCase& c);
+void expect_right(const LayerCase& c);
+
+}  // namespace kiln::test

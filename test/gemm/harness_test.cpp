@@ -1,0 +1,128 @@
+// The harness catches what it is there to catch.
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "gemm/fixtures.hpp"
+
+namespace kiln::test {
+namespace {
+
+using testing::HasSubstr;
+using testing::StartsWith;
+
+Status launch_any(const GemmArgs& args) { return gemm(args); }
+Status launch_any(const MoeGemmArgs& args) { return moe_gemm(args); }
+Status launch_any(const FusedMoeArgs& args) { return fused_moe(args); }
+
+// Launches a call that differs from the one that is judged.
+template <class Call>
+std::string failure_with(Call& call, const auto& change) {
+  auto args = call.args();
+  change(args);
+  reference::throw_if_error(launch_any(args));
+  reference::throw_if_error(runtime::synchronize(nullptr));
+  return call.check().failure;
+}
+
+void flip_bit(const void* base, std::int64_t offset) {
+  auto* place = static_cast<std::byte*>(const_cast<void*>(base)) + offset;
+  std::byte byte{};
+  reference::throw_if_error(runtime::copy(&byte, place, 1));
+  byte ^= std::byte{1};
+  reference::throw_if_error(runtime::copy(place, &byte, 1));
+}
+
+TEST(GemmHarness, CatchesAWrongProduct) {
+  GemmCall call({.m = 4,
+                 .product = {.n = 32,
+                             .k = 256,
+                             .a = {DataType::kE4m3, Scaling::kPerBlock},
+                             .w = {.scaling = Scaling::kPerRow, .bias = DataType::kFp32}}});
+  EXPECT_EQ(failure_with(call, [](GemmArgs&) {}), "");
+  EXPECT_THAT(call.check().failure, HasSubstr("nan"));  // Nothing ran.
+  EXPECT_THAT(failure_with(call, [](GemmArgs& args) { args.m = 3; }), StartsWith("C[3, 0] is"));
+  const std::function<void(GemmArgs&)> mistakes[] = {
+      [](GemmArgs& args) { args.bias = {}; },
+      [](GemmArgs& args) { args.weight.k -= 1; },
+      [](GemmArgs& args) { args.a_scales.block_stride = 0; },
+      [](GemmArgs& args) { args.a_scales.row_stride = 0; },
+      [](GemmArgs& args) { args.weight.layout = WeightLayout::kStripes32; },
+      [](GemmArgs& args) { args.a.dtype = args.weight.format.dtype = DataType::kE4m3Fnuz; }};
+  for (const auto& mistake : mistakes) EXPECT_THAT(failure_with(call, mistake), StartsWith("C["));
+}
+
+TEST(GemmHarness, CatchesOneBitOfAnExactSum) {
+  GemmCall call({.product = {.k = 4096, .c = {DataType::kFp32}, .exact = true}});
+  ASSERT_EQ(call.launch().message(), "");
+  flip_bit(call.args().c.data, 4 * 7);
+  EXPECT_THAT(call.check().failure, StartsWith("C[0, 7] is"));
+}
+
+TEST(GemmHarness, CatchesAStrayWrite) {
+  const GemmCase c{.m = 3,
+                   .product = {.k = 256, .c = {.rows = {.gap = 8}}, .workspace = true},
+                   .grouping = Grouping::kEnds,
+                   .group_rows = {2}};
+  const auto failure_after = [&](const std::function<void(const GemmArgs&)>& write) {
+    GemmCall call(c);
+    reference::throw_if_error(call.launch());
+    write(call.args());
+    return call.check().failure;
+  };
+  // Before C, in a gap, in a row of no group, and after C.
+  for (const int element : {-1, 16, 48, 64}) {
+    EXPECT_EQ(failure_after([&](const GemmArgs& args) { flip_bit(args.c.data, 2 * element); }),
+              "C was written outside its rows, at element " + std::to_string(element));
+  }
+  EXPECT_EQ(failure_after([](const GemmArgs& args) { flip_bit(args.weight.data, 0); }),
+            "W was overwritten");
+  EXPECT_THAT(failure_after([](const GemmArgs& args) {
+                flip_bit(args.workspace.data, static_cast<std::int64_t>(args.workspace.bytes));
+              }),
+              StartsWith("the workspace was overrun"));
+}
+
+TEST(GemmHarness, CatchesAWrongExpertStage) {
+  const RoutesCase routes{.tokens = 8, .top_k = 2, .experts = 2};
+  MoeCall up({.routes = routes,
+              .product = {.c = {DataType::kFp32}},
+              .activation = {ActivationKind::kGelu}});
+  EXPECT_EQ(failure_with(up, [](MoeGemmArgs&) {}), "");
+  EXPECT_NE(
+      failure_with(up, [](MoeGemmArgs& args) { args.activation.kind = ActivationKind::kGeluTanh; }),
+      "");
+
+  MoeCall down({.stage = MoeStage::kDown, .routes = routes});
+  EXPECT_EQ(failure_with(down, [](MoeGemmArgs&) {}), "");
+  EXPECT_NE(failure_with(down, [](MoeGemmArgs& args) { args.sorted.weights = nullptr; }), "");
+}
+
+TEST(GemmHarness, CatchesAWrongLayer) {
+  for (const DataType type : {DataType::kBf16, DataType::kE4m3}) {
+    LayerCall call({.routes = {.tokens = 4, .top_k = 2, .experts = 2},
+                    .gated = true,
+                    .product = {.n = 256, .k = 64, .a = {type}}});
+    EXPECT_EQ(failure_with(call, [](FusedMoeArgs&) {}), "");
+    EXPECT_NE(failure_with(
+                  call, [](FusedMoeArgs& args) { args.activation.kind = ActivationKind::kGelu; }),
+              "");
+    EXPECT_NE(failure_with(call, [](FusedMoeArgs& args) { args.routes.top_k = 1; }), "");
+  }
+}
+
+TEST(GemmHarness, ACaseReadsBackFromItsText) {
+  const std::vector<std::string> words{"m=5",          "a.dtype=e4m3",    "w.layout=narrow",
+                                       "w.bias.gap=2", "grouping=masked", "group_rows=1,0,4"};
+  EXPECT_EQ(replay_command(parse_record<GemmCase>(words), Target::kSm80),
+            "kiln_gemm_sweep --target=sm_80 gemm m=5 a.dtype=e4m3 w.layout=narrow w.bias.gap=2 "
+            "grouping=masked group_rows=1,0,4");
+}
+
+}  // namespace
+}  // namespace kiln::test
