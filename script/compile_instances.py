@@ -125,7 +125,7 @@ def _run(options: argparse.Namespace, folder: Path) -> bool:
     generate = [sys.executable, str(ROOT / "generate.py"), f"--output_dir={folder}"]
     if subprocess.call([*generate, *(f"--{flag}={value}" for flag, value in flags.items())]) != 0:
         return False
-    listed = sorted(folder.glob("fmha_*_gfx*.cpp"))
+    listed = sorted(folder.glob("f*_gfx*.cpp"))
     count = min(options.sample or len(listed), len(listed))
     blobs = random.Random(options.seed).sample(listed, count)
 

@@ -15,6 +15,9 @@ class Chip:
     # M, N and K of its widest matrix instruction for each 16-bit operand.
     widest_f16: str
     widest_bf16: str
+    # K of its widest 16x16 instruction for fp16, for bf16 and for 8-bit operands.
+    stripe_depths: tuple[int, int, int]
+    byte_types: tuple[str, ...] = ()  # Those that it multiplies and converts, as names spell them.
 
     def occupancy(self, registers: int, lds_bytes: int, block_waves: int) -> float:
         """Waves on an execution unit. Blocks are resident whole."""
@@ -24,13 +27,15 @@ class Chip:
         return blocks * block_waves / _SIMDS
 
 
-_RDNA4 = Chip(1536, 24, 16, 128 * KB, "16x16x16", "16x16x16")
+_OCP = ("fp8", "bf8")
+_FNUZ = ("fp8fnuz", "bf8fnuz")
+_RDNA4 = Chip(1536, 24, 16, 128 * KB, "16x16x16", "16x16x16", (16, 16, 16), _OCP)
 CHIPS = {
-    "gfx908": Chip(256, 4, 10, 64 * KB, "32x32x8", "32x32x4"),
-    "gfx90a": Chip(512, 8, 8, 64 * KB, "32x32x8", "32x32x8"),
-    "gfx942": Chip(512, 8, 8, 64 * KB, "32x32x8", "32x32x8"),
-    "gfx950": Chip(512, 8, 8, 160 * KB, "32x32x16", "32x32x16"),
+    "gfx908": Chip(256, 4, 10, 64 * KB, "32x32x8", "32x32x4", (16, 8, 0)),
+    "gfx90a": Chip(512, 8, 8, 64 * KB, "32x32x8", "32x32x8", (16, 16, 0)),
+    "gfx942": Chip(512, 8, 8, 64 * KB, "32x32x8", "32x32x8", (16, 16, 32), _FNUZ),
+    "gfx950": Chip(512, 8, 8, 160 * KB, "32x32x16", "32x32x16", (32, 32, 128), _OCP),
     "gfx1200": _RDNA4,
     "gfx1201": _RDNA4,
-    "gfx1250": Chip(1024, 16, 16, 320 * KB, "16x16x32", "16x16x32"),
+    "gfx1250": Chip(1024, 16, 16, 320 * KB, "16x16x32", "16x16x32", (32, 32, 128), _OCP),
 }

@@ -41,6 +41,10 @@ class Kernel:
         return f"_{word}_" in self.instance
 
     @property
+    def is_gemm(self) -> bool:
+        return self.instance.startswith("flatmm_")
+
+    @property
     def occupancy(self) -> float:
         waves = -(-self.threads // self.wave_size)
         return CHIPS[self.target].occupancy(self.vector_registers, self.lds_bytes, waves)
@@ -84,7 +88,9 @@ def _kernels_of(code_object: Path) -> Iterator[Kernel]:
         if target not in CHIPS:
             raise AuditError(f"it holds code for '{target}'; the targets are {', '.join(CHIPS)}")
         code = parse(assembly[fields["name"]])
-        if code[0].opcode == "s_trap":  # The kernel of another family.
+        if any(
+            each.opcode == "s_trap" for each in code[:2]
+        ):  # The kernel of another family or chip.
             continue
         yield Kernel(
             instance=instance.group(),
@@ -97,7 +103,7 @@ def _kernels_of(code_object: Path) -> Iterator[Kernel]:
             vector_spills=int(fields["vgpr_spill_count"]),
             scalar_spills=int(fields["sgpr_spill_count"]),
             scratch_bytes=int(fields["private_segment_fixed_size"]),
-            loop=main_loop(code),
+            loop=main_loop(code, products_alone=instance[1] == "flatmm"),
         )
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from hip_audit import gemm_rules
 from hip_audit.assembly import Kind
 from hip_audit.chips import CHIPS
 from hip_audit.code_objects import Kernel
@@ -46,6 +47,8 @@ def _scores(kernel: Kernel) -> float:
 
 def ceiling(kernel: Kernel) -> float:
     """On the main loop's other instructions per matrix instruction."""
+    if kernel.is_gemm:
+        return gemm_rules.ceiling(kernel)
     costs = _BACKWARD if kernel.has("bwd") else _FORWARD
     per_score = costs.score + sum(more for word, more in costs.features.items() if kernel.has(word))
     if not kernel.has("fp16") and kernel.target not in _ROUNDS_TO_BF16:
@@ -62,7 +65,9 @@ def _needs_matrix_unit(kernel: Kernel) -> bool:
     """Some kernels have no products, and forward does those of fp32 in float64."""
     if kernel.has("fwd") and kernel.has("fp32"):
         return False
-    return not any(map(kernel.has, ("combine", "appendkv", "dot", "convert", "extras", "sum")))
+    return not any(
+        map(kernel.has, ("combine", "appendkv", "dot", "convert", "extras", "sum", "helper"))
+    )
 
 
 def _is_last_resort(kernel: Kernel) -> bool:
@@ -84,10 +89,23 @@ def _loads_whole_vectors(kernel: Kernel) -> bool:
     widths = [each.load_bits for each in kernel.loop if each.load_bits]
     if 128 not in widths:
         return False
+    if kernel.is_gemm:
+        return sum(width < 128 for width in widths) <= gemm_rules.scale_blocks(kernel)
     if kernel.has("bwd"):  # It reads a bias across the rows, one at a time.
         biases = _scores(kernel) if kernel.has("bias") else 0
         return sum(width < 128 for width in widths) <= _NARROW_LOADS_IN_BACKWARD + biases
     return min(widths) >= (64 if kernel.has("bias") else 128)  # A run of four biases.
+
+
+def _narrow_instructions(kernel: Kernel, products: set[str]) -> Iterator[str]:
+    chip = CHIPS[kernel.target]
+    for opcode in sorted(products):
+        if kernel.is_gemm:
+            widest = gemm_rules.widest_instruction(kernel, opcode)
+        else:
+            widest = chip.widest_bf16 if "bf16" in opcode else chip.widest_f16
+        if not re.search(rf"_{widest}\D", opcode):
+            yield f"uses {opcode}, and {kernel.target} has {widest}"
 
 
 def faults(kernel: Kernel) -> Iterator[str]:
@@ -104,15 +122,11 @@ def faults(kernel: Kernel) -> Iterator[str]:
     if not products:
         return
 
-    chip = CHIPS[kernel.target]
-    for opcode in sorted(products):
-        widest = chip.widest_bf16 if "bf16" in opcode else chip.widest_f16
-        if not re.search(rf"_{widest}\D", opcode):
-            yield f"uses {opcode}, and {kernel.target} has {widest}"
+    yield from _narrow_instructions(kernel, products)
     if kernel.has("decode"):  # Memory sets its pace, and its loop of products loads nothing.
         return
     if not _loads_whole_vectors(kernel):
-        yield "does not load K and V 128 bits at a time"
+        yield f"does not load {'A and W' if kernel.is_gemm else 'K and V'} 128 bits at a time"
     if kernel.overlap < _least_overlap(kernel):
         yield f"has loads in flight across only {kernel.overlap:.0%} of its matrix instructions"
     if kernel.others_per_product > ceiling(kernel):

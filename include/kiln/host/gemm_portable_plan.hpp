@@ -6,11 +6,17 @@
 namespace kiln::host {
 
 // Why a specialised instance of the call's types and features cannot serve it, or null.
-inline const char* portable_refusal(const GemmConfig& /*config*/, const GemmCall& call) {
+inline const char* portable_refusal(const GemmConfig& config, const GemmCall& call) {
   const GemmParams& params = call.params;
   if (params.weight.layout != WeightLayout::kStripes16) return "it needs stripes of 16 rows";
   if (!has_vector_rows(params.a, params.weight.k)) {
     return "it needs A in rows of whole, aligned 16-byte vectors, in rising order";
+  }
+  if (params.is_gated() && params.c_columns() % 16 != 0) return "it needs gates in whole stripes";
+  const bool is_fnuz =
+      config.a_dtype == DataType::kE4m3Fnuz || config.a_dtype == DataType::kE5m2Fnuz;
+  if (is_fnuz && config.family == Family::kGfx9 && call.device.target != Target::kGfx942) {
+    return "it needs gfx942's 8-bit matrix instructions";
   }
   return nullptr;
 }

@@ -10,8 +10,7 @@
 
 #include "kiln/numeric/any_float8.hpp"
 #include "kiln/numeric/elements.hpp"
-#include "kiln/tile/paired_mma.hpp"
-#include "kiln/tile/shared_tile.hpp"
+#include "kiln/tile/quad.hpp"
 #include "kiln/tile/widen.hpp"
 
 namespace kiln {
@@ -23,31 +22,43 @@ inline constexpr int kVectorBytes = sizeof(Vector);
 template <class Arch, int kTurns>
 using StripeFragment = Array<Vector, kTurns * Arch::StripeLanes::kRowsPerLane>;
 
-// One half of a vector of 8-bit elements as a vector of T, exactly. A kFrom of DataType{} stands
-// for the type `from`.
+// Four 8-bit elements as two words of T, exactly. A kFrom of DataType{} stands for the type `from`.
 template <class Arch, class T, DataType kFrom>
-KILN_DEVICE Vector widen_half(const Vector& bytes, int half, [[maybe_unused]] DataType from) {
-  const Words<2> piece{bytes[2 * half], bytes[2 * half + 1]};
+KILN_DEVICE Words<2> widen_word(std::uint32_t word, [[maybe_unused]] DataType from) {
+  const auto pack = [](float low, float high) {
+    if constexpr (T::kType == DataType::kFp16) {
+      return Arch::template pack<Fp16>(low, high);
+    } else if constexpr (requires { Arch::high_halves(0, 0); }) {
+      return Arch::high_halves(bit_cast<std::uint32_t>(low), bit_cast<std::uint32_t>(high));
+    } else {
+      return pack_exact(low, high);
+    }
+  };
+  Array<float, 4> values;
   if constexpr (kFrom == DataType{}) {
     const AnyFloat8 format(from);
-    Vector wide;
     KILN_UNROLL
-    for (int word = 0; word < 4; ++word) {
-      const std::uint32_t pair = piece[word / 2] >> (word % 2 * 16);
-      const float low = format.to_float(pair & 0xffU);
-      const float high = format.to_float(pair >> 8 & 0xffU);
-      wide[word] = T::kType == DataType::kBf16 ? pack_exact(low, high)
-                                               : Arch::template pack<Fp16>(low, high);
-    }
-    return wide;
-  } else if constexpr (T::kType == DataType::kBf16) {
-    return operand_vector<Arch, Float8<kFrom>>(piece, 0);
+    for (int i = 0; i < 4; ++i) values[i] = format.to_float(word >> i * 8 & 0xffU);
+  } else if constexpr (requires { Arch::template widen_pairs<Float8<kFrom>, false>(word); }) {
+    const Words<2> halves = Arch::template widen_pairs<Float8<kFrom>, false>(word);
+    if constexpr (T::kType == DataType::kFp16) return halves;
+    values = widen_quad<Arch>(bit_cast<QuadOf<Fp16>>(halves));
   } else {
-    const Words<2> low = widen_pairs<Arch, Float8<kFrom>, false>(piece[0]);
-    const Words<2> high = widen_pairs<Arch, Float8<kFrom>, false>(piece[1]);
-    return {low[0], low[1], high[0], high[1]};
+    values = widen_bytes<Arch, Float8<kFrom>>(word);
   }
+  return {pack(values[0], values[1]), pack(values[2], values[3])};
 }
+
+// The same for one half of a vector.
+template <class Arch, class T, DataType kFrom>
+KILN_DEVICE Vector widen_half(const Vector& bytes, int half, DataType from) {
+  const Words<2> low = widen_word<Arch, T, kFrom>(bytes[2 * half], from);
+  const Words<2> high = widen_word<Arch, T, kFrom>(bytes[2 * half + 1], from);
+  return {low[0], low[1], high[0], high[1]};
+}
+
+// Which of eight vectors a row of shared memory begins with. It starts over every 16 rows.
+KILN_DEVICE unsigned stripe_swizzle(unsigned row) { return (row / 2 % 8) ^ (row % 2 * 4); }
 
 // Rows of kVectors vectors in shared memory, as left operands. With kMeetsWidened, each vector of
 // the right operand has become two, so lanes take turns at pairs of vectors.
@@ -58,7 +69,7 @@ struct StripeTile {
   static constexpr int kPanelVectors = 8;
   static_assert(kVectors % kPanelVectors == 0, "a step must be whole runs of 128 bytes");
 
-  std::uint32_t base;
+  std::uint32_t base;  // A multiple of 128.
 
   // The lane's part of the place, and then the constant part. They have no bits in common.
   KILN_DEVICE std::uint32_t address(int row, int vector, int first_row, int first_vector) const {
@@ -78,15 +89,8 @@ struct StripeTile {
   }
 
  private:
+  static constexpr unsigned kPitchBytes = kPanelVectors * kVectorBytes;
   static constexpr unsigned kMembers = Lanes::kLanesPerRow;
-
-  // It suits every target's banks, and the lanes that each serves together.
-  struct Swizzle {
-    template <int kPitchBytes>
-    KILN_DEVICE static int swizzle(unsigned row) {
-      return static_cast<int>((row / 2 % 8) ^ (row % 2 * 4));
-    }
-  };
 
   KILN_DEVICE static unsigned position_of(unsigned vector) {
     if constexpr (!kMeetsWidened) return vector;
@@ -94,15 +98,22 @@ struct StripeTile {
     return (pair / kMembers * 2 + vector % 2) * kMembers + pair % kMembers;
   }
 
+  // Panels of 128 bytes a row lie one after another, and a row permutes its vectors in a way that
+  // suits every target's banks. A row that is widened on its way in fills half of each of two
+  // panels at a time, so every second panel swaps its halves.
+  KILN_DEVICE static std::uint32_t offset_of(unsigned row, unsigned position) {
+    const unsigned panel = position / kPanelVectors;
+    const unsigned swizzle = stripe_swizzle(row) ^ (kMeetsWidened ? panel % 2 * kMembers : 0);
+    return (panel * kRows + row) * kPitchBytes +
+           (position % kPanelVectors ^ swizzle) * kVectorBytes;
+  }
+
+  // Only the constant's place within a row takes a register. The rest is the instruction's offset.
   KILN_DEVICE std::uint32_t at(int row, unsigned position, int first_row,
                                unsigned first_position) const {
-    // A row that is widened on its way in fills half of each of two panels at a time.
-    const auto column_of = [](unsigned place) {
-      const unsigned twist = kMeetsWidened ? place / kPanelVectors % 2 * kMembers : 0;
-      return static_cast<int>((place ^ twist) * kVectorElements);
-    };
-    return SharedTile<Swizzle, Bf16, kRows, kVectors * kVectorElements>{base}.address(
-        row, column_of(position), first_row, column_of(first_position));
+    const std::uint32_t constant = offset_of(first_row, first_position);
+    const std::uint32_t in_row = constant % kPitchBytes;
+    return ((base + offset_of(row, position)) ^ in_row) + (constant - in_row);
   }
 };
 

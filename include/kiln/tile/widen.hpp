@@ -30,8 +30,8 @@ KILN_DEVICE Array<float, 3> split_in_three(float value) {
   return {high, middle, rest - middle};
 }
 
-// Two OCP values in the high bytes of a word's halves, as fp16 with the same exponent bits. That
-// keeps subnormals, and leaves E4M3 too small by 2⁸.
+// Two values in the high bytes of a word's halves, as fp16 with the same exponent bits. That keeps
+// subnormals, and leaves each too small by 2^(15 − its bias). FNUZ's E5M2 does not fit.
 template <class T>
 KILN_DEVICE Array<Fp16, 2> as_fp16(std::uint32_t high_bytes) {
   if constexpr (T::kType == DataType::kE4m3) {
@@ -39,6 +39,12 @@ KILN_DEVICE Array<Fp16, 2> as_fp16(std::uint32_t high_bytes) {
     // Only a NaN's ones carry into the exponent's fifth bit.
     const std::uint32_t nans = (magnitudes + 0x00800080U) & 0x40004000U;
     return bit_cast<Array<Fp16, 2>>((high_bytes & 0x80008000U) | magnitudes | nans);
+  } else if constexpr (T::kType == DataType::kE4m3Fnuz) {
+    const std::uint32_t magnitudes = high_bytes >> 1 & 0x3f803f80U;
+    const std::uint32_t signs = high_bytes & 0x80008000U;
+    // A NaN has a sign and no magnitude, so nothing carries into its sign's place.
+    const std::uint32_t nans = signs & ~(magnitudes + 0x7fff7fffU);
+    return bit_cast<Array<Fp16, 2>>(signs | magnitudes | (nans - (nans >> 6)));
   } else {
     return bit_cast<Array<Fp16, 2>>(high_bytes & 0xff00ff00U);
   }
@@ -48,8 +54,8 @@ template <class Arch, class T>
 KILN_DEVICE Array<float, 4> widen_bytes(std::uint32_t word) {
   if constexpr (requires { Arch::template widen<T>(word); }) {
     return Arch::template widen<T>(word);
-  } else if constexpr (!T::kFnuz) {
-    constexpr float kGain = T::kType == DataType::kE4m3 ? 0x1p8F : 1.F;
+  } else if constexpr (T::kType != DataType::kE5m2Fnuz) {
+    constexpr float kGain = 1 << (15 - T::kBias);
     const Array<Fp16, 2> even = as_fp16<T>(word << 8);
     const Array<Fp16, 2> odd = as_fp16<T>(word);
     return {Arch::to_float(even[0]) * kGain, Arch::to_float(odd[0]) * kGain,

@@ -23,6 +23,18 @@ struct Amd : AmdWave<kLanes> {
   KILN_DEVICE static void keep_order() { amdgcn::sched_barrier<amdgcn::kArithmetic>(); }
   // Lets nothing pass.
   KILN_DEVICE static void keep_strict_order() { amdgcn::sched_barrier<amdgcn::kNothing>(); }
+  // Even that lets loads from global memory change places, before the scheduler sees them.
+  KILN_DEVICE static void keep_load_order() {
+    asm volatile("" ::: "memory");
+    keep_order();
+  }
+  // The product that gives this sum is issued before what follows. Only these two chips need
+  // telling.
+  KILN_DEVICE static void issue_by_now([[maybe_unused]] float sum) {
+#if defined(__gfx950__) || defined(__gfx1250__)
+    asm volatile("" ::"v"(sum) : "memory");
+#endif
+  }
 
   // A right operand's fragment as the left operand that is its transpose.
   template <class Fragment>

@@ -51,6 +51,8 @@ struct Sm80 : NvidiaWave {
   static constexpr int kReadsAhead = 0;
   KILN_DEVICE static void keep_order() {}
   KILN_DEVICE static void keep_strict_order() {}
+  KILN_DEVICE static void keep_load_order() {}
+  KILN_DEVICE static void issue_by_now(float /*sum*/) {}
   KILN_DEVICE static std::uint64_t unhoisted(std::uint64_t value) { return value; }
   template <class Params>
   KILN_DEVICE static const Params& reloaded(const Params& params) {

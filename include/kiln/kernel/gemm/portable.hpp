@@ -50,9 +50,10 @@ struct PortableGemm {
       if (index >= scheduler.count()) return;
       const bool is_last = index + params.blocks >= scheduler.count();
       if (const GemmTile tile = scheduler[index]; tile.rows.count > 0) {
+        const PortableOutput<Traits> output(params.call, tile);
         Sums sums{};
         sum_products(params, tile, sums);
-        PortableOutput<Traits>::store(Arch::reloaded(given).call, tile, sums, Arch::shared_base());
+        output.store(Arch::reloaded(given).call, tile, sums, Arch::shared_base());
       }
       if (is_last) return;
       Arch::sync_block();
@@ -75,13 +76,13 @@ struct PortableGemm {
     };
 
     ActivationCopy<Traits> a(call, tile.rows, end);
-    BlockScales<Traits> scales(call, tile);
+    BlockScales<Traits> scales(call, tile, steps.first);
     WeightStream<Traits> w(call, tile, end);
     a.start(stage_of(steps.first), steps.first);
     scales.start(steps.first);
     KILN_UNROLL
     for (int chunk = 0; chunk < Traits::kChunks; ++chunk) {
-      Arch::keep_order();  // The loop's waits count loads, and so need these in its own order.
+      Arch::keep_load_order();  // The loop's waits count loads, and so need these in its own order.
       w.load(steps.first, chunk);
     }
 
@@ -151,6 +152,8 @@ struct PortableGemm {
         }
       }
       if constexpr (Traits::kWGrowth == 1) {
+        // With so few products, the compiler would put the last off and copy its operands.
+        if constexpr (Traits::kStrips == 1) Arch::issue_by_now(sums[0][0][0]);
         Arch::keep_order();
         w.load(step + 1, chunk);
       }

@@ -32,20 +32,24 @@ class PortableOutput {
  public:
   static constexpr int kBytes = kRowTerms + Traits::kBlockM * sizeof(RowTerms);
 
+  // The loads of a row's and a channel's terms have the whole main loop to arrive.
+  KILN_DEVICE PortableOutput(const GemmParams& call, const GemmTile& tile)
+      : row_(RowTerms::of(call, tile.rows, Arch::thread_index())),
+        channel_(ChannelTerms::of<Arch>(
+            call, tile.rows.group,
+            tile.channel<Traits::kBlockN>(call, Arch::thread_index() % Traits::kBlockN))) {}
+
   // It begins with a barrier, and leaves shared memory in use.
-  KILN_DEVICE static void store(const GemmParams& call, const GemmTile& tile,
-                                const typename Traits::Sums& sums, std::uint32_t base) {
+  KILN_DEVICE void store(const GemmParams& call, const GemmTile& tile,
+                         const typename Traits::Sums& sums, std::uint32_t base) const {
     const unsigned thread = Arch::unhoisted_thread_index();
-    const RowTerms row = RowTerms::of(call, tile.rows, static_cast<int>(thread));
-    const ChannelTerms channel = ChannelTerms::of<Arch>(
-        call, tile.rows.group, tile.channel<Traits::kBlockN>(call, thread % Traits::kBlockN));
     Arch::sync_block();
     if (thread < Traits::kBlockM)
-      Arch::store_shared(base + kRowTerms + thread * sizeof(RowTerms), bit_cast<Vector>(row));
+      Arch::store_shared(base + kRowTerms + thread * sizeof(RowTerms), bit_cast<Vector>(row_));
     if (thread < Traits::kBlockN) {
       const std::uint32_t address = base + offset_of<1>(0, thread);
-      Arch::store_shared_scalar(address + kScales, bit_cast<std::uint32_t>(channel.scale));
-      Arch::store_shared_scalar(address + kBiases, bit_cast<std::uint32_t>(channel.bias));
+      Arch::store_shared_scalar(address + kScales, bit_cast<std::uint32_t>(channel_.scale));
+      Arch::store_shared_scalar(address + kBiases, bit_cast<std::uint32_t>(channel_.bias));
     }
 
     KILN_NO_UNROLL
@@ -65,7 +69,7 @@ class PortableOutput {
   // Which octet of a row's half lies at a place, and the reverse. Threads thus read in order, while
   // lanes that write the same channels of several rows meet different banks.
   KILN_DEVICE static unsigned swizzled(unsigned row, unsigned octet) {
-    return octet ^ ((row / 2 % 8) ^ (row % 2 * 4) ^ (row / 8 % 2 * 9)) % kAcross;
+    return octet ^ (stripe_swizzle(row) ^ (row / 8 % 2 * 9)) % kAcross;
   }
 
   // Four planes, for the two quads of an octet in the two halves.
@@ -144,6 +148,9 @@ class PortableOutput {
                             tile.first_column + first, y);
     }
   }
+
+  RowTerms row_;
+  ChannelTerms channel_;
 };
 
 }  // namespace kiln

@@ -11,7 +11,7 @@
 
 namespace kiln {
 
-template <class Traits>
+template <class Traits, bool kPresent = Traits::kBlockScales>
 class BlockScales {
   using Arch = typename Traits::Arch;
   using Lanes = typename Traits::Lanes;
@@ -21,40 +21,40 @@ class BlockScales {
   static constexpr int kChannelsPerEntry = Traits::kGeneral ? 1 : kStripeRows;
   static constexpr int kEntries = Traits::kBlockM + Traits::kBlockN / kChannelsPerEntry;
   static constexpr int kFloat = sizeof(float);
-  static_assert(!Traits::kBlockScales || kEntries <= Traits::kThreads,
-                "too few waves for the scales");
+  static_assert(kEntries <= Traits::kThreads, "too few waves for the scales");
 
  public:
-  static constexpr int kBytes =
-      Traits::kBlockScales ? round_up(Traits::kChunks * kEntries * kFloat, 128) : 0;
+  static constexpr int kBytes = round_up(Traits::kChunks * kEntries * kFloat, 128);
 
-  KILN_DEVICE BlockScales(const GemmParams& call, const GemmTile& tile)
+  KILN_DEVICE BlockScales(const GemmParams& call, const GemmTile& tile, int first_step)
       : source_(static_cast<const float*>(call.weight.data)),
         last_block_(tiles_over(call.weight.k, kScaleBlock) - 1) {
-    if constexpr (!Traits::kBlockScales) return;
     const int entry = own_entry();
     if (entry < Traits::kBlockM) {
       const ActivationScales<const float>& scales = call.a_scales;
-      if (scales.scaling != Scaling::kPerBlock) return;
-      aim_at(scales.data + MappedRow::of(call, tile.rows, entry).a * scales.row_stride,
-             scales.block_stride);
+      if (scales.scaling == Scaling::kPerBlock) {
+        aim_at(scales.data + MappedRow::of(call, tile.rows, entry).a * scales.row_stride,
+               scales.block_stride);
+      }
     } else if (call.weight.format.scaling == Scaling::kPerBlock) {
       const int channel =
           tile.channel<Traits::kBlockN>(call, (entry - Traits::kBlockM) * kChannelsPerEntry);
       aim_at(call.weight.scales + ScaleLayout::of(call.weight).index(tile.rows.group, channel, 0),
              1);
     }
+    source_ += stride_ * first_step * Traits::kChunks;
   }
 
+  // For one step after another. Past the end of K the last block's are read again.
   KILN_DEVICE void start(int step) {
-    if constexpr (!Traits::kBlockScales) return;
     KILN_UNROLL
-    for (int chunk = 0; chunk < Traits::kChunks; ++chunk)
-      staged_[chunk] = source_[min_of(step * Traits::kChunks + chunk, last_block_) * stride_];
+    for (int chunk = 0; chunk < Traits::kChunks; ++chunk) {
+      staged_[chunk] = *source_;
+      source_ += step * Traits::kChunks + chunk < last_block_ ? stride_ : 0;
+    }
   }
 
   KILN_DEVICE void finish(std::uint32_t table) const {
-    if constexpr (!Traits::kBlockScales) return;
     if (Arch::thread_index() >= kEntries) return;
     KILN_UNROLL
     for (int chunk = 0; chunk < Traits::kChunks; ++chunk) {
@@ -67,7 +67,6 @@ class BlockScales {
   class Factors {
    public:
     KILN_DEVICE Factors(std::uint32_t table, int chunk, int first_stripe) {
-      if constexpr (!Traits::kBlockScales) return;
       const auto read = [&](int entry) {
         return bit_cast<float>(
             Arch::template load_shared<1>(table + (chunk * kEntries + entry) * kFloat));
@@ -117,6 +116,20 @@ class BlockScales {
   bool given_ = false;
   int last_block_;
   float staged_[Traits::kChunks];
+};
+
+template <class Traits>
+class BlockScales<Traits, false> {
+ public:
+  static constexpr int kBytes = 0;
+  struct Factors {
+    KILN_DEVICE Factors(std::uint32_t /*table*/, int /*chunk*/, int /*first_stripe*/) {}
+  };
+
+  KILN_DEVICE BlockScales(const GemmParams& /*call*/, const GemmTile& /*tile*/,
+                          int /*first_step*/) {}
+  KILN_DEVICE void start(int /*step*/) {}
+  KILN_DEVICE void finish(std::uint32_t /*table*/) const {}
 };
 
 }  // namespace kiln
