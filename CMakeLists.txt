@@ -8,7 +8,8 @@ if(KILN_BACKEND STREQUAL "hip")
   include(cmake/HipCompiler.cmake)
 endif()
 
-project(Kiln VERSION 0.1.0 DESCRIPTION "Precompiled GPU kernels for fused attention" LANGUAGES CXX)
+project(Kiln VERSION 0.1.0 DESCRIPTION "Precompiled GPU kernels for fused attention and GEMM"
+        LANGUAGES CXX)
 
 option(BUILD_TESTING "Build the tests" OFF)
 include(cmake/Settings.cmake)
