@@ -28,10 +28,12 @@ Status gemm(const GemmArgs& args, const GemmInstance& instance, Stream stream) {
 }
 
 Status gemm_list(std::span<const GemmArgs> calls, Stream stream) {
+  KILN_RETURN_IF_ERROR(host::environment().status);
   std::vector<host::PreparedGemm> prepared(calls.size());
   const auto of_call = [](std::size_t index, const Status& status) {
     if (status.ok()) return status;
-    return host::within(("calls[" + std::to_string(index) + "]").c_str(), status);
+    const char* joint = status.code() == StatusCode::kInvalidArgument ? "]." : "]: ";
+    return Status{status.code(), "calls[" + std::to_string(index) + joint + status.message()};
   };
   runtime::DeviceGuard guard;
   const host::PreparedGemm* first = nullptr;  // That has rows.

@@ -11,13 +11,17 @@ namespace kiln::host {
 
 inline Status check_row_indices(const IndexArray& indices, int m, int groups) {
   for (int row = 0; row < m; ++row) {
-    KILN_RETURN_IF_ERROR(indices.check(row, INT32_MIN, groups - 1));
-    const int first = row - row % kGroupAlignment;
-    if (indices[row] < 0 || indices[row] == indices[first]) continue;
-    return invalid_argument("groups.indices[" + std::to_string(row) + "]",
-                            "is " + std::to_string(indices[row]) + ", but its run of " +
-                                std::to_string(kGroupAlignment) + " rows starts with " +
-                                std::to_string(indices[first]));
+    const auto refuse = [&](const std::string& why) {
+      return invalid_argument("groups.indices[" + std::to_string(row) + "]",
+                              "is " + std::to_string(indices[row]) + ", but " + why);
+    };
+    const std::int64_t first = indices[row - row % kGroupAlignment];
+    if (indices[row] >= groups)
+      return refuse("the weight has " + std::to_string(groups) + " groups");
+    if (indices[row] >= 0 && indices[row] != first) {
+      return refuse("its run of " + std::to_string(kGroupAlignment) + " rows starts with " +
+                    std::to_string(first));
+    }
   }
   return {};
 }
