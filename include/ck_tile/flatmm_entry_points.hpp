@@ -40,13 +40,14 @@ struct NativeApi<RoutedProduct> {
   }
 };
 
-// gemm_list() puts "calls[g]." before the field at fault.
+// gemm_list() puts "calls[g]." before the field at fault, and "calls[g]: " before other reasons.
 inline Status without_call_index(const Status& status) {
   const std::string& text = status.message();
   if (!text.starts_with("calls[")) return status;
   const std::size_t first = text.find('[') + 1;
-  const std::size_t end = text.find("].");
-  return in_group({status.code(), text.substr(end + 2)}, text.substr(first, end - first));
+  const std::size_t end = text.find(']');
+  const std::string reason = text.substr(text.find_first_not_of("].: ", end));
+  return in_group({status.code(), reason}, text.substr(first, end - first));
 }
 
 template <class Call, class Args>
