@@ -8,6 +8,7 @@
 
 #include "ck_tile/flatmm_rotation.hpp"
 #include "flatmm_client.hpp"
+#include "kiln/gemm_instances.hpp"
 #include "support/on_target.hpp"
 #include "support/recording.hpp"
 
@@ -135,13 +136,20 @@ TEST_P(FlatmmResults, OfEachKindOfExperts) {
   }
 }
 
-TEST_P(FlatmmResults, OfUpstreamsTimedConfigAndTheKernelsName) {
-  const Client x;
+TEST_P(FlatmmResults, OfUpstreamsTimedConfigOnTheNativeCallsKernel) {
+  const Client x({.data_type = "bf16", .n = 128, .k = 128});
+  const GemmChoice native =
+      explain_gemm({.m = x.a_rows,
+                    .a = {DataType::kBf16, x.a, x.stride_a},
+                    .weight = {{DataType::kBf16}, x.n, x.k, 1, const_cast<void*>(x.b)},
+                    .c = {DataType::kBf16, x.c, x.stride_c}});
+  ASSERT_NE(native.chosen, nullptr) << native.status.message();
   testing::internal::CaptureStdout();
-  const float mean = flatmm({"fp8"}, x.dense_args(), {nullptr, true, 1, 1, 2, true, true, 50});
-  EXPECT_THAT(testing::internal::GetCapturedStdout(), testing::MatchesRegex(", flatmm_[a-z0-9_]+"));
+  const float mean =
+      flatmm({"bf16"}, x.dense_args<NoScales>(), {nullptr, true, 1, 1, 2, true, true, 50});
+  EXPECT_EQ(testing::internal::GetCapturedStdout(), std::string(", ") + native.chosen->name);
   EXPECT_GT(mean, 0) << last_error().message();
-  EXPECT_EQ(dense_fault(x), "");
+  EXPECT_EQ(dense_fault(x, false), "");
 }
 
 TEST(FlatmmRotation, TakesTurnsOnEqualCopies) {
