@@ -24,7 +24,7 @@ class ListReader {
 
   template <class T>
   Status read(const char* name, const T* array, std::vector<T>& values) const {
-    return read_elements(name, array, 1, values);
+    return read_elements(name, static_cast<const void*>(array), 1, values);
   }
 
   Status read(const char* name, const ScalePointers& array,
@@ -44,7 +44,7 @@ class ListReader {
                        std::vector<T>& values) const {
     if (array == nullptr) return invalid_argument(name, "is null");
     values.resize(groups_ * per_group);
-    void* const copy = values.data();
+    auto* const copy = static_cast<void*>(values.data());
     int owner = kEveryDevice;
     KILN_RETURN_IF_ERROR(runtime::device_of(array, owner));
     if (owner == kHostOnly) {

@@ -175,27 +175,10 @@ struct ClientRoutes {
       rows[row] = route / kTopK | route % kTopK << 24;
       weights[row] = kWeight[route];
     }
-    return ck_tile::MoeFlatmmHostArgs<RowScales, RowScales, RowScales>{
-        x.pool.upload(rows),
-        x.pool.upload(weights),
-        x.pool.upload(std::vector{0, 2, 1}),
-        x.pool.upload(std::vector{32}),
-        x.a,
-        x.b,
-        x.c,
-        kTokens,
-        3,
-        kTopK,
-        1,
-        48,
-        x.n,
-        x.k,
-        x.stride_a,
-        x.k,
-        x.stride_c,
-        x.scale_m,
-        x.scale_n,
-        x.pool.upload(bias)};
+    return ck_tile::MoeFlatmmHostArgs<RowScales, RowScales, RowScales>(
+        x.pool.upload(rows), x.pool.upload(weights), x.pool.upload(std::vector{0, 2, 1}),
+        x.pool.upload(std::vector{32}), x.a, x.b, x.c, kTokens, 3, kTopK, 1, 48, x.n, x.k,
+        x.stride_a, x.k, x.stride_c, x.scale_m, x.scale_n, x.pool.upload(bias));
   }
 };
 

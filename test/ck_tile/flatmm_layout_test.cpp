@@ -35,7 +35,10 @@ struct Pointer {
 Rows scales(int number) { return static_cast<const float*>(Pointer{number}); }
 
 int number_of(int value) { return value; }
-int number_of(const void* pointer) { return static_cast<const double*>(pointer) - Pointer::places; }
+template <class T>
+int number_of(T* pointer) {
+  return reinterpret_cast<const double*>(pointer) - Pointer::places;
+}
 int number_of(const Rows& scales) { return number_of(scales.ptr); }
 
 // The fields' values, if they lie in this order.
@@ -47,8 +50,8 @@ std::vector<int> in_order(const Field&... fields) {
 }
 
 TEST(FlatmmLayout, Dense) {
-  const ck_tile::ScaleFlatmmHostArgs<Rows, Rows> x{
-      Pointer{1}, Pointer{2}, {}, Pointer{3}, 4, 5, 6, 7, 8, 9, {}, 10, scales(11), scales(12)};
+  const ck_tile::ScaleFlatmmHostArgs<Rows, Rows> x(Pointer{1}, Pointer{2}, {}, Pointer{3}, 4, 5, 6,
+                                                   7, 8, 9, {}, 10, scales(11), scales(12));
   EXPECT_THAT(in_order(x.a_ptr, x.b_ptr, x.e_ptr, x.M, x.N, x.K, x.stride_A, x.stride_B, x.stride_E,
                        x.k_batch, x.scale_m, x.scale_n),
               ElementsAre(1, 2, 3, 5, 6, 7, 8, 9, 10, 4, 11, 12));
@@ -56,18 +59,18 @@ TEST(FlatmmLayout, Dense) {
 }
 
 TEST(FlatmmLayout, List) {
-  const ck_tile::GroupedFlatmmHostArgs<Rows, Rows> x{
-      1,  Pointer{2}, Pointer{3}, Pointer{4},  Pointer{5}, Pointer{6},  Pointer{7}, Pointer{8},
-      {}, {},         Pointer{9}, Pointer{10}, 11,         Pointer{12}, Pointer{13}};
+  const ck_tile::GroupedFlatmmHostArgs<Rows, Rows> x(
+      1, Pointer{2}, Pointer{3}, Pointer{4}, Pointer{5}, Pointer{6}, Pointer{7}, Pointer{8}, {}, {},
+      Pointer{9}, Pointer{10}, 11, Pointer{12}, Pointer{13});
   EXPECT_THAT(in_order(x.group_count, x.M, x.N, x.K, x.a_ptr, x.stride_A, x.b_shuffle_ptr,
                        x.stride_B, x.c_ptr, x.stride_C, x.k_batch, x.scale_m, x.scale_n),
               ElementsAre(1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13));
 }
 
 TEST(FlatmmLayout, Contiguous) {
-  const ck_tile::ContiguousGroupedFlatmmHostArgs<Rows, Rows> x{
-      Pointer{2}, 3,  4,           5,  Pointer{6}, 7,          Pointer{8}, 9,
-      {},         {}, Pointer{10}, 11, 12,         scales(13), scales(14)};
+  const ck_tile::ContiguousGroupedFlatmmHostArgs<Rows, Rows> x(Pointer{2}, 3, 4, 5, Pointer{6}, 7,
+                                                               Pointer{8}, 9, {}, {}, Pointer{10},
+                                                               11, 12, scales(13), scales(14));
   EXPECT_THAT(
       in_order(x.group_count, x.M_indices, x.M, x.N, x.K, x.a_ptr, x.stride_A, x.b_shuffle_ptr,
                x.stride_B, x.c_ptr, x.stride_C, x.k_batch, x.scale_m, x.scale_n),
@@ -75,9 +78,9 @@ TEST(FlatmmLayout, Contiguous) {
 }
 
 TEST(FlatmmLayout, Masked) {
-  const ck_tile::MaskedGroupedFlatmmHostArgs<Rows, Rows> x{
-      Pointer{1}, 2,  3,  4,           5,  Pointer{6}, 7,          Pointer{8},
-      9,          {}, {}, Pointer{10}, 11, 12,         scales(13), scales(14)};
+  const ck_tile::MaskedGroupedFlatmmHostArgs<Rows, Rows> x(Pointer{1}, 2, 3, 4, 5, Pointer{6}, 7,
+                                                           Pointer{8}, 9, {}, {}, Pointer{10}, 11,
+                                                           12, scales(13), scales(14));
   EXPECT_THAT(
       in_order(x.M_indices, x.group_count, x.M, x.N, x.K, x.a_ptr, x.stride_A, x.b_shuffle_ptr,
                x.stride_B, x.c_ptr, x.stride_C, x.k_batch, x.scale_m, x.scale_n),
@@ -86,10 +89,9 @@ TEST(FlatmmLayout, Masked) {
 
 TEST(FlatmmLayout, MoeWithAndWithoutPadding) {
   const auto fields_with = [](auto... padding) {
-    const ck_tile::MoeFlatmmHostArgs<Rows, Rows, Rows> x{
-        Pointer{1}, Pointer{2}, Pointer{3}, Pointer{4}, Pointer{5}, Pointer{6}, Pointer{7},
-        8,          9,          10,         11,         12,         13,         14,
-        15,         16,         17,         padding..., scales(20), scales(21), scales(22)};
+    const ck_tile::MoeFlatmmHostArgs<Rows, Rows, Rows> x(
+        Pointer{1}, Pointer{2}, Pointer{3}, Pointer{4}, Pointer{5}, Pointer{6}, Pointer{7}, 8, 9,
+        10, 11, 12, 13, 14, 15, 16, 17, padding..., scales(20), scales(21), scales(22));
     return in_order(x.a_ptr, x.b_ptr, x.c_ptr, x.M, x.N, x.K, x.stride_A, x.stride_B, x.stride_C,
                     x.k_batch, x.scale_m, x.scale_n, x.NumTokens, x.NumExperts, x.TopK,
                     x.p_sorted_token_ids, x.p_sorted_expert_ids, x.p_max_token_id,

@@ -96,9 +96,8 @@ TEST(FlatmmRefusal, OfAListNamesTheGroupAndRunsNone) {
       short_stride{40, 8};
   std::vector a{x.a, y.a}, b{x.b, y.b};
   std::vector c{x.c, y.c};
-  ck_tile::GroupedFlatmmHostArgs<> valid{
-      2,  m.data(), n.data(), k.data(),        a.data(), stride_a.data(), b.data(), nullptr,
-      {}, {},       c.data(), stride_c.data(), 1};
+  ck_tile::GroupedFlatmmHostArgs<> valid(2, m.data(), n.data(), k.data(), a.data(), stride_a.data(),
+                                         b.data(), nullptr, {}, {}, c.data(), stride_c.data(), 1);
   const auto refused =
       spoiler(x, grouped_flatmm<decltype(valid)>, grouped_flatmm_traits{"fp8"}, valid);
   EXPECT_REFUSED("group_count: ", args.group_count = -1);

@@ -96,9 +96,9 @@ TEST_P(FlatmmResults, OfAListOnTheDeviceOrCapturedFromTheHost) {
     std::vector c{x.c, y.c};
     std::vector<RowScales> scale_m{x.scale_m, y.scale_m}, scale_n{x.scale_n, y.scale_n};
     const auto at = [&](auto& values) { return on_device ? x.pool.upload(values) : values.data(); };
-    const ck_tile::GroupedFlatmmHostArgs<RowScales, RowScales> args{
-        2,  at(m), at(n), at(k),        at(a), at(stride_a), at(b),      at(k),
-        {}, {},    at(c), at(stride_c), 1,     at(scale_m),  at(scale_n)};
+    const ck_tile::GroupedFlatmmHostArgs<RowScales, RowScales> args(
+        2, at(m), at(n), at(k), at(a), at(stride_a), at(b), at(k), {}, {}, at(c), at(stride_c), 1,
+        at(scale_m), at(scale_n));
     const auto call = [&](Stream stream) {
       return grouped_flatmm({"fp8"}, args, {static_cast<ck_tile::stream_t>(stream)}) == 0
                  ? Status{}

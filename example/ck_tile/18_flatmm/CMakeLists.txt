@@ -8,6 +8,7 @@ add_library(kiln_example_flatmm STATIC EXCLUDE_FROM_ALL
   programs/matrix.cpp
   programs/moe.cpp
   programs/problem.cpp
+  programs/routing.cpp
   programs/run.cpp)
 target_link_libraries(kiln_example_flatmm PUBLIC kiln_example_harness tile_flatmm_instances)
 kiln_compile_as_one(kiln_example_flatmm)

@@ -18,7 +18,7 @@ void print_help(std::span<const Flag> flags) {
   std::cout << "Flags, with their defaults:\n";
   for (const Flag& flag : flags) {
     const auto usage = std::string("-").append(flag.name).append("=").append(flag.default_value);
-    std::cout << "  " << std::left << std::setw(25) << usage << flag.help << '\n';
+    std::cout << "  " << std::left << std::setw(24) << usage << ' ' << flag.help << '\n';
   }
   std::cout << "With --stdin, each line of the input adds flags for one run.\n";
 }

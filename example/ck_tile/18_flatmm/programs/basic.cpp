@@ -28,20 +28,9 @@ Problem make_basic_problem(const CommandLine& line) {
 
   with_scale_type(settings.scaled, [&]<class Scales>(Scales) {
     const auto& [a, b, c, scale_m, scale_n] = problem.products.front().device;
-    const ck_tile::ScaleFlatmmHostArgs<Scales, Scales> args{a,
-                                                            b,
-                                                            {},
-                                                            c,
-                                                            split_k,
-                                                            m,
-                                                            n,
-                                                            k,
-                                                            shape.stride_a,
-                                                            shape.stride_b,
-                                                            {},
-                                                            shape.stride_c,
-                                                            scale_m,
-                                                            scale_n};
+    const ck_tile::ScaleFlatmmHostArgs<Scales, Scales> args(a, b, {}, c, split_k, m, n, k,
+                                                            shape.stride_a, shape.stride_b, {},
+                                                            shape.stride_c, scale_m, scale_n);
     problem.set_call(flatmm<Scales, Scales>,
                      flatmm_traits{settings.data_type, settings.warp_tile, persistent}, args);
   });

@@ -95,58 +95,37 @@ void add_masked(Problem& problem, const CommandLine& line, const GroupedSizes& s
     const auto& [a, b, c, scale_m, scale_n] = operands.device;
     set_grouped_call(
         problem, sizes,
-        ck_tile::MaskedGroupedFlatmmHostArgs<Scales, Scales>{problem.pool.upload(sizes.m),
-                                                             sizes.count,
-                                                             m,
-                                                             shape.n,
-                                                             shape.k,
-                                                             a,
-                                                             shape.stride_a,
-                                                             b,
-                                                             shape.stride_b,
-                                                             {},
-                                                             {},
-                                                             c,
-                                                             shape.stride_c,
-                                                             sizes.split_k,
-                                                             scale_m,
-                                                             scale_n});
+        ck_tile::MaskedGroupedFlatmmHostArgs<Scales, Scales>(
+            problem.pool.upload(sizes.m), sizes.count, m, shape.n, shape.k, a, shape.stride_a, b,
+            shape.stride_b, {}, {}, c, shape.stride_c, sizes.split_k, scale_m, scale_n));
   });
 }
 
 void add_contiguous(Problem& problem, const CommandLine& line, const GroupedSizes& sizes) {
+  const auto padded = [](int rows) {
+    return ck_tile::integer_divide_ceil(rows, kContiguousTile) * kContiguousTile;
+  };
+  int m = 0;
+  for (const int rows : sizes.m) {
+    if (padded(rows) > kLargestSize - m) line.reject("Ms", "makes more than 2^30 rows in all");
+    m += padded(rows);
+  }
   std::vector<int> row_groups;
   for (int g = 0; g < sizes.count; ++g) {
-    const int padded = ck_tile::integer_divide_ceil(sizes.m[g], kContiguousTile) * kContiguousTile;
-    if (std::ssize(row_groups) + padded > kLargestSize)
-      line.reject("Ms", "makes more than 2^30 rows in all");
     row_groups.insert(row_groups.end(), sizes.m[g], g);
-    row_groups.insert(row_groups.end(), padded - sizes.m[g], -1);
+    row_groups.insert(row_groups.end(), padded(sizes.m[g]) - sizes.m[g], -1);
   }
-  const auto m = static_cast<int>(row_groups.size());
   const Operands& operands = add_stacked(problem, line, sizes, m);
   problem.heading = "Total M: " + std::to_string(m) + '\n';
   problem.answer = grouped_answer(m, Grouping::kRowIndices, row_groups);
   with_scale_type(problem.settings.scaled, [&]<class Scales>(Scales) {
     const ProductShape& shape = operands.shape;
     const auto& [a, b, c, scale_m, scale_n] = operands.device;
-    set_grouped_call(
-        problem, sizes,
-        ck_tile::ContiguousGroupedFlatmmHostArgs<Scales, Scales>{problem.pool.upload(row_groups),
-                                                                 m,
-                                                                 shape.n,
-                                                                 shape.k,
-                                                                 a,
-                                                                 shape.stride_a,
-                                                                 b,
-                                                                 shape.stride_b,
-                                                                 {},
-                                                                 {},
-                                                                 c,
-                                                                 shape.stride_c,
-                                                                 sizes.split_k,
-                                                                 scale_m,
-                                                                 {scale_n, sizes.count * shape.n}});
+    set_grouped_call(problem, sizes,
+                     ck_tile::ContiguousGroupedFlatmmHostArgs<Scales, Scales>(
+                         problem.pool.upload(row_groups), m, shape.n, shape.k, a, shape.stride_a, b,
+                         shape.stride_b, {}, {}, c, shape.stride_c, sizes.split_k, scale_m,
+                         {scale_n, sizes.count * shape.n}));
   });
 }
 
@@ -163,23 +142,18 @@ void add_list(Problem& problem, const CommandLine& line, const GroupedSizes& siz
     return problem.pool.upload(values);
   };
   with_scale_type(problem.settings.scaled, [&]<class Scales>(Scales) {
-    set_grouped_call(problem, sizes,
-                     ck_tile::GroupedFlatmmHostArgs<Scales, Scales>{
-                         sizes.count,
-                         problem.pool.upload(sizes.m),
-                         problem.pool.upload(sizes.n),
-                         problem.pool.upload(sizes.k),
-                         array_of([](const Operands& x) { return x.device.a; }),
-                         array_of([](const Operands& x) { return x.shape.stride_a; }),
-                         array_of([](const Operands& x) { return x.device.b; }),
-                         array_of([](const Operands& x) { return x.shape.stride_b; }),
-                         {},
-                         {},
-                         array_of([](const Operands& x) { return x.device.c; }),
-                         array_of([](const Operands& x) { return x.shape.stride_c; }),
-                         sizes.split_k,
-                         array_of([](const Operands& x) { return Scales(x.device.scale_m); }),
-                         array_of([](const Operands& x) { return Scales(x.device.scale_n); })});
+    set_grouped_call(
+        problem, sizes,
+        ck_tile::GroupedFlatmmHostArgs<Scales, Scales>(
+            sizes.count, problem.pool.upload(sizes.m), problem.pool.upload(sizes.n),
+            problem.pool.upload(sizes.k), array_of([](const Operands& x) { return x.device.a; }),
+            array_of([](const Operands& x) { return x.shape.stride_a; }),
+            array_of([](const Operands& x) { return x.device.b; }),
+            array_of([](const Operands& x) { return x.shape.stride_b; }), {}, {},
+            array_of([](const Operands& x) { return x.device.c; }),
+            array_of([](const Operands& x) { return x.shape.stride_c; }), sizes.split_k,
+            array_of([](const Operands& x) { return Scales(x.device.scale_m); }),
+            array_of([](const Operands& x) { return Scales(x.device.scale_n); })));
   });
 }
 
