@@ -17,6 +17,8 @@ DEFAULTS = {
     "KILN_GENERAL_INSTANCES": "ON",
     "FMHA_FWD_FAST_EXP2": "ON",
     "CK_USE_OCP_FP8": "OFF",
+    "FLATMM_FILTER": "",
+    "FLATMM_RECEIPT": "",
     "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": "0",
     "CK_TILE_FLOAT_TO_FP8_DEFAULT": "0",
 }
@@ -117,6 +119,8 @@ def test_receipt_optdim_and_general_instances_narrow_the_list(consumer):
         ({"FMHA_FWD_FILTER": "*[$(id)"}, "no name holds '$'"),
         ({"FMHA_FWD_FILTER": "*;*"}, "2 patterns"),
         ({"FMHA_FWD_RECEIPT": "tiny"}, "unknown receipt 'tiny'"),
+        ({"FLATMM_FILTER": "*_fp64x*"}, "matches no instance of flatmm"),
+        ({"FLATMM_RECEIPT": "tiny"}, "unknown receipt 'tiny'"),
         ({"CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": 4}, "is 4, but must be 0, 1, 2 or 3"),
         ({"CK_TILE_FLOAT_TO_FP8_DEFAULT": 2}, "is 2, but must be 0 or 1"),
         ({"GPU_TARGETS": "gfx942;sm_80", "KILN_EMULATE": "OFF"}, "mixes AMD and NVIDIA"),
