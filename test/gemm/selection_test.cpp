@@ -182,6 +182,13 @@ TEST_F(GemmCostRule, SplitsToFillTheDeviceAsFarAsTheWorkspaceGoes) {
   EXPECT_EQ(host::select(bound(args)).plan.split_k, 1);
 }
 
+TEST_F(GemmCostRule, AProductThatFillsTheDeviceIsNotSplit) {
+  table_ = {table_.back()};
+  // Its last round of tiles is nearly empty.
+  const GemmArgs args = shaped_gemm(128 * (kUnits + 1), 256, 1 << 16);
+  EXPECT_EQ(host::select(bound(args, SIZE_MAX)).plan.workspace_bytes, 0U);
+}
+
 TEST_F(GemmCostRule, TheCallersSplitAndScheduleReachTheKernel) {
   GemmArgs args = shaped_gemm(8192, 8192, 64);
   float partials = 0;

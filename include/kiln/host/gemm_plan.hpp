@@ -36,10 +36,6 @@ struct GemmPlan {
   double nanoseconds = 0;
 };
 
-inline bool has_routes(const GemmParams& params) { return params.routed.stage != MoeStage{}; }
-
-inline bool has_gates(const GemmParams& params) { return params.routed.stage == MoeStage::kGateUp; }
-
 inline bool has_block_scales(const GemmParams& params) {
   return params.a_scales.scaling == Scaling::kPerBlock ||
          params.weight.format.scaling == Scaling::kPerBlock;
@@ -67,7 +63,7 @@ inline LikelyRows likely_rows(const GemmParams& params) {
     return LikelyRows{busy, rows / busy, per_tile};
   };
   const double m = params.m;
-  if (const RoutedRows& routed = params.routed; has_routes(params)) {
+  if (const RoutedRows& routed = params.routed; params.is_routed()) {
     return spread(static_cast<double>(routed.tokens) * routed.top_k, routed.sorted.block);
   }
   switch (params.groups.grouping) {
@@ -118,14 +114,14 @@ inline double estimated_ns(const GemmConfig& config, const GemmCall& call, const
   const double bandwidth = rates.memory_bytes * units;
   const double streaming =
       likely_rows(call.params).groups * weight.n * weight.k * w_bytes / bandwidth;
-  const double summing =
-      parts > 1 ? rates.sum_ns + static_cast<double>(plan.workspace_bytes) / bandwidth : 0;
+  const double written_and_read = 2 * static_cast<double>(plan.workspace_bytes);
+  const double summing = parts > 1 ? rates.sum_ns + written_and_read / bandwidth : 0;
   return std::max(busiest, streaming + rates.tile_ns) + summing;
 }
 
 // Where so many parts would meet: nowhere, if a block has to add them up itself.
 inline std::size_t partials_bytes(const GemmParams& params, int split_k) {
-  if (split_k <= 1 || has_routes(params) || params.groups.grouping != Grouping::kNone) return 0;
+  if (split_k <= 1 || params.is_routed() || params.groups.grouping != Grouping::kNone) return 0;
   return sizeof(float) * split_k * params.m * params.weight.n;
 }
 
@@ -142,7 +138,9 @@ GemmPlan with_best_split(const GemmConfig& config, const GemmCall& call, bool pe
     return plan;
   };
   GemmPlan best = planned(std::max(call.split_k, 1));
-  if (call.split_k != 0) return best;
+  // Once every unit has a tile, parts could only even out the last round, in a huge workspace.
+  const bool fills_device = likely_tiles(config, call.params) >= call.device.compute_units;
+  if (call.split_k != 0 || fills_device) return best;
   const int steps = ceil_div(call.params.weight.k, config.block_k);
   for (const int split_k : {2, 3, 4, 6, 8, 12, 16, 24, 32, kMaxSplitK}) {
     const GemmPlan plan = planned(split_k);

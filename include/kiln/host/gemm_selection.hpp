@@ -26,8 +26,8 @@ inline const char* refusal(const GemmConfig& config, const GemmCall& call) {
     return "another pipeline was asked for";
   }
   if (!serves(config.block_scales, has_block_scales(params))) return "its scale setting differs";
-  if (!serves(config.routed, has_routes(params))) return "its routing setting differs";
-  if (!serves(config.gated, has_gates(params))) return "its gate setting differs";
+  if (!serves(config.routed, params.is_routed())) return "its routing setting differs";
+  if (!serves(config.gated, params.is_gated())) return "its gate setting differs";
   if (config.general) return nullptr;
   if (params.weight.k == 0) return "it needs at least one column of A";
   return config.pipeline == Pipeline::kV3 ? specialized_refusal(config, call)

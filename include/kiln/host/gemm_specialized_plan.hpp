@@ -8,7 +8,7 @@ namespace kiln::host {
 
 // Of A.
 inline std::int64_t most_rows(const GemmParams& params) {
-  if (has_routes(params)) return std::int64_t{params.routed.tokens} * params.routed.top_k;
+  if (params.is_routed()) return std::int64_t{params.routed.tokens} * params.routed.top_k;
   return std::int64_t{params.m} *
          (params.groups.grouping == Grouping::kMasked ? params.weight.groups : 1);
 }
@@ -46,7 +46,7 @@ inline const char* specialized_refusal(const GemmConfig& config, const GemmCall&
   if (has_blocks && params.a_scales.scaling != weight.format.scaling) {
     return "it needs block scales on both A and W, or on neither";
   }
-  if (has_gates(params) && params.c_columns() % (has_blocks ? 64 : 16) != 0) {
+  if (params.is_gated() && params.c_columns() % (has_blocks ? 64 : 16) != 0) {
     return "it needs a multiple of 16 gates, or of 64 with block scales";
   }
   if (params.routed.only_slot >= 0) return "it needs a workspace for the routes' rows";
@@ -76,7 +76,7 @@ inline int box_rows_for(const GemmConfig& config, const GemmParams& params, int 
 
 inline SpecializedLaunch specialized_launch(const GemmConfig& config, const GemmParams& params,
                                             const Device& /*device*/) {
-  const bool shares = !has_routes(params) && config.block_m >= 128 && params.split_k <= 2 &&
+  const bool shares = !params.is_routed() && config.block_m >= 128 && params.split_k <= 2 &&
                       column_tiles(params, config.block_n) % 2 == 0;
   const int sharers = shares ? 2 : 1;
   return {.sharers = sharers,

@@ -9,7 +9,7 @@
 
 namespace kiln {
 
-// The rows of a mixture of experts. `sorted.rows` is null in any other call.
+// The rows of a mixture of experts. Any other call has no stage.
 struct RoutedRows {
   SortedRoutes<const std::int32_t, const float> sorted{};
   std::int32_t tokens = 0;
@@ -37,7 +37,7 @@ struct GemmParams {
   bool persistent = false;
   std::int64_t first_block = 0;
 
-  KILN_HOST_DEVICE bool is_routed() const { return routed.sorted.rows != nullptr; }
+  KILN_HOST_DEVICE bool is_routed() const { return routed.stage != MoeStage{}; }
   KILN_HOST_DEVICE bool is_gated() const { return routed.stage == MoeStage::kGateUp; }
   KILN_HOST_DEVICE bool is_activated() const {
     return is_gated() || routed.stage == MoeStage::kGateOnly;
