@@ -72,7 +72,7 @@ struct Packing {
   }
 
   // The piece may lie in the padding. If there are scales to use, they are already set.
-  KILN_HOST_DEVICE void pack(const Piece& piece) const {
+  KILN_HOST_DEVICE void pack(Piece piece) const {
     if (converts()) {
       pack_rounded(piece);
     } else if (element_bytes == 2) {
@@ -82,7 +82,7 @@ struct Packing {
     }
   }
 
-  KILN_HOST_DEVICE void unpack(const Piece& piece) const {
+  KILN_HOST_DEVICE void unpack(Piece piece) const {
     if (count(piece) == 0) return;
     if (converts()) {
       unpack_rounded(piece);
@@ -98,16 +98,16 @@ struct Packing {
   using Elements = Array<T, kPieceElements>;
 
   // Of a piece's elements, those that are not padding.
-  KILN_HOST_DEVICE int count(const Piece& piece) const {
+  KILN_HOST_DEVICE int count(Piece piece) const {
     return piece.row < packed.n ? clamp_to(packed.k - piece.column, 0, int{kPieceElements}) : 0;
   }
 
-  KILN_HOST_DEVICE float scale_of(const Piece& piece) const {
+  KILN_HOST_DEVICE float scale_of(Piece piece) const {
     if (!uses_scales() || count(piece) == 0) return 1.F;
     return packed.scales[scales.index(piece.group, piece.row, piece.column)];
   }
 
-  KILN_HOST_DEVICE void pack_rounded(const Piece& piece) const {
+  KILN_HOST_DEVICE void pack_rounded(Piece piece) const {
     Elements<float> values = visit_element<Bf16, Fp16, Fp32>(
         plain.dtype, [&](auto zero) { return widened(load_plain<decltype(zero)>(piece)); });
     if (element_bytes == 1) {
@@ -123,10 +123,11 @@ struct Packing {
     });
   }
 
-  KILN_HOST_DEVICE void unpack_rounded(const Piece& piece) const {
-    Elements<float> values = visit_element<Bf16, Fp16, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(
-        packed.format.dtype,
-        [&](auto zero) { return widened(load_packed<decltype(zero)>(piece)); });
+  KILN_HOST_DEVICE void unpack_rounded(Piece piece) const {
+    Elements<float> values;
+    visit_element<Bf16, Fp16, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(packed.format.dtype, [&](auto zero) {
+      values = widened(load_packed<decltype(zero)>(piece));
+    });
     const float scale = scale_of(piece);
     KILN_UNROLL
     for (float& value : values.data) {
@@ -154,13 +155,13 @@ struct Packing {
     return elements;
   }
 
-  KILN_HOST_DEVICE std::int64_t plain_offset(const Piece& piece) const {
+  KILN_HOST_DEVICE std::int64_t plain_offset(Piece piece) const {
     return piece.group * plain.group_stride + piece.row * plain.row_stride +
            piece.column * plain.column_stride;
   }
 
   template <class T>
-  KILN_HOST_DEVICE Elements<T> load_plain(const Piece& piece) const {
+  KILN_HOST_DEVICE Elements<T> load_plain(Piece piece) const {
     const int valid = count(piece);
     const std::int64_t first = plain_offset(piece);
     Elements<T> elements{};
@@ -173,7 +174,7 @@ struct Packing {
   }
 
   template <class T>
-  KILN_HOST_DEVICE void store_plain(const Piece& piece, const Elements<T>& elements) const {
+  KILN_HOST_DEVICE void store_plain(Piece piece, const Elements<T>& elements) const {
     const int valid = count(piece);
     T* first = static_cast<T*>(plain.data) + plain_offset(piece);
     KILN_UNROLL
@@ -183,23 +184,23 @@ struct Packing {
   }
 
   template <class T>
-  struct alignas(sizeof(Elements<T>)) PackedPiece : Elements<T> {};
+  struct alignas(sizeof(Elements<T>)) PackedPiece : Words<sizeof(Elements<T>) / 4> {};
 
   template <class T>
-  KILN_HOST_DEVICE PackedPiece<T>* packed_address(const Piece& piece) const {
+  KILN_HOST_DEVICE PackedPiece<T>* packed_address(Piece piece) const {
     return reinterpret_cast<PackedPiece<T>*>(static_cast<T*>(packed.data) +
                                              piece.group * layout.group_elements() +
                                              layout.offset(piece.row, piece.column));
   }
 
   template <class T>
-  KILN_HOST_DEVICE PackedPiece<T> load_packed(const Piece& piece) const {
-    return *packed_address<T>(piece);
+  KILN_HOST_DEVICE Elements<T> load_packed(Piece piece) const {
+    return bit_cast<Elements<T>>(*packed_address<T>(piece));
   }
 
   template <class T>
-  KILN_HOST_DEVICE void store_packed(const Piece& piece, const Elements<T>& elements) const {
-    *packed_address<T>(piece) = PackedPiece<T>{elements};
+  KILN_HOST_DEVICE void store_packed(Piece piece, const Elements<T>& elements) const {
+    *packed_address<T>(piece) = bit_cast<PackedPiece<T>>(elements);
   }
 };
 

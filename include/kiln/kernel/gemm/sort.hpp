@@ -91,20 +91,22 @@ struct PlaceRoutes : HelperKernel<Instance> {
         count.total += first + i < params.chunks ? routes : 0;
         count.before += first + i < Arch::block_index() ? routes : 0;
       }
+      Arch::keep_order();  // Or clang vectorises this loop, and runs out of scalar registers.
     }
     return count;
   }
 
   // Gives the threads their rows in turn, after those in use. Returns this thread's first.
   KILN_DEVICE static int take_rows(int rows, int& used_rows) {
+    const int thread = Arch::unhoisted_thread_index();
     int first = used_rows;
     KILN_UNROLL
     for (int step = 1; step < Arch::kWaveSize; step *= 2) {
       const auto others = static_cast<int>(Arch::shuffle_xor(rows, step));
-      if ((Arch::lane() & step) != 0) first += others;
+      if ((thread & step) != 0) first += others;
       rows += others;
     }
-    const int own_wave = Arch::thread_index() / Arch::kWaveSize;
+    const int own_wave = thread / Arch::kWaveSize;
     if (Arch::lane() == 0) wave_rows().set(own_wave, rows);
     Arch::sync_block();
     KILN_UNROLL
@@ -135,9 +137,11 @@ struct PlaceRoutes : HelperKernel<Instance> {
       const int start = starts().get(expert);
       const int total = totals().get(expert);
       const int blocks = ceil_div(total, block);
+      KILN_NO_UNROLL
       for (int i = member; i < blocks; i += kTeam) {
         params.sorted.experts[start / block + i] = first_expert + expert;
       }
+      KILN_NO_UNROLL
       for (int i = total + member; i < blocks * block; i += kTeam) {
         write_row(params, start + i, params.routes.tokens, params.routes.top_k, 0.F);
       }
