@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <utility>
 #include <vector>
@@ -29,25 +30,67 @@ TEST_P(Products, TakeEveryPairOfTypes) {
   }
 }
 
+// Replaces the first elements of A, or of the packed weight, on the host and on the device.
+enum class Operand { kA, kW };
+
+void replace(const GemmCall& call, Operand operand, const std::vector<float>& values) {
+  const DataType type =
+      operand == Operand::kA ? call.args().a.dtype : call.args().weight.format.dtype;
+  std::vector<std::byte> bytes(values.size() * bytes_of(type));
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    reference::encode(type, values[i], &bytes[i * bytes_of(type)]);
+  }
+  for (const GemmArgs* args : {&call.host_args(), &call.args()}) {
+    void* data = operand == Operand::kA ? const_cast<void*>(args->a.data) : args->weight.data;
+    reference::throw_if_error(runtime::copy(data, bytes.data(), bytes.size()));
+  }
+}
+
+void expect_each_server_right(GemmCall& call) {
+  ASSERT_FALSE(call.servers().empty());
+  for (const GemmInstance* instance : call.servers()) {
+    EXPECT_EQ(call.run(instance).failure, "")
+        << instance->name << " with " << name_of(call.args().weight.format.dtype);
+  }
+}
+
 // The identity picks out each code of the other operand: subnormals and the largest value too.
 TEST_P(Products, ReadEvery8BitCode) {
+  std::vector<float> identity(256);
+  for (int i = 0; i < 256; i += 17) identity[i] = 1;
+  for (const DataType type : kNarrowTypes) {
+    std::vector<float> values;
+    for (const float value : reference::values_of(type))
+      values.push_back(std::isfinite(value) ? value : 0);
+    for (const DataType a : {type, kFp16, kBf16}) {
+      GemmCall call({.m = 16, .product = {.a = {a}, .w = {type}, .exact = true}});
+      replace(call, Operand::kA, identity);
+      replace(call, Operand::kW, values);
+      expect_each_server_right(call);
+    }
+  }
+}
+
+TEST_P(Products, KeepANanInItsRowOrColumn) {
   for (const DataType type : kNarrowTypes) {
     for (const DataType a : {type, kFp16, kBf16}) {
-      GemmCall call({.m = 16, .product = {.a = {a}, .w = {type}, .c = {kFp32}}});
-      for (const GemmArgs* args : {&call.host_args(), &call.args()}) {
-        std::vector<std::uint8_t> codes(256);
-        std::vector<std::byte> identity(256 * bytes_of(a));
-        for (int i = 0; i < 256; ++i) {
-          codes[i] = std::isfinite(reference::values_of(type)[i]) ? i : 0;
-          reference::encode(a, i % 17 == 0 ? 1 : 0, &identity[i * bytes_of(a)]);
-        }
-        ASSERT_TRUE(runtime::copy(args->weight.data, codes.data(), codes.size()).ok());
-        ASSERT_TRUE(
-            runtime::copy(const_cast<void*>(args->a.data), identity.data(), identity.size()).ok());
-      }
-      ASSERT_TRUE(call.chosen() != nullptr);
-      EXPECT_EQ(call.run().failure, "") << name_of(a) << " × " << name_of(type);
+      GemmCall call({.m = 3, .product = {.a = {a}, .w = {type}}});
+      replace(call, Operand::kA, {1, std::nanf("")});
+      replace(call, Operand::kW, {std::nanf("")});
+      expect_each_server_right(call);
     }
+  }
+}
+
+// FNUZ has no −0: that code is its NaN.
+TEST_P(Products, ATinyNegativeWeightIsPackedAsZeroInFnuz) {
+  const reference::DeviceBuffer source(std::vector{-1e-6F});
+  reference::DeviceBuffer<std::uint8_t> packed(256);
+  for (const auto& [type, code] : {std::pair(kE4m3Fnuz, 0x00), {kE5m2Fnuz, 0x00}, {kE4m3, 0x80}}) {
+    packed.fill_bytes(0xff);
+    ASSERT_EQ(pack_weight({kFp32, source.data(), 1}, {{type}, 1, 1, 1, packed.data()}).message(),
+              "");
+    EXPECT_EQ(packed.download()[0], code) << name_of(type);
   }
 }
 
@@ -162,11 +205,7 @@ TEST_P(Products, SplitKAddsFloats) {
              .split_k = 2};
   for (const auto& [instance, fitted] : each_kind(c)) {
     GemmCall call(fitted);
-    std::vector<std::uint16_t> negative(128);
-    for (std::uint16_t& code : negative) reference::encode(fitted.product.a.dtype, -1024, &code);
-    for (const GemmArgs* args : {&call.host_args(), &call.args()}) {
-      ASSERT_TRUE(runtime::copy(const_cast<void*>(args->a.data), negative.data(), 256).ok());
-    }
+    replace(call, Operand::kA, std::vector<float>(128, -1024));
     const Verdict verdict = call.run(instance);
     EXPECT_EQ(verdict.failure, "") << instance->name;
     EXPECT_EQ(verdict.o_error, 0) << instance->name;
