@@ -34,11 +34,8 @@ std::vector<Fit<Case>> fits_of(const Case& c) {
     fits.push_back({nearest, suited(c, nearest->config)});
   };
   add("general", true, Pipeline::kV2);
-  if (target == Target::kSm90a) {
-    add("v3", false, Pipeline::kV3);
-  } else {
-    add("specialised v2", false, Pipeline::kV2);
-  }
+  add("specialised v2", false, Pipeline::kV2);
+  if (target == Target::kSm90a) add("v3", false, Pipeline::kV3);
   return fits;
 }
 

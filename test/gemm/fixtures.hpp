@@ -36,8 +36,8 @@ struct Fit {
   Case c;  // Suited to it.
 };
 
-// A general instance, and a specialised one of the target's best pipeline: of each kind the nearest
-// to the case's types and scales. Throws if the build lacks a kind.
+// A general instance, a specialised one of v2, and on sm_90a one of v3: of each kind the nearest to
+// the case's types and scales. Throws if the build lacks a kind.
 std::vector<Fit<GemmCase>> each_kind(const GemmCase& c);
 std::vector<Fit<MoeCase>> each_kind(const MoeCase& c);
 

@@ -260,7 +260,7 @@ std::string flaw_of(const LayerCase& c);
 // layout, rows of whole and aligned vectors, and a C of 16 bits.
 ProductCase suited(ProductCase c, const GemmConfig& config);
 
-// Of gfx9's chips, only gfx942 multiplies 8-bit types without widening them.
+// Of gfx9's chips, only gfx942 has the matrix instructions for FNUZ.
 bool runs_on(Target target, const GemmConfig& config);
 
 // Whether the two may be the types of A and W.
