@@ -362,6 +362,255 @@ typedef struct kiln_merge_args {
 /* Enqueues the call on a hipStream_t or cudaStream_t. */
 kiln_status kiln_merge_attention_states(const kiln_merge_args* args, void* stream);
 
+/* GEMM on packed weights. kiln/packed_weight.hpp, kiln/gemm.hpp and kiln/moe.hpp say more about
+ * each field. Start every argument struct from {sizeof(its type)}. Like attention, each call is
+ * enqueued on a hipStream_t or cudaStream_t, and can be captured in a graph. */
+
+/* What one float scale covers: a token or an output channel; or KILN_SCALE_BLOCK columns of one
+ * token, or of KILN_SCALE_BLOCK channels. */
+enum { KILN_SCALING_NONE = 0, KILN_SCALING_PER_ROW = 1, KILN_SCALING_PER_BLOCK = 2 };
+enum { KILN_SCALE_BLOCK = 128 };
+
+/* The first is Kiln's and AITER's. The others are Composable Kernel's, and are slower. */
+enum {
+  KILN_WEIGHT_STRIPES_16 = 1,
+  KILN_WEIGHT_STRIPES_32 = 2,
+  KILN_WEIGHT_STRIPES_16_INTERLEAVED = 3,
+  KILN_WEIGHT_STRIPES_16_NARROW = 4
+};
+enum { KILN_WEIGHT_LAYOUT_VERSION = 1 };
+
+/* A view of [groups, n, k] packed elements. It owns no memory. */
+typedef struct kiln_packed_weight {
+  int32_t dtype;   /* fp16, bf16 or an 8-bit type. */
+  int32_t scaling; /* KILN_SCALING_*. Only 8-bit types have scales. */
+  int32_t n;
+  int32_t k;
+  int32_t groups;         /* 1 if 0. */
+  int32_t layout;         /* KILN_WEIGHT_STRIPES_16 if 0. */
+  int32_t layout_version; /* KILN_WEIGHT_LAYOUT_VERSION, as it was when the weight was packed. */
+  int32_t reserved;       /* 0 */
+  void* data;             /* Aligned to 16 bytes. */
+  void* scales;           /* Floats: [groups, n], or [groups, ceil(n / 128), ceil(k / 128)]. */
+} kiln_packed_weight;
+
+/* The bytes that data and scales must have. They depend on no pointer. */
+kiln_status kiln_packed_weight_bytes(const kiln_packed_weight* weight, size_t* data_bytes,
+                                     size_t* scale_bytes);
+
+/* [groups, n, k] elements in the usual order, with any strides. */
+typedef struct kiln_plain_weight {
+  int32_t dtype;
+  void* data; /* Packing only reads it. */
+  int64_t group_stride;
+  int64_t row_stride;
+  int64_t column_stride;
+} kiln_plain_weight;
+
+typedef struct kiln_pack_args {
+  size_t struct_size;
+  /* If 1, both weights are in the host's memory, the stream is not used, and no device is needed.
+   */
+  int32_t on_host;
+  kiln_plain_weight plain;
+  kiln_packed_weight packed;
+} kiln_pack_args;
+
+/* Elements of packed's own type only move, and their scales are the caller's to fill. Those of
+ * fp16, bf16 or fp32 are scaled, and rounded to nearest even. */
+kiln_status kiln_pack_weight(const kiln_pack_args* args, void* stream);
+
+/* To packed's own type it gives the bare elements, and to any other each times its scale. */
+kiln_status kiln_unpack_weight(const kiln_pack_args* args, void* stream);
+
+/* Rows of contiguous elements in device memory, with any stride and alignment. */
+typedef struct kiln_matrix_input {
+  int32_t dtype;
+  const void* data;
+  int64_t row_stride;
+} kiln_matrix_input;
+
+typedef struct kiln_matrix_output {
+  int32_t dtype;
+  void* data;
+  int64_t row_stride;
+} kiln_matrix_output;
+
+/* Of 8-bit activations: the float data[row * row_stride + block * block_stride]. */
+typedef struct kiln_activation_scales {
+  int32_t scaling; /* KILN_SCALING_* */
+  void* data;      /* Only kiln_quantize() writes it. */
+  int64_t row_stride;
+  int64_t block_stride;
+} kiln_activation_scales;
+
+typedef struct kiln_quantize_args {
+  size_t struct_size;
+  int32_t m;
+  int32_t k;
+  kiln_matrix_input source; /* fp16, bf16 or fp32. */
+  kiln_matrix_output values;
+  kiln_activation_scales scales;
+} kiln_quantize_args;
+
+/* Rounds to an 8-bit type. Each scale makes its largest element the type's largest. */
+kiln_status kiln_quantize(const kiln_quantize_args* args, void* stream);
+
+/* Which of the weight's groups multiplies each row. Rows of no group are left untouched. */
+enum {
+  KILN_GROUPING_NONE = 0,
+  KILN_GROUPING_ENDS = 1, /* indices[groups]: the row at which each group ends. */
+  /* indices[m]: each row's group, or a negative number for padding. Every run of
+   * KILN_GROUP_ALIGNMENT rows follows its first. */
+  KILN_GROUPING_ROW_INDICES = 2,
+  KILN_GROUPING_MASKED = 3 /* indices[groups]: how many of each group's m rows count. */
+};
+enum { KILN_GROUP_ALIGNMENT = 64 };
+
+typedef struct kiln_groups {
+  int32_t grouping;       /* KILN_GROUPING_* */
+  const int32_t* indices; /* In device memory. */
+} kiln_groups;
+
+enum { KILN_SCHEDULE_AUTO = 0, KILN_SCHEDULE_TILE_PER_BLOCK = 1, KILN_SCHEDULE_PERSISTENT = 2 };
+
+typedef struct kiln_gemm_args {
+  size_t struct_size;
+  int32_t m;
+  kiln_matrix_input
+      a; /* [m, weight.k] of the weight's type, or of fp16 or bf16 if that has 8 bits. */
+  kiln_packed_weight weight;
+  kiln_matrix_output c; /* [m, weight.n] of fp16, bf16 or fp32. */
+
+  /* Everything from here on is optional. */
+  kiln_activation_scales a_scales;
+  kiln_matrix_input bias; /* [groups, n] of fp16, bf16 or fp32. */
+  kiln_groups groups;
+  int32_t split_k;  /* The parts that each sum is cut into, up to 64. 0 leaves it to Kiln. */
+  int32_t schedule; /* KILN_SCHEDULE_* */
+  int32_t pipeline; /* KILN_PIPELINE_* */
+  kiln_workspace workspace;
+} kiln_gemm_args;
+
+/* The workspace that lets this call use its fastest schedule. */
+kiln_status kiln_gemm_workspace_bytes(const kiln_gemm_args* args, size_t* bytes);
+
+/* C = A * W^T + bias, with each operand times its scales. Every run gives the same bits. */
+kiln_status kiln_gemm(const kiln_gemm_args* args, void* stream);
+
+/* Calls that share nothing but the stream. If one is refused, none is launched. None may ask for
+ * KILN_PIPELINE_GENERAL. */
+kiln_status kiln_gemm_list(const kiln_gemm_args* const* calls, size_t count, void* stream);
+
+/* As kiln_explain_attention_forward(), whose *choice it replaces. */
+kiln_status kiln_explain_gemm(const kiln_gemm_args* args, const kiln_choice** choice);
+
+/* [tokens, top_k]. A route whose expert is negative, or past the last one, adds nothing. */
+typedef struct kiln_routes {
+  int32_t tokens;
+  int32_t top_k;
+  int32_t wide_experts; /* If 1, the experts are integers of 64 bits, and otherwise of 32. */
+  const void* experts;
+  int64_t experts_stride;
+  kiln_matrix_input weights; /* fp16, bf16 or fp32. */
+} kiln_routes;
+
+/* The routes in the order of their experts, and then of their tokens. Padding fills each expert's
+ * last block. Only kiln_moe_sort() writes the arrays. */
+typedef struct kiln_sorted_routes {
+  int32_t block;      /* The rows of a block: a multiple of 16. */
+  int32_t capacity;   /* The rows that the arrays have room for. */
+  int32_t* rows;      /* [capacity]: the token in bits 0 to 23, and the slot in bits 24 to 31. */
+  int32_t* experts;   /* [ceil(capacity / block)]: each block's expert. */
+  int32_t* used_rows; /* [1]: the rows in use, padding included. */
+  float* weights;     /* [capacity]. Optional. */
+} kiln_sorted_routes;
+
+typedef struct kiln_moe_sort_args {
+  size_t struct_size;
+  kiln_routes routes;
+  int32_t num_experts;
+  kiln_sorted_routes sorted;
+  kiln_workspace workspace;
+} kiln_moe_sort_args;
+
+/* The capacity that is enough for any routes. It depends on the sizes and sorted.block alone. */
+kiln_status kiln_moe_sort_capacity(const kiln_moe_sort_args* args, int32_t* capacity);
+kiln_status kiln_moe_sort_workspace_bytes(const kiln_moe_sort_args* args, size_t* bytes);
+kiln_status kiln_moe_sort(const kiln_moe_sort_args* args, void* stream);
+
+/* Of a gate g and an up value u. */
+enum {
+  KILN_ACTIVATION_NONE = 0, /* g * u */
+  KILN_ACTIVATION_SILU = 1,
+  KILN_ACTIVATION_GELU = 2,
+  KILN_ACTIVATION_GELU_TANH = 3,
+  /* g * sigmoid(alpha * g) * (u + 1), with g at most the limit, and u within it on both sides. */
+  KILN_ACTIVATION_SWIGLU = 4
+};
+
+typedef struct kiln_activation {
+  int32_t kind; /* KILN_ACTIVATION_* */
+  float alpha;  /* SwiGLU's: 1.702 if 0. */
+  float limit;  /* SwiGLU's: 7 if 0. */
+} kiln_activation;
+
+/* With y = A * W^T + bias. Slot s of token t is row t * top_k + s of the routes. */
+enum {
+  KILN_MOE_GATE_ONLY = 1, /* From tokens to routes: activation(y, 1). */
+  KILN_MOE_GATE_UP = 2,   /* From tokens to routes: activation(y[j], y[j + n / 2]). */
+  KILN_MOE_DOWN = 3       /* From routes to tokens: the sum of weight * y over the slots. */
+};
+
+typedef struct kiln_moe_gemm_args {
+  size_t struct_size;
+  int32_t stage; /* KILN_MOE_* */
+  int32_t tokens;
+  int32_t top_k;
+  kiln_sorted_routes sorted;
+  kiln_matrix_input a;
+  kiln_packed_weight weight; /* A group for each expert. */
+  kiln_matrix_output c;
+  kiln_activation activation; /* For the first two stages. */
+
+  /* Everything from here on is optional. */
+  kiln_activation_scales a_scales;
+  kiln_matrix_input bias;
+  int32_t pipeline;
+  kiln_workspace workspace; /* KILN_MOE_DOWN is much faster with it. */
+} kiln_moe_gemm_args;
+
+/* One of a layer's two products. */
+kiln_status kiln_moe_gemm_workspace_bytes(const kiln_moe_gemm_args* args, size_t* bytes);
+kiln_status kiln_moe_gemm(const kiln_moe_gemm_args* args, void* stream);
+kiln_status kiln_explain_moe_gemm(const kiln_moe_gemm_args* args, const kiln_choice** choice);
+
+typedef struct kiln_fused_moe_args {
+  size_t struct_size;
+  kiln_routes routes;
+  kiln_matrix_input x; /* [tokens, gate_up.k] */
+  /* Its n is twice down's k, with the gates first; or the same, for a layer with gates only. */
+  kiln_packed_weight gate_up;
+  kiln_packed_weight down;
+  kiln_matrix_output out; /* [tokens, down.n] */
+  kiln_workspace workspace;
+  kiln_activation activation;
+
+  /* Everything from here on is optional. */
+  int32_t pipeline; /* Not KILN_PIPELINE_GENERAL. */
+  kiln_activation_scales x_scales;
+  kiln_matrix_input gate_up_bias;
+  kiln_matrix_input down_bias;
+} kiln_fused_moe_args;
+
+/* A whole layer: the sort and both products. */
+kiln_status kiln_fused_moe_workspace_bytes(const kiln_fused_moe_args* args, size_t* bytes);
+kiln_status kiln_fused_moe(const kiln_fused_moe_args* args, void* stream);
+
+/* As kiln_explain_gemm(), for both products. */
+kiln_status kiln_explain_fused_moe(const kiln_fused_moe_args* args, const kiln_choice** gate_up,
+                                   const kiln_choice** down);
+
 #ifdef __cplusplus
 }
 #endif

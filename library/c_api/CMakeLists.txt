@@ -1,7 +1,7 @@
 # lib/libkiln.so: the C ABI of include/kiln/kiln.h, with the kernels inside.
 
 add_library(kiln_c_api OBJECT EXCLUDE_FROM_ALL
-  attention.cpp attention_backward.cpp library.cpp serving.cpp)
+  attention.cpp attention_backward.cpp gemm.cpp library.cpp moe.cpp serving.cpp)
 set_target_properties(kiln_c_api PROPERTIES POSITION_INDEPENDENT_CODE ON)
 target_link_libraries(kiln_c_api PRIVATE kiln_runtime)
 list(JOIN KILN_TARGETS "," target_list)
@@ -11,7 +11,8 @@ target_compile_definitions(kiln_c_api PRIVATE KILN_TARGET_LIST="${target_list}")
 function(kiln_add_c_library name)
   set(exports "${CMAKE_CURRENT_FUNCTION_LIST_DIR}/exports.map")
   add_library(${name} SHARED EXCLUDE_FROM_ALL ${ARGN})
-  target_link_libraries(${name} PRIVATE kiln_c_api tile_fmha_fwd_instances tile_fmha_bwd_instances)
+  target_link_libraries(${name} PRIVATE
+    kiln_c_api tile_fmha_fwd_instances tile_fmha_bwd_instances tile_flatmm_instances)
   target_include_directories(${name} INTERFACE "${PROJECT_SOURCE_DIR}/include")
   target_link_options(${name} PRIVATE "LINKER:--version-script=${exports}" "LINKER:--no-undefined")
   set_target_properties(${name} PROPERTIES

@@ -1,62 +1,13 @@
 // What the C ABI's forward and backward attention share.
 #pragma once
 
-#include <string>
-
+#include "call.hpp"
 #include "kiln/attention.hpp"
 #include "kiln/attention_instances.hpp"
 #include "kiln/kiln.h"
 
 namespace kiln::c_api {
 
-// The native form of a caller's struct.
-template <class Args>
-struct Call {
-  Args args;
-  bool general_only = false;
-};
-
 Status convert(const kiln_attention_args* given, Call<AttentionArgs>& call);
-
-// The choice as it would be if only general instances were built.
-template <class Instance>
-Choice<Instance> among_general(Choice<Instance> choice) {
-  if (choice.chosen == nullptr) return choice;
-  for (auto& [instance, refusal] : choice.candidates) {
-    if (!instance->config.general) refusal = "a general instance was asked for";
-    choice.chosen = instance;
-    if (refusal == nullptr) return choice;
-  }
-  return {.status = {StatusCode::kUnsupported,
-                     "pipeline: no general instance serves this call; keep "
-                     "KILN_GENERAL_INSTANCES on"}};
-}
-
-// This thread's latest kiln_choice, and its text.
-struct Explanation {
-  kiln_choice choice{};
-  std::string text;
-
-  // Empties it, and points the caller at it.
-  static Explanation& start(const kiln_choice** out) noexcept {
-    thread_local Explanation latest;
-    latest.choice = {
-        .instance = nullptr, .explanation = "", .pipeline = KILN_PIPELINE_AUTO, .general = 0};
-    if (out != nullptr) *out = &latest.choice;
-    return latest;
-  }
-
-  template <class Instance>
-  Status finish(const Choice<Instance>& native) {
-    text = native.describe();
-    choice.explanation = text.c_str();
-    if (native.chosen != nullptr) {
-      choice.instance = native.chosen->name;
-      choice.pipeline = static_cast<int>(native.chosen->config.pipeline);
-      choice.general = native.chosen->config.general ? 1 : 0;
-    }
-    return native.status;
-  }
-};
 
 }  // namespace kiln::c_api
