@@ -1,14 +1,17 @@
-"""Checks the arguments of the attention functions. Each message starts with the argument's name."""
+"""Checks arguments, above all attention's. Each message starts with the argument's name."""
 
 import math
 import operator
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
 from kiln_kernels._library import LibraryInfo
+
+T = TypeVar("T")
 
 DTYPES = {
     torch.float16: 1,
@@ -78,19 +81,27 @@ def check_shapes(q: Tensor, k: Tensor, v: Tensor, k_name: str, v_name: str) -> N
 
 def check_type(name: str, tensor: Tensor, q: Tensor, *dtypes: torch.dtype) -> None:
     check_tensor(name, tensor, q)
-    if tensor.dtype not in dtypes:
-        raise TypeError(f"{name}: must be {' or '.join(map(str, dtypes))}, not {tensor.dtype}")
+    check_dtype(name, tensor.dtype, dtypes)
 
 
-def check_tensor(name: str, tensor: object, q: Tensor) -> None:
-    if not isinstance(tensor, Tensor):
-        raise TypeError(f"{name}: must be a torch.Tensor, not {type(tensor).__name__}")
-    if tensor.layout != torch.strided or tensor.is_nested:
-        raise TypeError(f"{name}: must be dense, not sparse or nested")
+def check_dtype(name: str, dtype: object, dtypes: tuple[torch.dtype, ...]) -> None:
+    if dtype not in dtypes:
+        raise TypeError(f"{name}: must be {' or '.join(map(str, dtypes))}, not {dtype}")
+
+
+def check_tensor(name: str, tensor: Tensor, q: Tensor) -> None:
+    check_dense(name, tensor)
     if tensor.device != q.device:
         raise ValueError(f"{name}: is on {tensor.device}, but q is on {q.device}")
     if tensor.requires_grad and name not in _DIFFERENTIABLE:
         refuse_gradients("it", **{name: tensor})
+
+
+def check_dense(name: str, tensor: object) -> None:
+    if not isinstance(tensor, Tensor):
+        raise TypeError(f"{name}: must be a torch.Tensor, not {type(tensor).__name__}")
+    if tensor.layout != torch.strided or tensor.is_nested:
+        raise TypeError(f"{name}: must be dense, not sparse or nested")
 
 
 def refuse_gradients(subject: str, **tensors: object) -> None:
@@ -156,6 +167,12 @@ def check_flag(name: str, value: bool) -> bool:
     if value not in (False, True):
         raise TypeError(f"{name}: must be True or False, not {value!r}")
     return bool(value)
+
+
+def check_choice(name: str, value: object, choices: Mapping[str, T]) -> T:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name}: must be one of {', '.join(choices)}, not {value!r}")
+    return choices[value]
 
 
 def check_count(name: str, value: int) -> int:

@@ -3,14 +3,15 @@
 import ctypes
 import functools
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NoReturn
 
 _EXCEPTIONS: dict[int, type[Exception]] = {1: ValueError, 2: NotImplementedError}
 
-# The Python argument that each field of kiln.h comes from.
-_ARGUMENTS = {
+# The Python argument that each field of attention's structs comes from.
+ARGUMENTS = {
     "batch": "q",
     "num_heads_q": "q",
     "num_heads_kv": "k",
@@ -59,7 +60,8 @@ class LibraryInfo:
 class Operation:
     """The functions of kiln.h for a call that has a workspace, and a choice of kernels."""
 
-    def __init__(self, dll: ctypes.CDLL, name: str, structs: int) -> None:
+    def __init__(self, dll: ctypes.CDLL, name: str, structs: int = 1, kernels: int = 1) -> None:
+        self.kernels = kernels  # Those that it chooses.
         self.launch = dll[f"kiln_{name}"]
         self.launch.argtypes = (*(ctypes.c_char_p,) * structs, ctypes.c_void_p)
         self.workspace_bytes = dll[f"kiln_{name}_workspace_bytes"]
@@ -75,22 +77,40 @@ class Library:
             text.restype = ctypes.c_char_p
         self._last_error_message = dll.kiln_last_error_message
         self.current_target = dll.kiln_current_target
-        self.forward = Operation(dll, "attention_forward", structs=1)
+        self.forward = Operation(dll, "attention_forward")
         self.backward = Operation(dll, "attention_backward", structs=2)
         self.append_kv = dll.kiln_append_kv
         self.merge_attention_states = dll.kiln_merge_attention_states
-        for launch in (self.append_kv, self.merge_attention_states):
+        self.packed_weight_bytes = dll.kiln_packed_weight_bytes
+        self.pack_weight = dll.kiln_pack_weight
+        self.unpack_weight = dll.kiln_unpack_weight
+        self.quantize = dll.kiln_quantize
+        self.gemm = Operation(dll, "gemm")
+        self.gemm_list = dll.kiln_gemm_list
+        self.gemm_list.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_void_p)
+        self.fused_moe = Operation(dll, "fused_moe", kernels=2)
+        for launch in (
+            self.append_kv,
+            self.merge_attention_states,
+            self.pack_weight,
+            self.unpack_weight,
+            self.quantize,
+        ):
             launch.argtypes = (ctypes.c_char_p, ctypes.c_void_p)
 
         backend = dll.kiln_backend().decode()
         targets = tuple(dll.kiln_targets().decode().split(","))
         self.info = LibraryInfo(path, backend, targets, "cpu" if backend == "emulator" else "cuda")
 
-    def raise_error(self, status: int) -> NoReturn:
-        """Raises the failure that this thread's latest call returned."""
+    def raise_error(self, status: int, arguments: Mapping[str, str] = ARGUMENTS) -> NoReturn:
+        """Raises the failure that this thread's latest call returned.
+
+        `arguments` names the Python argument behind a field, or behind all of a field's members.
+        """
         message = self._last_error_message().decode(errors="replace")
         field, _, reason = message.partition(": ")
-        if argument := _ARGUMENTS.get(field.partition("[")[0]):
+        name = field.partition("[")[0]
+        if argument := arguments.get(name) or arguments.get(name.partition(".")[0]):
             message = f"{argument}: {field} {reason}"
         raise _EXCEPTIONS.get(status, RuntimeError)(message)
 

@@ -1,0 +1,233 @@
+"""Dense and grouped products of activations and packed weights."""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple, overload
+
+import torch
+from torch import Tensor
+
+from kiln_kernels import _checks, _dispatch, _launch, _library, _operands
+from kiln_kernels._compile import runs_eagerly
+from kiln_kernels._fields import contiguous_channels, current_stream, strided
+from kiln_kernels._library import Library
+from kiln_kernels._operands import MATRIX_FORMAT, SCALES_FORMAT, Scales, matrix
+from kiln_kernels._weight import WEIGHT_FORMAT, PackedWeight, weight_fields
+
+_ARGS = struct.Struct(
+    "Ni"  # struct_size, m
+    f"{MATRIX_FORMAT} {WEIGHT_FORMAT} {MATRIX_FORMAT}"  # a, weight, c
+    f"{SCALES_FORMAT} {MATRIX_FORMAT}"  # a_scales, bias
+    "iP"  # groups
+    "3i"  # split_k, schedule, pipeline
+    "PN"  # workspace
+)
+_ARGUMENTS = {"m": "x", "a": "x", "a_scales": "x_scale", "weight": "packed"}
+_GROUPINGS = {"group_ends": 1, "row_groups": 2, "row_counts": 3}  # KILN_GROUPING_*
+_SCHEDULES = {"auto": 0, "tile_per_block": 1, "persistent": 2}
+_MAX_SPLIT_K = 64
+
+
+class _Product(NamedTuple):
+    """A checked call. It keeps alive the tensors that its struct points at."""
+
+    m: int
+    rows: Tensor
+    packed: PackedWeight
+    out: Tensor
+    scales: Scales
+    bias: Tensor | None
+    grouping: int = 0
+    indices: Tensor | None = None
+    split_k: int = 0
+    schedule: int = 0
+
+    def packer(self) -> _launch.Pack:
+        fields = (
+            *(_ARGS.size, self.m),
+            *matrix(self.rows),
+            *weight_fields(self.packed),
+            *_operands.output_matrix(self.out),
+            *self.scales.fields(),
+            *matrix(self.bias),
+            *(self.grouping, *strided(self.indices, 0)),
+            *(self.split_k, self.schedule, _dispatch.forced_pipeline.get()),
+        )
+        return lambda *workspace: (_ARGS.pack(*fields, *workspace),)
+
+
+@runs_eagerly
+def flatmm(
+    x: Tensor,
+    packed: PackedWeight,
+    x_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    out_dtype: torch.dtype | None = None,
+    split_k: int = 0,
+    schedule: str = "auto",
+) -> Tensor:
+    """x @ w.T + bias, summed in float32 in a fixed order.
+
+    Args:
+        x: [..., K] of the weight's type. An 8-bit weight also takes float16 and bfloat16.
+        packed: [N, K].
+        x_scale: What a float8 `x` is multiplied by, in float32: [..., 1] or [...] for each token,
+            [..., ⌈K/128⌉] for each 128 columns of one, or one number for all.
+        bias: [N] of float16, bfloat16 or float32.
+        out_dtype: One of those three. The default is x's type, or bfloat16 if that is float8.
+        split_k: The parts that each sum is cut into, up to 64. 0 leaves it to Kiln.
+        schedule: "auto", "tile_per_block" or "persistent".
+
+    Returns:
+        [..., N]
+    """
+    library = _library.load()
+    product = _check(library, x, packed, x_scale, bias, out_dtype, ("N", "K"))
+    if split_k != 0 or schedule != "auto":
+        if not 0 <= _checks.check_integer("split_k", split_k) <= _MAX_SPLIT_K:
+            raise ValueError(f"split_k: must be 0 to {_MAX_SPLIT_K}, not {split_k}")
+        chosen = _checks.check_choice("schedule", schedule, _SCHEDULES)
+        product = product._replace(split_k=split_k, schedule=chosen)
+    _launch.launch(library, library.gemm, product.packer(), x, _ARGUMENTS)
+    return product.out
+
+
+@overload
+def grouped_flatmm(
+    x: Tensor,
+    packed: PackedWeight,
+    group_ends: Tensor | None = None,
+    x_scale: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    row_groups: Tensor | None = None,
+    row_counts: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor: ...
+
+
+@overload
+def grouped_flatmm(
+    x: Sequence[Tensor],
+    packed: Sequence[PackedWeight],
+    *,
+    x_scale: Sequence[Tensor | None] | None = None,
+    bias: Sequence[Tensor | None] | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> list[Tensor]: ...
+
+
+def grouped_flatmm(
+    x: Any,
+    packed: Any,
+    group_ends: Tensor | None = None,
+    x_scale: Any = None,
+    bias: Any = None,
+    *,
+    row_groups: Tensor | None = None,
+    row_counts: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Any:
+    """As flatmm(), with a weight for each group of rows.
+
+    `packed` is [groups, N, K], and `bias` [groups, N] or [N]. One of three int32 tensors gives the
+    groups. It is read on the device, and rows of no group are left uninitialised.
+
+    Or `x` and `packed` are lists, as are any `x_scale` and `bias`: then the result lists products
+    of any sizes and types, and if one is refused, none is launched.
+
+    Args:
+        group_ends: [groups], for x [rows, K]: the row at which each group ends.
+        row_groups: [rows], for x [rows, K]: each row's group, or -1 for padding. Every run of 64
+            rows follows its first.
+        row_counts: [groups], for x [groups, capacity, K]: how many of each group's rows count.
+    """
+    indices = {"group_ends": group_ends, "row_groups": row_groups, "row_counts": row_counts}
+    given = {name: tensor for name, tensor in indices.items() if tensor is not None}
+    if not isinstance(x, Sequence):
+        return _multiply_groups(x, packed, x_scale, bias, out_dtype, given)
+    if given:
+        raise ValueError(f"{next(iter(given))}: is for one tensor, but x is a list")
+    return _multiply_lists(x, packed, x_scale, bias, out_dtype)
+
+
+def _check(
+    library: Library,
+    x: Tensor,
+    packed: PackedWeight,
+    x_scale: Tensor | None,
+    bias: Tensor | None,
+    out_dtype: torch.dtype | None,
+    weight_axes: tuple[str, ...],
+) -> _Product:
+    _operands.check_x(x, library.info)
+    _operands.check_weight("packed", packed, x, weight_axes)
+    _operands.check_pair(x, "packed", packed)
+    scales = _operands.checked_scales(x_scale, x)
+    bias = _operands.checked_bias("bias", bias, x, packed)
+    rows, out = _operands.as_rows(x), _operands.new_output(x, packed.shape[-2], out_dtype)
+    return _Product(rows.shape[0], rows, packed, out, scales, bias)
+
+
+@runs_eagerly
+def _multiply_groups(
+    x: Tensor,
+    packed: PackedWeight,
+    x_scale: Tensor | None,
+    bias: Tensor | None,
+    out_dtype: torch.dtype | None,
+    given: dict[str, Tensor],
+) -> Tensor:
+    library = _library.load()
+    product = _check(library, x, packed, x_scale, bias, out_dtype, ("groups", "N", "K"))
+    if len(given) != 1:
+        raise ValueError("group_ends: give exactly one of it, row_groups and row_counts")
+    ((name, indices),) = given.items()
+    _operands.check_operand(name, indices, x, (torch.int32,))
+    groups = packed.shape[0]
+    if name == "row_counts" and (x.ndim != 3 or len(x) != groups):
+        raise ValueError(f"x: must be [{groups}, capacity, K] with {name}, not {list(x.shape)}")
+    if name != "row_counts" and x.ndim != 2:
+        raise ValueError(f"x: must be [rows, K] with {name}, not {list(x.shape)}")
+    wanted = [len(x) if name == "row_groups" else groups]
+    if list(indices.shape) != wanted:
+        raise ValueError(f"{name}: must be {wanted}, not {list(indices.shape)}")
+
+    indices = contiguous_channels(indices)
+    product = product._replace(m=x.shape[-2], grouping=_GROUPINGS[name], indices=indices)
+    _launch.launch(library, library.gemm, product.packer(), x, _ARGUMENTS | {"groups": name})
+    return product.out
+
+
+@runs_eagerly
+def _multiply_lists(
+    xs: Sequence[Tensor], weights: Any, scales: Any, biases: Any, out_dtype: torch.dtype | None
+) -> list[Tensor]:
+    library = _library.load()
+    scales, biases = ([None] * len(xs) if each is None else each for each in (scales, biases))
+    for name, each in (("packed", weights), ("x_scale", scales), ("bias", biases)):
+        if not isinstance(each, Sequence) or len(each) != len(xs):
+            raise ValueError(f"{name}: must be a list of {len(xs)}, as x is")
+    products = []
+    for index, operands in enumerate(zip(xs, weights, scales, biases, strict=True)):
+        try:
+            products.append(_check(library, *operands, out_dtype, ("N", "K")))
+            if xs[index].device != xs[0].device:
+                raise ValueError(f"x: is on {xs[index].device}, but the first is on {xs[0].device}")
+        except (TypeError, ValueError, NotImplementedError) as error:
+            raise type(error)(f"{error} (at index {index} of the lists)") from None
+    if not products:
+        return []
+
+    calls = [
+        _launch.prepare(library, library.gemm, p.packer(), p.out, _ARGUMENTS) for p in products
+    ]
+    structs = (ctypes.c_char_p * len(calls))(*(args for (args,), _ in calls))
+    if status := library.gemm_list(structs, len(calls), current_stream(xs[0])):
+        library.raise_error(status, {})
+    if _dispatch.recorders.get():
+        for call in calls:
+            _launch.record(library, library.gemm, *call)
+    return [product.out for product in products]

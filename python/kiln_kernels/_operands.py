@@ -1,0 +1,128 @@
+"""Checks the tensors of a product, and turns them into the fields of kiln.h's structs."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from kiln_kernels import _checks, _formats
+from kiln_kernels._checks import DTYPES
+from kiln_kernels._fields import contiguous_channels
+from kiln_kernels._formats import FLOATS, NO_SCALES, PER_BLOCK, PER_ROW
+from kiln_kernels._library import LibraryInfo
+from kiln_kernels._weight import PackedWeight
+
+MATRIX_FORMAT = "0qiPq"  # kiln_matrix_input or kiln_matrix_output
+SCALES_FORMAT = "0qiP2q"  # kiln_activation_scales
+
+_ACTIVATION_DTYPES = (torch.float16, torch.bfloat16, *_formats.E4M3, *_formats.E5M2)
+
+
+class Scales(NamedTuple):
+    """Of 8-bit activations."""
+
+    scaling: int = NO_SCALES
+    values: Tensor | None = None  # [rows, blocks]
+
+    def fields(self) -> tuple[int, ...]:
+        if self.values is None:
+            return NO_SCALES, 0, 0, 0
+        row_stride, block_stride = self.values.stride()
+        per_block = self.scaling == PER_BLOCK
+        return self.scaling, self.values.data_ptr(), row_stride, block_stride if per_block else 0
+
+
+def matrix(rows: Tensor | None) -> tuple[int, int, int]:
+    """For a tensor from as_rows()."""
+    return (0, 0, 0) if rows is None else (DTYPES[rows.dtype], rows.data_ptr(), rows.stride()[0])
+
+
+def as_rows(tensor: Tensor) -> Tensor:
+    """[rows, last axis]. It is a copy only if no single stride steps from row to row."""
+    if tensor.ndim != 2:
+        tensor = tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+    return contiguous_channels(tensor)
+
+
+def check_x(
+    x: Tensor, info: LibraryInfo, dtypes: tuple[torch.dtype, ...] = _ACTIVATION_DTYPES
+) -> None:
+    check_operand("x", x, x, dtypes)
+    _checks.check_served("x", x, info)
+    if x.ndim == 0:
+        raise ValueError("x: must be [..., K], not []")
+    if max(math.prod(x.shape[:-1]), x.shape[-1]) > _checks.MAX_LENGTH:
+        raise ValueError(f"x: {list(x.shape)} has over {_checks.MAX_LENGTH} rows or columns")
+
+
+def check_operand(name: str, tensor: Tensor, x: Tensor, dtypes: tuple[torch.dtype, ...]) -> None:
+    _checks.check_dense(name, tensor)
+    _checks.check_dtype(name, tensor.dtype, dtypes)
+    if tensor.device != x.device:
+        raise ValueError(f"{name}: is on {tensor.device}, but x is on {x.device}")
+    if tensor.requires_grad:
+        _checks.refuse_gradients("Kiln's GEMM", **{name: tensor})
+
+
+def check_weight(name: str, packed: PackedWeight, x: Tensor, axes: tuple[str, ...]) -> None:
+    if not isinstance(packed, PackedWeight):
+        raise TypeError(f"{name}: must come from pack_weight(), but is a {type(packed).__name__}")
+    if len(packed.shape) != len(axes):
+        raise ValueError(f"{name}: must be [{', '.join(axes)}], not {list(packed.shape)}")
+    if packed.device != x.device:
+        raise ValueError(
+            f"{name}: is on {packed.device}, but x is on {x.device}. Move it with to()"
+        )
+
+
+def check_pair(x: Tensor, name: str, packed: PackedWeight) -> None:
+    if x.shape[-1] != packed.shape[-1]:
+        raise ValueError(f"x: {list(x.shape)} must match {name}'s {list(packed.shape)} in K")
+    if x.dtype != packed.dtype and not (x.itemsize == 2 and packed.dtype.itemsize == 1):
+        hint = f". quantize() takes dtype={name}.dtype" if packed.dtype.itemsize == 1 else ""
+        raise TypeError(f"x: is {x.dtype}, but {name} is {packed.dtype}{hint}")
+
+
+def checked_scales(x_scale: Tensor | None, x: Tensor) -> Scales:
+    if x_scale is None:
+        return Scales()
+    check_operand("x_scale", x_scale, x, (torch.float32,))
+    if x.itemsize != 1:
+        raise ValueError(f"x_scale: is for float8 activations, but x is {x.dtype}")
+    *outer, k = x.shape
+    rows, blocks, given = math.prod(outer), _formats.blocks(k), list(x_scale.shape)
+    if x_scale.numel() == 1:
+        return Scales(PER_ROW, x_scale.reshape(1, 1).expand(rows, 1))
+    if given in (outer, [*outer, 1]):
+        return Scales(PER_ROW, x_scale.reshape(rows, 1))
+    if given == [*outer, blocks]:
+        return Scales(PER_BLOCK, x_scale.reshape(rows, blocks))
+    raise ValueError(
+        f"x_scale: must be {[*outer, 1]}, {[*outer, blocks]} or one number for x's "
+        f"{list(x.shape)}, not {given}"
+    )
+
+
+def checked_bias(name: str, bias: Tensor | None, x: Tensor, packed: PackedWeight) -> Tensor | None:
+    """[groups, N]"""
+    if bias is None:
+        return None
+    check_operand(name, bias, x, FLOATS)
+    *experts, n, _ = packed.shape
+    if list(bias.shape) not in ([n], [*experts, n]):
+        wanted = f"{[*experts, n]} or {[n]}" if experts else [n]
+        raise ValueError(f"{name}: must be {wanted}, not {list(bias.shape)}")
+    return contiguous_channels(bias).expand(math.prod(experts), n)
+
+
+def new_output(x: Tensor, n: int, out_dtype: torch.dtype | None) -> Tensor:
+    if out_dtype is None:
+        out_dtype = torch.bfloat16 if x.itemsize == 1 else x.dtype
+    _checks.check_dtype("out_dtype", out_dtype, FLOATS)
+    return x.new_empty((*x.shape[:-1], n), dtype=out_dtype)
+
+
+def output_matrix(out: Tensor) -> tuple[int, int, int]:
+    """For a new tensor, whose rows are contiguous."""
+    return DTYPES[out.dtype], out.data_ptr(), out.shape[-1]
