@@ -17,8 +17,12 @@ _STYLES = {
     "kiln-paged": ("x", "#E69F00"),
     "kiln-fp8": ("^", "#CC79A7"),
     "kiln-even": ("v", "#882255"),
+    "kiln-gemms": ("x", "#E69F00"),
     "read": ("+", "#000000"),
     "cudnn": ("s", "#0072B2"),
+    "cublas": ("s", "#0072B2"),
+    "scaled_mm": ("D", "#7F7F7F"),
+    "grouped_mm": ("s", "#0072B2"),
     "fa2": ("D", "#7F7F7F"),
 }
 

@@ -7,7 +7,14 @@ from pathlib import Path
 import torch
 
 import kiln_kernels
-from bench import attention_backward, attention_decode, attention_forward, report
+from bench import (
+    attention_backward,
+    attention_decode,
+    attention_forward,
+    gemm_dense,
+    gemm_experts,
+    report,
+)
 from bench.attention_shapes import SHAPE_HELP
 from bench.gpu import Gpu
 from bench.race import ROUNDS, Case, Operation, race
@@ -17,6 +24,8 @@ OPERATIONS = {
     "forward": attention_forward.OPERATION,
     "backward": attention_backward.OPERATION,
     "decode": attention_decode.OPERATION,
+    "gemm": gemm_dense.OPERATION,
+    "experts": gemm_experts.OPERATION,
 }
 _SUFFIXES = (".md", ".json", ".png")
 
@@ -64,15 +73,21 @@ def open_gpu() -> Gpu:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        prog="python -m bench", description="Races Kiln against PyTorch's attention back ends."
+        prog="python -m bench", description="Races Kiln against PyTorch's own kernels."
     )
     grids = "; ".join(f"{name}: {', '.join(each.grids)}" for name, each in OPERATIONS.items())
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="FOLDER", help="for the table, JSON and chart")
     add("--overwrite", action="store_true", help="replace earlier results in that folder")
     add("--operation", choices=OPERATIONS, default="forward", help="default: %(default)s")
-    add("--grid", nargs="+", default=[], help=f"default: the first, or only --shape ({grids})")
-    add("--shape", nargs="+", action="extend", default=[], help=f"further shapes, {SHAPE_HELP}")
+    add(
+        "--grid",
+        nargs="+",
+        default=[],
+        help=f"or all. Default: the first, or only --shape ({grids})",
+    )
+    shapes = f"{SHAPE_HELP}; gemm: {gemm_dense.SHAPE_HELP}; experts: {gemm_experts.SHAPE_HELP}"
+    add("--shape", nargs="+", action="extend", default=[], help=f"further shapes, {shapes}")
     add("--only", default="", metavar="WORDS", help='keep shapes with these words: "d64 causal"')
     add("--contenders", nargs="+", default=[], help="default: all of the operation's")
     add("--rounds", type=int, default=ROUNDS, help="timings of each entry (default: %(default)s)")
@@ -92,7 +107,9 @@ def _choose_shapes(
     """The shapes to race, each with the name of its grid."""
     if options.rounds < 1:
         raise ValueError(f"--rounds: must be at least 1, not {options.rounds}")
-    grids = _choose("--grid", options.grid, operation.grids)
+    grids = _choose("--grid", options.grid, [*operation.grids, "all"])
+    if "all" in grids:
+        grids = list(operation.grids)
     if not grids and not options.shape:
         grids = list(operation.grids)[:1]
     shapes = {shape: grid for grid in grids for shape in operation.grids[grid]}

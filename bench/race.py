@@ -19,7 +19,7 @@ PAUSE_SECONDS = 0.02
 ROTATED_BYTES = 200_000_000  # Several times the L2 cache, so that it cannot serve the inputs.
 MAX_INPUT_SETS = 1024
 
-Inputs = dict[str, Tensor]  # By the names of a call's arguments.
+Inputs = dict[str, Any]  # By the names of a call's arguments. Each has `nbytes`, as a tensor has.
 Call = Callable[..., Output]
 
 
