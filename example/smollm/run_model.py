@@ -1,4 +1,4 @@
-"""Runs SmolLM2-135M-Instruct with Kiln as its attention, on the device that the library serves."""
+"""Runs SmolLM2-135M-Instruct on Kiln's attention and GEMM, on the library's device."""
 
 import argparse
 import sys
@@ -14,6 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import kiln_attention
 import kiln_kernels
+from kiln_linear import replace_linear_layers
 from paged_cache import PagedCache
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -36,10 +37,15 @@ class Distance:
         return self.rms <= 2 * other.rms and self.largest <= 2 * other.largest
 
 
-def load(name: str, attention: str = "kiln", dtype: torch.dtype = torch.bfloat16) -> Any:
+def load(
+    name: str, attention: str = "kiln", dtype: torch.dtype = torch.bfloat16, flatmm: bool = False
+) -> Any:
     kiln_attention.register()
     model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation=attention)
-    return model.to(kiln_kernels.library_info().device_type).requires_grad_(False)
+    model = model.to(kiln_kernels.library_info().device_type).requires_grad_(False)
+    if flatmm:
+        replace_linear_layers(model)
+    return model
 
 
 def sample_tokens(name: str) -> Tensor:
@@ -48,11 +54,11 @@ def sample_tokens(name: str) -> Tensor:
     return tokens[:, :CHECKED_TOKENS].to(kiln_kernels.library_info().device_type)
 
 
-def generate(name: str, prompts: list[str], new_tokens: int) -> list[str]:
+def generate(name: str, prompts: list[str], new_tokens: int, flatmm: bool = False) -> list[str]:
     """Answers greedily from a paged cache. Each prompt is read alone; then all go on as a batch."""
     if new_tokens < 1:
         raise ValueError(f"--tokens: must be at least 1, not {new_tokens}")
-    model, tokenizer = load(name), AutoTokenizer.from_pretrained(name)
+    model, tokenizer = load(name, flatmm=flatmm), AutoTokenizer.from_pretrained(name)
     chats = [[{"role": "user", "content": prompt}] for prompt in prompts]
     inputs = tokenizer.apply_chat_template(chats, add_generation_prompt=True).input_ids
     cache = PagedCache(model, [len(tokens) + new_tokens for tokens in inputs])
@@ -80,12 +86,13 @@ def paged_logits(model: Any, tokens: Tensor, step: int) -> Tensor:
     return torch.cat([cache.feed([0], part) for part in tokens.split(step, 1)], 1)
 
 
-def check(name: str, step: int | None = None) -> bool:
+def check(name: str, step: int | None = None, flatmm: bool = False) -> bool:
     """Whether Kiln's bf16 logits are within twice PyTorch's own distance from the fp32 model's."""
     tokens = sample_tokens(name)
     exact = load(name, "sdpa", torch.float32)(tokens).logits
     pytorch = Distance.between(load(name, "sdpa")(tokens).logits, exact)
-    logits = load(name)(tokens).logits if step is None else paged_logits(load(name), tokens, step)
+    model = load(name, flatmm=flatmm)
+    logits = model(tokens).logits if step is None else paged_logits(model, tokens, step)
     kiln = Distance.between(logits, exact)
     print(f"Distance from the fp32 model's logits, on {tokens.shape[1]} tokens:")
     for label, distance in (("PyTorch", pytorch), ("Kiln", kiln)):
@@ -125,6 +132,8 @@ def _parser() -> argparse.ArgumentParser:
     answer.add_argument("--tokens", type=int, default=32, help="the most for each answer")
     judge = commands.add_parser("check", help="compare the logits with the fp32 model's")
     judge.add_argument("--step", type=int, help="feed a paged cache so many tokens at a time")
+    for command in (answer, judge):
+        command.add_argument("--flatmm", action="store_true", help="replace the linear layers too")
     keep = commands.add_parser("save", help="save the layers' Q, K and V for replay.py")
     keep.add_argument("file", type=Path)
     keep.add_argument("--layers", type=int, nargs="+", help="default: all, at 0.5 MB each")
@@ -138,9 +147,10 @@ def main(argv: list[str] | None = None) -> int:
     try:
         with kiln_kernels.record_choices() as choices:
             if options.command == "generate":
-                print(*generate(options.model, options.prompt, options.tokens), sep="\n\n")
+                answers = generate(options.model, options.prompt, options.tokens, options.flatmm)
+                print(*answers, sep="\n\n")
             elif options.command == "check":
-                passed = check(options.model, options.step)
+                passed = check(options.model, options.step, options.flatmm)
             else:
                 save_qkv(options.model, options.file, options.layers)
     except (OSError, ValueError, RuntimeError) as error:

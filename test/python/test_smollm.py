@@ -1,4 +1,4 @@
-"""example/smollm: a model with Kiln as its attention.
+"""example/smollm: a model with Kiln as its attention, and as its linear layers.
 
 The tests marked `checkpoint` download SmolLM2 (270 MB). The others need no network: they use its
 architecture, with few layers and seeded weights.
@@ -11,6 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import kiln_attention
+import kiln_linear
 import replay
 import run_model
 from kiln_kernels import record_choices
@@ -78,6 +79,30 @@ def test_model_check_fails_a_wrong_attention(seeded, monkeypatch, capsys):
     right = kiln_attention.flash_attn_func
     monkeypatch.setattr(kiln_attention, "flash_attn_func", lambda *args, causal: right(*args))
     assert run_model.main(["--model", seeded, "check"]) == 1
+    assert "FAILED" in capsys.readouterr().out
+
+
+@pytest.fixture
+def few_tokens(device, monkeypatch):
+    """The emulator takes minutes for the linear layers of the whole text."""
+    if device == "cpu":
+        monkeypatch.setattr(run_model, "CHECKED_TOKENS", 12)
+
+
+def test_seeded_model_passes_the_model_check_on_flatmm(seeded, hopper, few_tokens):
+    with record_choices() as choices:
+        assert run_model.main(["--model", seeded, "check", "--flatmm"]) == 0
+    products = [choice for choice in choices if choice.instance.startswith("flatmm")]
+    assert len(products) == 7 * SEEDED_LAYERS + 1  # The head too.
+    assert not any(choice.general for choice in products)
+
+
+def test_model_check_fails_a_flatmm_that_drops_columns(seeded, few_tokens, monkeypatch, capsys):
+    def careless(x, packed, bias):
+        return x[..., :-16] @ packed.dequantize()[:, :-16].T
+
+    monkeypatch.setattr(kiln_linear, "flatmm", careless)
+    assert run_model.main(["--model", seeded, "check", "--flatmm"]) == 1
     assert "FAILED" in capsys.readouterr().out
 
 
