@@ -6,7 +6,17 @@ import json
 import pytest
 import torch
 
-from bench import attention_backward, attention_forward, chart, cli, race, report
+import kiln_kernels
+from bench import (
+    attention_backward,
+    attention_forward,
+    chart,
+    cli,
+    gemm_dense,
+    gemm_experts,
+    race,
+    report,
+)
 from bench.attention_shapes import GRIDS, Shape
 from bench.results import Comparison, Entry, Report, Row
 
@@ -240,3 +250,57 @@ def test_decoding_is_checked_and_timed(monkeypatch, tmp_path, device, shape, tim
     (row,) = json.loads((tmp_path / "attention_decode.json").read_text())["rows"]
     assert {name for name, entry in row["entries"].items() if entry["median"]} == timed
     assert "Shape (µs)" in (tmp_path / "attention_decode.md").read_text()
+
+
+def test_gemm_grids_keep_few_and_many_rows_apart():
+    grids = gemm_dense.OPERATION.grids
+    assert [len(grids[name]) for name in ("small", "large", "fp8-small", "fp8-large")] == [9, 6] * 2
+    assert all(case.m <= 64 for case in [*grids["small"], *grids["fp8-small"]])
+    assert all(case.m > 64 for case in [*grids["large"], *grids["fp8-large"]])
+    for operation in (gemm_dense.OPERATION, gemm_experts.OPERATION):
+        cases = [case for grid in operation.grids.values() for case in grid]
+        assert [operation.parse(case.name) for case in cases] == cases
+
+
+@pytest.mark.parametrize(
+    ("operation", "shape", "peer"),
+    [
+        ("gemm", "m5 n48 k144", "cublas"),
+        ("gemm", "m5 n48 k144 fp8_block", "scaled_mm"),
+        ("gemm", "m5 n48 k144 fp8 weight-only", "cublas"),
+        ("experts", "e4 top2 t3 n32 k48", "grouped_mm"),
+        ("experts", "e4 top2 t3 n32 k48 layer", "kiln-gemms"),
+        ("experts", "e4 top2 t3 n32 k48 fp8 layer", "kiln-gemms"),
+    ],
+)
+def test_gemm_is_checked_and_timed(run, operation, shape, peer):
+    code, entries = run(shape, "--operation", operation)
+    assert code == 0
+    assert list(entries) == ["kiln", peer]
+    assert all(entry["median"] for entry in entries.values()), entries
+    assert entries["kiln"]["instance"].startswith("flatmm")
+
+
+@pytest.mark.parametrize(
+    ("operation", "shape", "function"),
+    [
+        ("gemm", "m5 n48 k144 fp8", "flatmm"),
+        ("experts", "e4 top2 t3 n32 k48", "grouped_flatmm"),
+        ("experts", "e4 top2 t3 n32 k48 layer", "fused_moe"),
+    ],
+)
+def test_a_product_with_one_wrong_element_is_not_timed(
+    run, monkeypatch, operation, shape, function
+):
+    right = getattr(kiln_kernels, function)
+
+    def wrong(*arguments, **keywords):
+        out = right(*arguments, **keywords)
+        out[-1, -1] += 0.1
+        return out
+
+    monkeypatch.setattr(kiln_kernels, function, wrong)
+    monkeypatch.setattr(chart, "draw", lambda *_: None)
+    code, entries = run(shape, "--operation", operation, "--contenders", "kiln")
+    assert code == 1
+    assert entries["kiln"]["wrong"]
