@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gemm_call.hpp"
+#include "kiln/host/pack_validation.hpp"
 
 namespace kiln::c_api {
 namespace {
@@ -127,6 +128,7 @@ kiln_status kiln_packed_weight_bytes(const kiln_packed_weight* weight, size_t* d
     KILN_RETURN_IF_ERROR(c_api::require(scale_bytes, "scale_bytes"));
     kiln::PackedWeight native;
     KILN_RETURN_IF_ERROR(c_api::to_weight("weight", *weight, native));
+    KILN_RETURN_IF_ERROR(kiln::host::check_weight_shape("weight", native));
     *data_bytes = kiln::packed_bytes(native);
     *scale_bytes = kiln::scale_count(native) * sizeof(float);
     return {};

@@ -98,7 +98,7 @@ class PackedWeight:
         stored = _weight_file.read(path)
         try:
             packed = cls(*stored)
-        except (TypeError, ValueError) as error:
+        except (TypeError, ValueError, NotImplementedError) as error:
             raise ValueError(f"{path}: is not a valid packed weight: {error}") from None
         if device is None:
             device = _library.load().info.device_type if torch.cuda.is_available() else "cpu"
