@@ -1,5 +1,10 @@
 """Dense and grouped products."""
 
+import os
+import re
+import subprocess
+import sys
+
 import pytest
 import torch
 
@@ -68,7 +73,7 @@ def test_views(randn, view):
 @pytest.mark.parametrize("shape", [(), (1, 1), (2, 3), (2, 3, 1), (2, 3, 2)])
 def test_scales_of_each_shape(randn, shape):
     x, packed = randn(2, 3, 256).to(E4M3), pack_weight(randn(16, 256), "fp8", dtype=E4M3)
-    x_scale = randn(*shape[::-1], dtype=torch.float32).permute(*reversed(range(len(shape))))
+    x_scale = randn(*shape[::-1], dtype=torch.float32).permute([*range(len(shape))][::-1])
     each = x_scale if len(shape) == 3 else x_scale.expand(2, 3)[..., None]
     assert is_right(flatmm(x, packed, x_scale), x, packed.dequantize(), each)
 
@@ -151,11 +156,17 @@ def test_lists(randn):
     assert grouped_flatmm([], []) == []
 
 
-def test_kiln_check_names_a_bad_index(randn, device, monkeypatch):
-    monkeypatch.setenv("KILN_CHECK", "1")
-    ends = torch.tensor([2, 9], device=device).int()
-    with pytest.raises(ValueError, match=r"^group_ends: .*9"):
-        grouped_flatmm(randn(6, 32), pack_weight(randn(2, 8, 32), "bf16"), ends)
+def test_kiln_check_names_a_bad_index(root, device):
+    program = (
+        "import torch, kiln_kernels as k;"
+        f"torch.set_default_device('{device}');"
+        "packed, ends = k.pack_weight(torch.ones(2, 8, 32), 'bf16'), torch.tensor([2, 9]).int();"
+        "k.grouped_flatmm(torch.ones(6, 32).bfloat16(), packed, ends)"
+    )
+    environment = os.environ | {"KILN_CHECK": "1", "PYTHONPATH": str(root / "python")}
+    command = [sys.executable, "-c", program]
+    errors = subprocess.run(command, env=environment, capture_output=True, text=True).stderr
+    assert re.search(r"\nValueError: group_ends: .*9", errors)
 
 
 def test_parameters_pass_where_no_gradient_is_wanted(randn):
