@@ -87,7 +87,7 @@ def forward(
             lse.fill_(-math.inf)
 
     pack = packer(q, k, v, out, lse, random_bytes, batch, queries, keys, options, cache)
-    launch(library, library.forward, pack, q, first)
+    launch(library, library.forward, pack, q, first=first)
     return out if lse is None else (out, lse, random_bytes)
 
 
