@@ -122,6 +122,24 @@ TEST(MoeLayer, SizesItsWorkspaceWithNoPointers) {
   EXPECT_EQ(fused_moe_workspace_bytes(args), 0);
 }
 
+// The block is the height of a tile, which need not be a power of two.
+TEST(MoeLayer, HasRoomToSortInBlocksOfAnyHeight) {
+  for (const int experts : {1, 2, 3, 8}) {
+    for (int tokens = 1; tokens <= 800; ++tokens) {
+      const FusedMoeArgs args{.routes = {.tokens = tokens, .top_k = 1},
+                              .x = {DataType::kBf16},
+                              .gate_up = {{DataType::kBf16}, 16, 16, experts},
+                              .down = {{DataType::kBf16}, 16, 16, experts},
+                              .out = {DataType::kBf16}};
+      const int room = host::LayerLayout(args).sorted.capacity;
+      for (int block = kSortBlockUnit; block <= host::kLargestSortBlock; block += kSortBlockUnit) {
+        ASSERT_GE(room, sorted_capacity(tokens, experts, block))
+            << tokens << " tokens, " << experts << " experts, blocks of " << block;
+      }
+    }
+  }
+}
+
 TEST(MoeLayer, NamesTheArgumentAtFault) {
   using Args = FusedMoeArgs;
   const LayerCall call(layer_case({}, {DataType::kE4m3, Scaling::kPerRow}));

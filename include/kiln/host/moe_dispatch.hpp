@@ -108,8 +108,7 @@ class Layer {
       auto& sorted = layout_.sorted;
       sorted.block =
           std::min(round_up(instance->config.block_m, kSortBlockUnit), kLargestSortBlock);
-      sorted.capacity = std::min<std::int64_t>(
-          sorted.capacity,
+      sorted.capacity = static_cast<std::int32_t>(
           sorted_capacity(count_routes(args_.routes), args_.down.groups, sorted.block));
     }
     first_ = RoutedProduct(gate_up(), bound_);

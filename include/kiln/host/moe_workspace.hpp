@@ -103,7 +103,8 @@ inline bool quantizes_hidden(const FusedMoeArgs& args) {
   return bytes_of(args.x.dtype) == 1 && bytes_of(args.down.format.dtype) == 1;
 }
 
-// The sort's block follows the instance, and the workspace's size must not: it has room for this.
+// The sort's block follows the instance, and the workspace's size must not: it has room for any
+// block up to this.
 inline constexpr int kLargestSortBlock = 256;
 
 struct LayerLayout {
@@ -116,7 +117,9 @@ struct LayerLayout {
 
   explicit LayerLayout(const FusedMoeArgs& args) {
     const std::int64_t routes = count_routes(args.routes);
-    const std::int64_t capacity = sorted_capacity(routes, args.down.groups, kLargestSortBlock);
+    // A smaller block may need more: 193 routes fill one block of 256 rows, or two of 192.
+    const std::int64_t capacity =
+        sorted_capacity(routes, args.down.groups, kLargestSortBlock) + kLargestSortBlock;
     const int columns = args.down.k;
     WorkspaceParts parts(args.workspace.data);
     sorted = {.block = kLargestSortBlock,
