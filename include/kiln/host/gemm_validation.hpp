@@ -38,14 +38,21 @@ inline bool is_fnuz(DataType type) {
   return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz;
 }
 
+inline bool mixes_ocp_and_fnuz(DataType first, DataType second) {
+  return bytes_of(first) == 1 && bytes_of(second) == 1 && is_fnuz(first) != is_fnuz(second);
+}
+
+// Of an 8-bit type.
+inline std::string name_and_kind(DataType type) {
+  return std::string(name_of(type)) + (is_fnuz(type) ? " (FNUZ)" : " (OCP)");
+}
+
 // `name` is that of A's type.
 inline Status check_type_pair(const char* name, DataType a, DataType weight) {
   KILN_RETURN_IF_ERROR(check_data_type(name, a));
   if (a == weight || (bytes_of(a) == 2 && bytes_of(weight) == 1)) return {};
   const auto spelled = [&](DataType type) {
-    const bool mixed = bytes_of(a) + bytes_of(weight) == 2 && is_fnuz(a) != is_fnuz(weight);
-    const char* kind = is_fnuz(type) ? " (FNUZ)" : " (OCP)";
-    return std::string(name_of(type)) + (mixed ? kind : "");
+    return mixes_ocp_and_fnuz(a, weight) ? name_and_kind(type) : std::string(name_of(type));
   };
   return invalid_argument(name, "is " + spelled(a) + ", but a weight of " + spelled(weight) +
                                     " takes its own type" +
@@ -127,6 +134,16 @@ inline Status check_not_overwritten(const GemmOperands& call,
   return check_apart(workspace_region(call.workspace), inputs);
 }
 
+// A workspace that is not required may be empty, but not merely small.
+inline Status check_room(const Workspace& workspace, std::size_t needed, bool required) {
+  if (workspace.data == nullptr && workspace.bytes > 0) {
+    return invalid_argument("workspace.data", "is null, but the size is not zero");
+  }
+  if (workspace.bytes >= needed || (workspace.bytes == 0 && !required)) return {};
+  return invalid_argument("workspace.bytes", "must be at least " + std::to_string(needed) +
+                                                 ", but is " + std::to_string(workspace.bytes));
+}
+
 inline Status check_operands(const GemmOperands& call) {
   const PackedWeight& weight = call.weight;
   KILN_RETURN_IF_ERROR(check_types_and_shape(call));
@@ -134,17 +151,13 @@ inline Status check_operands(const GemmOperands& call) {
   if (call.a_scales.scaling == Scaling::kNone && call.a_scales.data != nullptr) {
     return invalid_argument("a_scales.data", "is given, but a_scales.scaling is none");
   }
-  if (call.workspace.data == nullptr && call.workspace.bytes > 0) {
-    return invalid_argument("workspace.data", "is null, but the size is not zero");
-  }
+  KILN_RETURN_IF_ERROR(check_room(call.workspace, 0, false));
   KILN_RETURN_IF_ERROR(check_strides(call));
   KILN_RETURN_IF_ERROR(check_pointers(pointers_of(call)));
   KILN_RETURN_IF_ERROR(check_apart(workspace_region(call.workspace), {c_region(call)}));
   return check_not_overwritten(
-      call, {matrix_region("a.data", call.a, call.a_rows, weight.k),
-             scales_region(call),
-             {"weight.data", weight.data, static_cast<std::int64_t>(count_packed_bytes(weight))},
-             {"weight.scales", weight.scales, static_cast<std::int64_t>(count_scales(weight)) * 4},
+      call, {matrix_region("a.data", call.a, call.a_rows, weight.k), scales_region(call),
+             data_region("weight.data", weight), scales_region("weight.scales", weight),
              matrix_region("bias.data", call.bias, weight.groups, weight.n)});
 }
 

@@ -80,12 +80,9 @@ inline Status check_weights_fit(const PackedWeight& gate_up, const PackedWeight&
   }
   const DataType first = gate_up.format.dtype;
   const DataType second = down.format.dtype;
-  if (bytes_of(first) + bytes_of(second) == 2 && is_fnuz(first) != is_fnuz(second)) {
-    const auto spelled = [](DataType type) {
-      return std::string(name_of(type)) + (is_fnuz(type) ? " (FNUZ)" : " (OCP)");
-    };
-    return invalid_argument("down.format.dtype",
-                            "is " + spelled(second) + ", but gate_up is " + spelled(first));
+  if (mixes_ocp_and_fnuz(first, second)) {
+    return invalid_argument("down.format.dtype", "is " + name_and_kind(second) +
+                                                     ", but gate_up is " + name_and_kind(first));
   }
   return check_limit("down.groups", down.groups, kMaxExperts);
 }

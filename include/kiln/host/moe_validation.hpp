@@ -23,16 +23,6 @@ Status check_route_count(const Routed& routed) {
   return check_limit("tokens", routed.tokens, std::min(kMaxTokens, kMaxGemmRows / routed.top_k));
 }
 
-// A workspace that is not required may be empty, but not merely small.
-inline Status check_room(const Workspace& workspace, std::size_t needed, bool required) {
-  if (workspace.data == nullptr && workspace.bytes > 0) {
-    return invalid_argument("workspace.data", "is null, but the size is not zero");
-  }
-  if (workspace.bytes >= needed || (workspace.bytes == 0 && !required)) return {};
-  return invalid_argument("workspace.bytes", "must be at least " + std::to_string(needed) +
-                                                 ", but is " + std::to_string(workspace.bytes));
-}
-
 inline Status check_activation(const Activation& activation) {
   if (activation.kind < ActivationKind::kNone || activation.kind > ActivationKind::kSwiglu) {
     return invalid_argument("activation.kind", std::to_string(static_cast<int>(activation.kind)) +

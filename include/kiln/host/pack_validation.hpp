@@ -90,11 +90,6 @@ inline Status check_weight_pointers(const char* name, const PackedWeight& weight
   return within(name, check_pointers(pointers));
 }
 
-inline Status check_weight(const char* name, const PackedWeight& weight) {
-  KILN_RETURN_IF_ERROR(check_weight_shape(name, weight));
-  return check_weight_pointers(name, weight);
-}
-
 inline std::size_t count_packed_bytes(const PackedWeight& weight) {
   return weight.groups * PackedLayout::of(weight).group_elements() * bytes_of(weight.format.dtype);
 }
