@@ -135,6 +135,30 @@ TEST(Devices, EveryKindOfProductFollowsItsMemory) {
   EXPECT_EQ(whole.check().failure, "");
 }
 
+TEST(Devices, PackingQuantisingAndSortingFollowTheirMemory) {
+  runtime::DeviceGuard guard;
+  ASSERT_TRUE(guard.enter(1).ok());
+  const reference::DeviceBuffer plain(std::vector{1.F});
+  const reference::DeviceBuffer<std::uint8_t> bytes(256);
+  const reference::DeviceBuffer<std::int32_t> used_rows(1);
+  ASSERT_TRUE(runtime::set_device(0).ok());
+  const auto expect_followed = [](const char* call, const Status& status) {
+    EXPECT_EQ(status.message(), "") << call;
+    EXPECT_EQ(emulator::last_statistics().device, 1) << call;
+    EXPECT_EQ(current_device().index, 0) << call;
+  };
+  const PackedWeight packed{{DataType::kE4m3}, 1, 1, 1, bytes.data()};
+  expect_followed("pack", pack_weight({DataType::kFp32, plain.data(), 1}, packed));
+  expect_followed("unpack", unpack_weight(packed, {DataType::kFp32, plain.data(), 1}));
+  expect_followed("quantize", quantize({.m = 1,
+                                        .k = 1,
+                                        .source = {DataType::kFp32, plain.data(), 1},
+                                        .values = {DataType::kE4m3, bytes.data(), 1}}));
+  expect_followed("sort", moe_sort({.routes = {.top_k = 1},
+                                    .num_experts = 1,
+                                    .sorted = {.block = 16, .used_rows = used_rows.data()}}));
+}
+
 #endif
 
 }  // namespace
