@@ -1,5 +1,6 @@
 """script/audit_hip.py and script/compile_instances.py. No test here needs a GPU."""
 
+import re
 import sys
 
 import pytest
@@ -7,6 +8,7 @@ from test_gpu_builds import HIP_COMPILER
 
 # In one file, with no limit to speak of: that on the mean is for forward's whole list.
 UNTIMED = ("--batch=32", "--max-mean=60")
+CHIPS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1201", "gfx1250")
 
 # A loop that breaks no rule. Each macro plants one fault.
 KERNEL = """
@@ -126,11 +128,20 @@ def test_forward_instances_compile_within_their_time(compile_instances):
     assert "compiled 8 of" in compile_instances("gfx942", "--sample=8")
 
 
-@pytest.mark.parametrize("target", ["gfx908", "gfx90a", "gfx942", "gfx950", "gfx1201", "gfx1250"])
+@pytest.mark.parametrize("target", CHIPS)
 def test_the_sample_of_each_chip_passes_the_audit(compile_instances, target):
     apis = "--api=fwd,fwd_splitkv,pagedkv_prefill,bwd"
     report = compile_instances(target, apis, "--receipt=sample", *UNTIMED)
     assert all(f"fmha_{kind}_d" in report for kind in ("fwd", "fwd_splitkv", "fwd_pagedkv", "bwd"))
+
+
+@pytest.mark.parametrize("target", CHIPS)
+def test_the_gemm_sample_of_each_chip_passes_the_audit(root, run, target):
+    script = root / "script/compile_instances.py"
+    flags = ("--audit", "--api=flatmm", "--receipt=sample", *UNTIMED)
+    report = run(sys.executable, script, target, *flags)
+    assert re.search(r"flatmm_\w+_b\d+x\d+x\d+_", report)
+    assert "flatmm_helper_sort_" in report
 
 
 def test_each_kind_of_general_instance_compiles(compile_instances):

@@ -40,6 +40,10 @@ def hip(build_folder, root):
 def test_each_hip_kernel_passes_the_audit(hip, root, run):
     report = run(sys.executable, root / "script/audit_hip.py", hip.path / "lib/libkiln.so")
     assert {word for word in report.split() if word.startswith("fmha_")} == set(hip.kernels())
+    (listing,) = hip.path.rglob("tile_flatmm_instances/blobs/blobs.txt")
+    products = set(re.findall(r"(flatmm_\w+_b\d+x\w+)\.cpp", listing.read_text()))
+    assert products
+    assert products <= set(report.split())
 
 
 def test_one_program_holds_every_amd_chip(build_folder, root, run):
