@@ -168,11 +168,12 @@ INSTANTIATE_TEST_SUITE_P(, EmulatorWaitMutant, testing::ValuesIn(waiting_subject
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(EmulatorWaitMutant);  // In a build for gfx9 alone.
 
 test::AttentionCase case_for(const ForwardConfig& config, int blocks = 1) {
-  return test::suited({.head_dim_qk = config.head_dim_qk,
-                       .head_dim_v = config.head_dim_v,
-                       .queries = {.lengths = {16}},
-                       .keys = {.lengths = {blocks * config.block_n + 1}}},
-                      config);
+  test::AttentionCase c{.head_dim_qk = config.head_dim_qk,
+                        .head_dim_v = config.head_dim_v,
+                        .queries = {.lengths = {16}},
+                        .keys = {.lengths = {blocks * config.block_n + 1}}};
+  c.latent = config.head_dim_qk > kMaxHeadDim;
+  return test::suited(c, config);
 }
 
 // Features and data types leave a tile's accesses as they are, so one instance stands for each.
