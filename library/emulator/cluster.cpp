@@ -41,6 +41,11 @@ void check_nothing_in_flight(const Block& block) {
       fault("the block ends with a TMA copy in flight, on the mbarrier at shared offset ",
             barrier.offset());
     }
+    if (barrier.has_arrivals_in_flight()) {
+      fault(
+          "the block has not waited for another block's arrival at the mbarrier at shared offset ",
+          barrier.offset());
+    }
   }
   if (std::ranges::any_of(block.warpgroups, &Warpgroup::has_work_in_flight)) {
     fault("the block ends with a wgmma in flight");

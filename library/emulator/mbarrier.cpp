@@ -53,6 +53,11 @@ void Mbarrier::arrive(Wave& wave, int expected_bytes) {
   make_progress();
 }
 
+void Mbarrier::arrive_from_peer(Wave& wave) {
+  peers_phases_ = phase_ + 1;
+  arrive(wave, 0);
+}
+
 void Mbarrier::arrive_after_copies(Lane& lane) {
   for (const AsyncCopy& copy : lane.copies) copy.deliver(*shared_, actor_, phase_ + 1);
   lane.copies.clear();
@@ -112,6 +117,7 @@ void Mbarrier::end_phase_if_complete() {
 void Mbarrier::inform(Wave& wave) {
   if (informed_ != &wave) wave.clock.learn(completed_);
   informed_ = &wave;
+  awaited_phases_ = phase_;
 }
 
 void mbarrier_init(std::uint32_t barrier, int count) {
@@ -136,7 +142,10 @@ void mbarrier_arrive(std::uint32_t barrier) {
 
 void mbarrier_arrive_remote(std::uint32_t barrier, int rank) {
   const Lane& lane = issue(kArrive);
-  Mbarrier::find(lane.cluster().peer(rank), barrier, *lane.wave).arrive(*lane.wave, 0);
+  Block& block = lane.cluster().peer(rank);
+  Mbarrier& found = Mbarrier::find(block, barrier, *lane.wave);
+  if (&block == &lane.block()) return found.arrive(*lane.wave, 0);
+  found.arrive_from_peer(*lane.wave);
 }
 
 void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes) {

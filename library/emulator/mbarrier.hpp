@@ -38,6 +38,8 @@ class Mbarrier {
   static Mbarrier& find(Block& block, std::uint32_t address, const Wave& user);
 
   void arrive(Wave& wave, int expected_bytes);
+  // It is on its way until a lane has waited for its phase.
+  void arrive_from_peer(Wave& wave);
   // The lane's copies in flight become part of the phase.
   void arrive_after_copies(Lane& lane);
   // A store of one chunk whose bytes count towards the phase.
@@ -48,6 +50,7 @@ class Mbarrier {
 
   std::uint32_t offset() const { return address_ - kSharedBase; }
   bool has_copies_in_flight() const { return !copies_.empty(); }
+  bool has_arrivals_in_flight() const { return awaited_phases_ < peers_phases_; }
 
  private:
   void make_progress();
@@ -61,6 +64,8 @@ class Mbarrier {
   int pending_arrivals_;
   std::int64_t pending_bytes_ = 0;  // Negative if a copy lands before it is expected.
   Time phase_ = 0;
+  Time peers_phases_ = 0;  // Up to the last one in which another block arrived.
+  Time awaited_phases_ = 0;
   std::vector<TensorCopy> copies_;
   std::vector<Lane*> waiting_;
   Clock arrivals_;

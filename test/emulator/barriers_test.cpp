@@ -213,5 +213,16 @@ TEST(EmulatorMbarrier, ARemoteArrivalNeedsItsBlockAlive) {
                         kernel(false));
 }
 
+TEST(EmulatorMbarrier, AClustersBarrierDoesNotWaitForARemoteArrival) {
+  const auto kernel = [] {
+    if (thread_index() == 0) mbarrier_init(shared_base(), 32);
+    cluster_sync();
+    if (cluster_rank() == 0) mbarrier_arrive_remote(shared_base(), 1);
+    cluster_sync();
+  };
+  expect_in_every_order({.blocks = 2, .cluster = 2},
+                        FaultsWith("has not waited for another block's arrival"), kernel);
+}
+
 }  // namespace
 }  // namespace kiln::emulator

@@ -58,47 +58,74 @@ inline const char* specialized_refusal(const GemmConfig& config, const GemmCall&
   return nullptr;
 }
 
-// What is left to decide once the plan is made.
-struct SpecializedLaunch {
-  int sharers = 1;
-  int box_rows = 1;
-  int band = 8;
-  int prefetched_steps = 0;
-  int blocks_per_cu = 1;
-  bool streams_weights = false;
-};
-
-inline int box_rows_for(const GemmConfig& config, const GemmParams& params, int sharers) {
-  if (params.groups.grouping != Grouping::kNone) return std::max(config.block_m / 4, 16);
-  const int rows = std::min(params.m, config.block_m);
-  return sharers == 1 ? rows : round_up(ceil_div(rows, sharers), 8);
+// Two blocks load their tokens together where those would be most of L2's traffic.
+inline int sharers_of(const GemmConfig& config, const GemmParams& params, int parts) {
+  const bool shares = !params.is_routed() && parts <= 2 &&
+                      likely_rows(params).per_group > 2 * config.block_m &&
+                      column_tiles(params, config.block_n) % 2 == 0;
+  return shares ? 2 : 1;
 }
 
-inline SpecializedLaunch specialized_launch(const GemmConfig& config, const GemmParams& params,
-                                            const Device& /*device*/) {
-  const bool shares = !params.is_routed() && config.block_m >= 128 && params.split_k <= 2 &&
-                      column_tiles(params, config.block_n) % 2 == 0;
-  const int sharers = shares ? 2 : 1;
-  return {.sharers = sharers,
-          .box_rows = box_rows_for(config, params, sharers),
-          .blocks_per_cu = config.blocks_per_cu};
+// Of A's map.
+inline int box_rows_of(const GemmConfig& config, const GemmParams& params, int sharers) {
+  if (params.groups.grouping != Grouping::kNone) return std::max(config.block_m / 4, 16);
+  return std::min(params.m, config.block_m / sharers);
+}
+
+// Whether all tiles that want some weights will read them at about the same time, so that L2 does
+// better to keep A.
+inline bool streams_weights(const GemmConfig& config, const GemmParams& params) {
+  const auto [groups, rows, per_tile] = likely_rows(params);
+  return rows <= (groups == 1 ? 2 * config.block_m : config.block_m / 2);
+}
+
+// The constants are fitted to an H100's times on some 190 shapes, each with every tile and split.
+inline double specialized_ns(const GemmConfig& config, const GemmCall& call, int parts) {
+  constexpr UnitRates kRates{
+      .flops = 6900, .loaded_bytes = 83, .memory_bytes = 19, .tile_ns = 2700, .sum_ns = 950};
+  constexpr double kSentSumNs = 0.2;
+  const PackedWeight& weight = call.params.weight;
+  const auto [groups, rows, per_tile] = likely_rows(call.params);
+  const double tiles = likely_tiles(config, call.params);
+  const int sharers = sharers_of(config, call.params, parts);
+  const int bytes = bytes_of(config.a_dtype);
+  const double depth = ceil_div(tiles_over(weight.k, kScaleBlock), parts) * kScaleBlock;
+  const double tokens = std::min<double>(rows, config.block_m);
+
+  // A product's width is a multiple of a quarter of the tile's.
+  const double quarter = config.block_m / 4.;
+  const double mean_tokens = rows * groups * tiles_over(weight.n, config.block_n) / tiles;
+  const double width = groups == 1 ? std::ceil(tokens / quarter) * quarter
+                                   : std::min(mean_tokens + quarter / 2, 4 * quarter);
+  const double multiplying =
+      depth * width * config.block_n * bytes / (kRates.flops * config.speed / 100);
+  const double loading = depth * (tokens / sharers + config.block_n) * bytes / kRates.loaded_bytes;
+
+  // A cluster lies within one group of some sixteen units, and large ones leave remainders.
+  const int cluster = parts * sharers;
+  const int eighths = cluster <= 2 ? 8 : (cluster <= 4 ? 7 : 6);
+  const int units = call.device.compute_units;
+  const double turns = std::ceil(tiles * parts / std::max(units * eighths / 8, 1));
+  const double busiest =
+      turns * (std::max(multiplying, loading) + kRates.tile_ns / config.blocks_per_cu);
+  const double streaming = groups * weight.n * weight.k * bytes / (kRates.memory_bytes * units);
+  const double summing = parts > 1 ? kRates.sum_ns + kSentSumNs * tokens * config.block_n : 0;
+  // The larger of the two, and more where they are close.
+  return std::sqrt(std::hypot(busiest * busiest, streaming * streaming)) + summing;
 }
 
 inline GemmPlan specialized_plan(const GemmConfig& config, const GemmCall& call) {
-  constexpr UnitRates kRates{
-      .flops = 6000, .loaded_bytes = 55, .memory_bytes = 22, .tile_ns = 1500, .sum_ns = 0};
-  const double tiles = likely_tiles(config, call.params);
   const auto planned = [&](int parts) {
-    GemmPlan plan{.split_k = parts,
-                  .persistent = parts == 1 && call.schedule != GemmSchedule::kTilePerBlock};
-    plan.nanoseconds =
-        estimated_ns(config, call, {parts, 1}, tiles, kRates) + (parts > 1 ? 500 : 0);
-    return plan;
+    return GemmPlan{.split_k = parts,
+                    .persistent = parts == 1 && call.schedule != GemmSchedule::kTilePerBlock,
+                    .nanoseconds = specialized_ns(config, call, parts)};
   };
   GemmPlan best = planned(std::max(call.split_k, 1));
   if (call.split_k != 0 || call.schedule == GemmSchedule::kPersistent) return best;
-  for (const int parts : {2, 4, 8}) {
-    if (!can_split(config, call.params, parts)) break;
+  const double room = call.device.compute_units * config.blocks_per_cu;
+  const double tiles = likely_tiles(config, call.params);
+  for (const int parts : {2, 3, 4, 5, 6, 8}) {
+    if (tiles * parts > 2 * room || !can_split(config, call.params, parts)) continue;
     if (const GemmPlan plan = planned(parts); plan.nanoseconds < best.nanoseconds) best = plan;
   }
   return best;

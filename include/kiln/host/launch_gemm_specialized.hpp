@@ -40,23 +40,22 @@ inline arch::TensorMapSpec token_map_spec(const GemmParams& call, int box_rows) 
 }  // namespace host
 
 template <class Instance>
-Status launch_gemm_specialized(const GemmParams& call, const host::SpecializedLaunch& launch,
-                               const Device& device, Stream stream) {
+Status launch_gemm_specialized(const GemmParams& call, const Device& device, Stream stream) {
   using Kernel = SpecializedGemm<Instance>;
   using Stages = typename Kernel::Stages;
+  constexpr GemmConfig kConfig = Instance::kConfig;
   SpecializedGemmParams params{};
   params.call = call;
-  params.cluster = {launch.sharers, Divisor(call.split_k)};
-  params.order = {.band = launch.band, .span = launch.sharers};
-  params.box_rows = launch.box_rows;
-  params.prefetched_steps = launch.prefetched_steps;
-  params.streams_weights = launch.streams_weights;
+  params.cluster = {host::sharers_of(kConfig, call, call.split_k), Divisor(call.split_k)};
+  params.order = {.span = params.cluster.sharers};
+  params.box_rows = host::box_rows_of(kConfig, call, params.cluster.sharers);
+  params.streams_weights = host::streams_weights(kConfig, call);
 
   KILN_RETURN_IF_ERROR(
       host::make_tensor_map(params.w, "weight", host::weight_map_spec<Stages>(call.weight)));
   if constexpr (!Stages::kRouted) {
     KILN_RETURN_IF_ERROR(
-        host::make_tensor_map(params.a, "a", host::token_map_spec(call, launch.box_rows)));
+        host::make_tensor_map(params.a, "a", host::token_map_spec(call, params.box_rows)));
     KILN_RETURN_IF_ERROR(
         host::make_tensor_map(params.c, "c",
                               MappedMatrix::map_spec(call.c.data, call.weight.n,
@@ -66,18 +65,12 @@ Status launch_gemm_specialized(const GemmParams& call, const host::SpecializedLa
   const int cluster = params.cluster.blocks();
   std::int64_t clusters = most_gemm_tiles(call, Stages::kTokens, Stages::kChannels, params.order);
   if (call.persistent) {
-    const int resident = std::max(device.compute_units * launch.blocks_per_cu / cluster, 1);
+    const int resident = std::max(device.compute_units * kConfig.blocks_per_cu / cluster, 1);
     clusters = std::min<std::int64_t>(clusters, resident);
   }
   if (clusters == 0) return {};
   return runtime::launch<Kernel>(params, static_cast<int>(clusters * cluster), device, stream,
                                  cluster);
-}
-
-template <class Instance>
-Status launch_gemm_specialized(const GemmParams& call, const Device& device, Stream stream) {
-  return launch_gemm_specialized<Instance>(
-      call, host::specialized_launch(Instance::kConfig, call, device), device, stream);
 }
 
 }  // namespace kiln

@@ -68,6 +68,12 @@ class StageRing {
     return barrier;
   }
 
+  // Until the readers have released every stage.
+  KILN_DEVICE void drain() {
+    KILN_NO_UNROLL
+    for (int stage = 0; stage < kStages; ++stage, ++position_) reserve();
+  }
+
   // A reader's side: wait(), then release() by a whole wave or release_alone() by one thread.
 
   KILN_DEVICE void wait() const { Arch::wait_phase(full(stage()), parity()); }

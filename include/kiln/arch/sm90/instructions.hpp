@@ -302,6 +302,13 @@ KILN_DEVICE Words<2> cvt_f16x4(std::uint32_t word) {
   return {cvt_f16x2<T>(low), cvt_f16x2<T>(high)};
 }
 
+// The compiler keeps the pointer in registers, and does not work it out anew.
+KILN_DEVICE void pin([[maybe_unused]] const char*& pointer) {
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm volatile("" : "+l"(pointer));
+#endif
+}
+
 KILN_DEVICE void wgmma_fence() {
   KILN_PTX(wgmma_fence(), "wgmma.fence.sync.aligned;" :: : "memory");
 }

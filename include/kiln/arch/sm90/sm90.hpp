@@ -58,7 +58,10 @@ struct Sm90 : Sm80 {
   KILN_DEVICE static void wait_products() {
     ptx::wgmma_wait_group<kPending>();
   }
-  KILN_DEVICE static void pin(float& value) { ptx::pin(value); }
+  template <class T>
+  KILN_DEVICE static void pin(T& value) {
+    ptx::pin(value);
+  }
 
   // A product sees a thread's own stores to shared memory only after this.
   KILN_DEVICE static void publish_stores() { ptx::fence_proxy_async(); }
@@ -89,11 +92,8 @@ struct Sm90 : Sm80 {
 
   template <class T>
   KILN_DEVICE static Vector widen_to_fp16(const Words<2>& elements) {
-    Vector wide;
-    KILN_UNROLL
-    for (int i = 0; i < 4; ++i)
-      wide[i] = ptx::cvt_f16x2<T>(static_cast<std::uint16_t>(elements[i / 2] >> (i % 2 * 16)));
-    return wide;
+    return bit_cast<Vector>(
+        Array<Words<2>, 2>{ptx::cvt_f16x4<T>(elements[0]), ptx::cvt_f16x4<T>(elements[1])});
   }
 
   // As in tile/paired_mma.hpp.

@@ -29,8 +29,6 @@ class GemmConsumer {
       epilogue.run(job, sums);
     }
     epilogue.drain();
-    // A sharer may still release stages here, unless the parts have met since.
-    if (params_.cluster.sharers > 1 && params_.cluster.parts.value() == 1) Arch::sync_cluster();
   }
 
  private:

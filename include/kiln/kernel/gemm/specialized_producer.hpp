@@ -22,14 +22,14 @@ class BoxLoader {
       : params_(params), seat_(params) {}
 
   KILN_DEVICE void run() {
-    GemmJob job = next_job();
-    if (job.rows > 0) prefetch(job);
     Arch::await_earlier_launches();
-    for (; job.rows > 0; job = next_job()) {
+    for (GemmJob job = next_job(); job.rows > 0; job = next_job()) {
       const int rows = Stages::kRouted ? 0 : round_up(job.rows, params_.box_rows);
       KILN_NO_UNROLL
       for (int step = seat_.steps.first; step < seat_.steps.end; ++step) load(job, rows, step);
     }
+    // The block must outlast its sharer's releases, and a cluster's barrier does not wait for them.
+    if (params_.cluster.sharers > 1) ring_.drain();
   }
 
  private:
@@ -43,18 +43,6 @@ class BoxLoader {
     const unsigned channel = Stages::first_channel(params_.call, job, slab);
     return {0, static_cast<int>(channel / Stages::kStripeRows), step * Stages::kStepVectors,
             job.group};
-  }
-
-  // L2 is coherent, so this is right even if an earlier kernel still writes the weights.
-  KILN_DEVICE void prefetch(const GemmJob& job) const {
-    const int end = min_of(seat_.steps.first + params_.prefetched_steps, seat_.steps.end);
-    KILN_NO_UNROLL
-    for (int step = seat_.steps.first; step < end; ++step) {
-      KILN_UNROLL
-      for (int slab = 0; slab < Stages::kAllSlabs; ++slab) {
-        Arch::prefetch_box(params_.w, slab_at(job, slab, step));
-      }
-    }
   }
 
   KILN_DEVICE void load(const GemmJob& job, int rows, int step) {
@@ -96,6 +84,7 @@ class GatheredRows {
   using Arch = typename Stages::Arch;
   static constexpr int kPassRows = Stages::kGatherers / Stages::kStepVectors;
   static constexpr int kPasses = Stages::kTokens / kPassRows;
+  static constexpr int kBytes = sizeof(typename Stages::Element);
 
  public:
   KILN_DEVICE GatheredRows(const GemmParams& call, const GemmJob& job, unsigned thread)
@@ -110,20 +99,21 @@ class GatheredRows {
     }
   }
 
+  // Under running products a copy holds its address's registers for long. With no branch and one
+  // instruction for each address, many are under way together.
   KILN_DEVICE void copy(std::uint32_t stage, int step) const {
-    constexpr int kBytes = sizeof(typename Stages::Element);
     const unsigned offset = step * Stages::kRowBytes + vector_ * sizeof(Vector);
-    const bool is_inside = offset < static_cast<unsigned>(call_.weight.k) * kBytes;
-    const char* const column = static_cast<const char*>(call_.a.data) + (is_inside ? offset : 0);
+    const int rows = offset < static_cast<unsigned>(call_.weight.k) * kBytes ? rows_left_ : 0;
+    const char* column = static_cast<const char*>(call_.a.data) + offset;
+    Arch::pin(column);
     const auto pitch = static_cast<std::uint32_t>(call_.a.row_stride) * kBytes;
     const std::uint32_t address =
         Stages::tokens(stage) + first_row_ * Stages::kRowBytes +
         (vector_ ^ Arch::template swizzle<Stages::kRowBytes>(first_row_)) * sizeof(Vector);
     KILN_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
-      if (pass * kPassRows >= rows_left_) continue;
       Arch::copy_async(address + pass * kPassRows * Stages::kRowBytes,
-                       column + std::uint64_t{rows_[pass]} * pitch, is_inside);
+                       column + std::uint64_t{rows_[pass]} * pitch, pass * kPassRows < rows);
     }
   }
 

@@ -38,7 +38,6 @@ struct SpecializedGemmParams {
   GemmCluster cluster;
   GemmOrder order;
   int box_rows;          // Of A's map.
-  int prefetched_steps;  // Of W, while the stream's earlier kernels end.
   bool streams_weights;  // No other tile is likely to want them from L2.
 };
 
