@@ -61,6 +61,8 @@ class Instance:
             "stages": tile.stages,
             "blocks_per_cu": tile.blocks_per_cu,
             "speed": tile.speed,
+            "mx": str(self.operands.is_mx).lower(),
+            "tensor_copies": str(tile.tensor_copies).lower(),
         }
 
     @property
@@ -77,7 +79,8 @@ class Instance:
         tile = self.tile
         parts = [
             f"flatmm_{operands.name}_b{tile.block_m}x{tile.block_n}x{tile.block_k}",
-            f"r{tile.waves}_o{tile.blocks_per_cu}s{tile.stages}_{tile.pipeline}",
+            f"r{tile.waves}_o{tile.blocks_per_cu}s{tile.stages}",
+            f"tdm_{tile.pipeline}" if tile.tensor_copies else tile.pipeline,
             *(each.spelled(word) for each, word in zip(features, _FEATURE_WORDS, strict=True)),
         ]
         return "_".join([*parts, "general"] if tile.general else parts)

@@ -1,5 +1,6 @@
 """The pairs of types that a product's A and W can have."""
 
+import re
 from collections.abc import Iterator
 from itertools import product
 from typing import NamedTuple
@@ -8,15 +9,32 @@ from codegen.data_types import DATA_TYPES, HALF
 
 ANY_8_BIT = "any8"  # As kiln::kAny8Bit: the kernel reads from the call which one it is.
 _8_BIT = tuple(name for name, dtype in DATA_TYPES.items() if dtype.size_bytes == 1)
-_SETS = {"half": HALF, **{name: (name,) for name in (*HALF, *_8_BIT, ANY_8_BIT)}}
+ANY_MX = "anymx"  # The same for the MX formats.
+_MX = {"mxfp8": ("kE4m3", 8), "mxfp6": ("kE2m3", 6), "mxfp4": ("kE2m1", 4)}
+_ANY = {ANY_8_BIT: _8_BIT, ANY_MX: tuple(_MX)}
+_SETS = {
+    "half": HALF,
+    "mx": tuple(_MX),
+    **{name: (name,) for name in (*HALF, *_8_BIT, *_MX, *_ANY)},
+}
+
+
+def size_bits(dtype: str) -> int:
+    """The most, if the kernel reads the type from the call."""
+    if dtype in _MX:
+        return _MX[dtype][1]
+    return 8 if dtype in _ANY else 8 * DATA_TYPES[dtype].size_bytes
 
 
 def size_bytes(dtype: str) -> int:
-    return 1 if dtype == ANY_8_BIT else DATA_TYPES[dtype].size_bytes
+    """Rounded up."""
+    return -(-size_bits(dtype) // 8)
 
 
 def as_cpp(dtype: str) -> str:
-    return "kAny8Bit" if dtype == ANY_8_BIT else f"DataType::{DATA_TYPES[dtype].enumerator}"
+    if dtype in _ANY:
+        return "kAny8Bit"
+    return f"DataType::{_MX[dtype][0] if dtype in _MX else DATA_TYPES[dtype].enumerator}"
 
 
 class Operands(NamedTuple):
@@ -25,27 +43,34 @@ class Operands(NamedTuple):
 
     @property
     def name(self) -> str:
-        return "x".join(each if each == ANY_8_BIT else DATA_TYPES[each].words[0] for each in self)
+        return "x".join(DATA_TYPES[each].words[0] if each in DATA_TYPES else each for each in self)
+
+    @property
+    def is_mx(self) -> bool:
+        return self.w in _MX or self.w == ANY_MX
 
     @property
     def is_valid(self) -> bool:
-        """A has the weight's type, or is one to which 8-bit weights are widened."""
-        return self.a == self.w or (self.a in HALF and self.w not in HALF)
+        """A has the weight's type, or is one to which weights are widened, or mixes MX types."""
+        widens = self.a in HALF and self.w not in HALF
+        return self.a == self.w or widens or set(self) == {"mxfp8", "mxfp4"}
 
     @property
     def calls(self) -> list["Operands"]:
         """The pairs of the calls that a kernel of this pair takes."""
-        choices = (_8_BIT if each == ANY_8_BIT else (each,) for each in self)
+        choices = (_ANY.get(each, (each,)) for each in self)
         return [pair for pair in map(Operands._make, product(*choices)) if pair.is_valid]
 
 
 ALL_CALLS = [
     pair for pair in map(Operands._make, product((*HALF, *_8_BIT), repeat=2)) if pair.is_valid
 ]
+MX_CALLS = [pair for a in (*HALF, ANY_MX) for pair in Operands(a, ANY_MX).calls]
 
 
 def _parse_item(item: str) -> Iterator[Operands]:
-    a, crossed, w = item.partition("x")
+    a, *crossed = re.split("(?<!m)x", item, maxsplit=1)  # The x of mx crosses nothing.
+    w = "".join(crossed)
     if a not in _SETS or (crossed and w not in _SETS):
         raise ValueError(f"'{item}' is not A or AxW, with each one of {', '.join(_SETS)}")
     for a_type in _SETS[a]:

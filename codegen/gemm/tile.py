@@ -25,6 +25,7 @@ class Tile:
     general: bool
     lean: bool
     tested: tuple[Operands, ...]
+    tensor_copies: bool
 
     @property
     def features(self) -> dict[str, Feature]:

@@ -22,6 +22,8 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     yield tile.gated is OFF or tile.routed is not OFF, "only routed rows are gated"
     if tile.block_scales is ON:
         yield all(size_bytes(pair.w) == 1 for pair in tile.types), "only 8-bit types have scales"
+        yield not any(pair.is_mx for pair in tile.types), "MX has scales of its own"
+    yield not tile.tensor_copies or tile.family.name == "gfx1250", "only gfx1250 has v3tdm"
     if tile.general:
         yield tile.pipeline == "v2", "a general instance needs a v2 tile"
         yield set(tile.features.values()) == {DYNAMIC}, "a general instance's features are dynamic"
@@ -33,9 +35,10 @@ def _feature(row: Row, column: str) -> Feature:
 
 
 def _parse_row(row: Row) -> Tile:
+    pipeline = row.choice("pipeline", "v2", "v3", "v3tdm")
     return Tile(
         family=FAMILIES[row.choice("family", *FAMILIES)],
-        pipeline=row.choice("pipeline", "v2", "v3"),
+        pipeline=pipeline.removesuffix("tdm"),
         types=parse_operands(row.cells.get("types", "")),
         block_scales=_feature(row, "block_scales"),
         routed=_feature(row, "routed"),
@@ -50,6 +53,7 @@ def _parse_row(row: Row) -> Tile:
         general=row.flag("general"),
         lean=row.flag("lean"),
         tested=parse_operands(row.cells.get("test", "")),
+        tensor_copies=pipeline == "v3tdm",
     )
 
 

@@ -4,17 +4,22 @@
 //
 // Sums are floats, and are added in a fixed order: every run gives the same bits. A call never
 // allocates, synchronises or reads device memory from the host, so it can be captured in a graph.
+//
+// An MX element times its scale may first be rounded to A's type, or to bf16 if A is MX too. That
+// is exact within the type's normal range. A scale above that range may act as a NaN.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <type_traits>
 
 #include "kiln/packed_weight.hpp"
 
 namespace kiln {
 
-// Rows of contiguous elements, with any stride and alignment. The stride counts elements.
+// Rows of contiguous elements, with any stride and alignment. The stride counts elements. Rows of
+// 4- or 6-bit elements are little-endian streams of bits, and start at whole bytes.
 template <class Data>
 struct MatrixView {
   DataType dtype{};
@@ -22,14 +27,18 @@ struct MatrixView {
   std::int64_t row_stride = 0;
 };
 
-// The scales of 8-bit activations: scale (row, block) is data[row · row_stride + block ·
-// block_stride]. Zero strides give one scale to the whole matrix.
+// The scales of activations of 8 bits or fewer: scale (row, block) is data[row · row_stride + block
+// · block_stride]. Zero strides give one scale to the whole matrix.
 template <class Float>
 struct ActivationScales {
   Scaling scaling = Scaling::kNone;
   Float* data = nullptr;
   std::int64_t row_stride = 1;
   std::int64_t block_stride = 0;
+  // With Scaling::kMx, in place of `data`. Tiles have no strides, are aligned to 4 bytes, and their
+  // padding may hold anything.
+  std::conditional_t<std::is_const_v<Float>, const std::uint8_t, std::uint8_t>* mx_data = nullptr;
+  MxScaleLayout mx_layout = MxScaleLayout::kStrided;
 };
 
 // [groups, n] of fp16, bf16 or fp32. A zero stride gives all groups the same.
@@ -64,7 +73,8 @@ inline constexpr std::int32_t kMaxSplitK = 64;
 
 struct GemmArgs {
   std::int32_t m = 0;
-  // [m, weight.k], of the weight's type; or fp16 or bf16, to which 8-bit weights are then widened.
+  // [m, weight.k], of the weight's type; or fp16 or bf16, to which narrower weights are then
+  // widened. An MX A needs an MX weight, and may also pair mxfp8 with mxfp4, either way round.
   MatrixView<const void> a{};
   ActivationScales<const float> a_scales{};
   PackedWeight weight{};
@@ -90,13 +100,15 @@ Status gemm(const GemmArgs& args, Stream stream = nullptr);
 // Calls that share nothing but the stream. If one is refused, none is launched.
 Status gemm_list(std::span<const GemmArgs> calls, Stream stream = nullptr);
 
-// Rounds activations to an 8-bit type. Each scale makes its largest element the type's largest.
+// Rounds activations to an 8-bit type, or to MX. Each float scale makes its largest element the
+// type's largest.
 struct QuantizeArgs {
   std::int32_t m = 0;
   std::int32_t k = 0;
   MatrixView<const void> source{};  // fp16, bf16 or fp32.
   MatrixView<void> values{};
   ActivationScales<float> scales{};
+  MxScaleRule scale_rule = MxScaleRule::kOcp;
 };
 
 Status quantize(const QuantizeArgs& args, Stream stream = nullptr);

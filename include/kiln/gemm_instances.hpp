@@ -9,7 +9,8 @@
 
 namespace kiln {
 
-// In place of an instance's type: its kernel reads from the call which of the 8-bit types it has.
+// In place of an instance's type: its kernel reads from the call which of the 8-bit types it has,
+// or in an MX instance which of kMxDataTypes.
 inline constexpr DataType kAny8Bit{};
 
 // Everything that is fixed when an instance is compiled. instances/gemm.csv explains the tile's
@@ -20,7 +21,7 @@ struct GemmConfig {
   DataType w_dtype;
   Pipeline pipeline;
   bool general;          // Takes any alignment, stride, size, layout and type of C.
-  Feature block_scales;  // Of A or of W.
+  Feature block_scales;  // Floats, of A or of W.
   Feature routed;        // A's rows or C's follow sorted routes.
   Feature gated;         // MoeStage::kGateUp.
   int block_m;
@@ -30,6 +31,8 @@ struct GemmConfig {
   int stages;
   int blocks_per_cu;
   int speed;
+  bool mx;             // W has MX scales, and so has A unless its type has 16 bits.
+  bool tensor_copies;  // On gfx1250: the tensor data mover brings A, and not the lanes.
 };
 
 struct GemmParams;

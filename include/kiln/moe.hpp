@@ -113,6 +113,8 @@ struct FusedMoeArgs {
   MatrixView<void> out{};  // [tokens, down.n]. It may be x's own memory.
   Workspace workspace{};   // Required.
   Pipeline pipeline = Pipeline::kAuto;
+  // If x and down are both MX, the activations between the products are rounded to MX too.
+  MxScaleRule scale_rule = MxScaleRule::kOcp;
 };
 
 std::size_t fused_moe_workspace_bytes(const FusedMoeArgs& args);

@@ -17,10 +17,15 @@ enum class DataType {
   kE5m2 = 5,
   kE4m3Fnuz = 6,  // gfx942's: another bias, and no −0 or infinity.
   kE5m2Fnuz = 7,
+  kE2m3 = 8,  // OCP's FP6 and FP4. They occur only in MX blocks.
+  kE2m1 = 9,
 };
+// Those whose elements are whole bytes.
 inline constexpr std::array kDataTypes{DataType::kFp16,    DataType::kBf16, DataType::kFp32,
                                        DataType::kE4m3,    DataType::kE5m2, DataType::kE4m3Fnuz,
                                        DataType::kE5m2Fnuz};
+// The elements of mxfp8, mxfp6 and mxfp4.
+inline constexpr std::array kMxDataTypes{DataType::kE4m3, DataType::kE2m3, DataType::kE2m1};
 
 // A chip that Kiln is built for, or that the emulator plays.
 enum class Target {
@@ -55,9 +60,15 @@ struct Workspace {
   std::size_t bytes = 0;
 };
 
+// Rounded up.
 constexpr int bytes_of(DataType type) {
   if (type == DataType::kFp32) return 4;
   return type == DataType::kFp16 || type == DataType::kBf16 ? 2 : 1;
+}
+
+constexpr int bits_of(DataType type) {
+  if (type == DataType::kE2m1) return 4;
+  return type == DataType::kE2m3 ? 6 : 8 * bytes_of(type);
 }
 
 constexpr std::string_view name_of(DataType type) {
@@ -69,6 +80,8 @@ constexpr std::string_view name_of(DataType type) {
     case DataType::kE5m2: return "e5m2";
     case DataType::kE4m3Fnuz: return "e4m3fnuz";
     case DataType::kE5m2Fnuz: return "e5m2fnuz";
+    case DataType::kE2m3: return "e2m3";
+    case DataType::kE2m1: return "e2m1";
   }
   return "unknown";
 }
@@ -105,6 +118,9 @@ constexpr Family family_of(Target target) {
 
 constexpr std::optional<DataType> parse_data_type(std::string_view name) {
   for (const DataType type : kDataTypes) {
+    if (name == name_of(type)) return type;
+  }
+  for (const DataType type : kMxDataTypes) {
     if (name == name_of(type)) return type;
   }
   return std::nullopt;

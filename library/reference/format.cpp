@@ -16,7 +16,7 @@ using FloatLimits = std::numeric_limits<float>;
 
 bool is_fnuz(DataType type) { return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz; }
 
-int sign_bit(DataType type) { return bytes_of(type) == 1 ? 0x80 : 0x8000; }
+int sign_bit(DataType type) { return 1 << (bits_of(type) - 1); }
 
 // Past the largest value comes infinity, unless the type has none, and then NaN.
 std::vector<float> tabulate(DataType type) {
@@ -69,6 +69,8 @@ Format format_of(DataType type) {
     case DataType::kE5m2: return {2, -14, 57344};
     case DataType::kE4m3Fnuz: return {3, -7, 240};
     case DataType::kE5m2Fnuz: return {2, -15, 57344};
+    case DataType::kE2m3: return {3, 0, 7.5};
+    case DataType::kE2m1: return {1, 0, 6};
   }
   throw std::invalid_argument("dtype: the reference does not know this data type");
 }
@@ -81,9 +83,11 @@ std::span<const float> values_of(DataType type) {
     case DataType::kE5m2: return table<DataType::kE5m2>();
     case DataType::kE4m3Fnuz: return table<DataType::kE4m3Fnuz>();
     case DataType::kE5m2Fnuz: return table<DataType::kE5m2Fnuz>();
+    case DataType::kE2m3: return table<DataType::kE2m3>();
+    case DataType::kE2m1: return table<DataType::kE2m1>();
     case DataType::kFp32: break;
   }
-  throw std::invalid_argument("dtype: only types of 8 and 16 bits have a table of values");
+  throw std::invalid_argument("dtype: only types of up to 16 bits have a table of values");
 }
 
 float decode(DataType type, const void* element) {

@@ -9,7 +9,7 @@ import pytest
 from codegen.diagnostics import GeneratorError
 from codegen.families import FAMILIES
 from codegen.gemm.instance import Instance
-from codegen.gemm.operands import ALL_CALLS, parse_operands
+from codegen.gemm.operands import ALL_CALLS, MX_CALLS, parse_operands
 from codegen.gemm.selection import select_instances
 from codegen.gemm.tiles import TABLE, read_tiles
 from codegen.request import Request
@@ -145,6 +145,13 @@ def test_sets_of_types_stand_for_the_pairs_that_calls_have():
     calls = [call for pair in parse_operands("half halfxany8 any8") for call in pair.calls]
     assert sorted(calls) == sorted(ALL_CALLS)
     assert len(calls) == 14
+
+
+def test_mx_has_eleven_pairs():
+    pairs = parse_operands("halfxmx mx mxfp8xmxfp4 mxfp4xmxfp8")
+    calls = [call for pair in parse_operands("halfxanymx anymx") for call in pair.calls]
+    assert sorted(pairs) == sorted(calls) == sorted(MX_CALLS)
+    assert len(calls) == 11
 
 
 @pytest.mark.parametrize(

@@ -31,6 +31,9 @@ inline Status check_limit(const char* name, std::int64_t value, std::int64_t lim
 
 inline Status check_data_type(const char* name, DataType type) {
   if (std::ranges::count(kDataTypes, type) > 0) return {};
+  if (bits_of(type) < 8) {
+    return invalid_argument(name, "is " + std::string(name_of(type)) + ", which needs MX scales");
+  }
   return invalid_argument(name, std::to_string(static_cast<int>(type)) + " is not a data type");
 }
 

@@ -14,7 +14,8 @@ inline bool takes_types(const GemmConfig& config, const GemmParams& params) {
   const auto takes = [](DataType own, DataType given) {
     return own == given || (own == kAny8Bit && bytes_of(given) == 1);
   };
-  return takes(config.a_dtype, params.a.dtype) && takes(config.w_dtype, params.weight.format.dtype);
+  return config.mx == params.is_mx() && takes(config.a_dtype, params.a.dtype) &&
+         takes(config.w_dtype, params.weight.format.dtype);
 }
 
 // Why the instance cannot serve the call, or null.

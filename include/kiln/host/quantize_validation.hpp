@@ -42,10 +42,11 @@ inline Status check_outputs(const QuantizeArgs& args) {
     KILN_RETURN_IF_ERROR(check_stride(axis.name, axis.stride, axis.size));
   }
   KILN_RETURN_IF_ERROR(check_no_overlap(axes, 1));
-  const auto& [scaling, data, row_stride, block_stride] = args.scales;
-  Region scales = scales_region(GemmOperands{.a_scales = {scaling, data, row_stride, block_stride},
-                                             .weight = {.k = args.k},
-                                             .a_rows = args.m});
+  const auto& [scaling, data, row_stride, block_stride, mx_data, mx_layout] = args.scales;
+  Region scales = scales_region(
+      GemmOperands{.a_scales = {scaling, data, row_stride, block_stride, mx_data, mx_layout},
+                   .weight = {.k = args.k},
+                   .a_rows = args.m});
   scales.name = "scales.data";
   return check_apart(scales, {source, values});
 }

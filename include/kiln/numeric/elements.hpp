@@ -6,6 +6,7 @@
 
 #include "kiln/numeric/float16.hpp"
 #include "kiln/numeric/float8.hpp"
+#include "kiln/numeric/mx.hpp"
 
 namespace kiln {
 
@@ -18,10 +19,10 @@ struct Fp32 {
 };
 
 template <DataType kType>
-using ElementOf =
-    std::conditional_t<bytes_of(kType) == 2,
-                       std::conditional_t<kType == DataType::kFp16, Fp16, Bf16>,
-                       std::conditional_t<kType == DataType::kFp32, Fp32, Float8<kType>>>;
+using ElementOf = std::conditional_t<
+    bytes_of(kType) == 2, std::conditional_t<kType == DataType::kFp16, Fp16, Bf16>,
+    std::conditional_t<kType == DataType::kFp32, Fp32,
+                       std::conditional_t<bits_of(kType) == 8, Float8<kType>, TinyFloat<kType>>>>;
 
 // Calls visit(T{}) with whichever of the element types is `type`, and the last if none is.
 template <class T, class... Others, class Visit>

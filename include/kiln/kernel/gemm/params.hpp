@@ -37,6 +37,7 @@ struct GemmParams {
   bool persistent = false;
   std::int64_t first_block = 0;
 
+  KILN_HOST_DEVICE bool is_mx() const { return weight.format.scaling == Scaling::kMx; }
   KILN_HOST_DEVICE bool is_routed() const { return routed.stage != MoeStage{}; }
   KILN_HOST_DEVICE bool is_gated() const { return routed.stage == MoeStage::kGateUp; }
   KILN_HOST_DEVICE bool is_activated() const {
