@@ -60,6 +60,10 @@ constexpr int bytes_of(DataType type) {
   return type == DataType::kFp16 || type == DataType::kBf16 ? 2 : 1;
 }
 
+constexpr bool is_fnuz(DataType type) {
+  return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz;
+}
+
 constexpr std::string_view name_of(DataType type) {
   switch (type) {
     case DataType::kFp16: return "fp16";

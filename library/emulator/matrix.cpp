@@ -56,8 +56,6 @@ template <class Layout>
   }
 }
 
-bool is_fnuz(DataType type) { return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz; }
-
 template <class Layout, int kElementBytes = 2>
 void multiply(const Instruction& instruction, DataType type, float* d, const std::uint32_t* a,
               const std::uint32_t* b) {

@@ -14,8 +14,6 @@ namespace {
 
 using FloatLimits = std::numeric_limits<float>;
 
-bool is_fnuz(DataType type) { return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz; }
-
 int sign_bit(DataType type) { return bytes_of(type) == 1 ? 0x80 : 0x8000; }
 
 // Past the largest value comes infinity, unless the type has none, and then NaN.

@@ -58,9 +58,7 @@ bool can_multiply(DataType a, DataType w) {
 }
 
 bool runs_on(Target target, const GemmConfig& config) {
-  const bool needs_gfx942 =
-      config.family == Family::kGfx9 &&
-      (config.a_dtype == DataType::kE4m3Fnuz || config.a_dtype == DataType::kE5m2Fnuz);
+  const bool needs_gfx942 = config.family == Family::kGfx9 && is_fnuz(config.a_dtype);
   return config.family == family_of(target) && (!needs_gfx942 || target == Target::kGfx942);
 }
 

@@ -13,9 +13,8 @@ inline const char* portable_refusal(const GemmConfig& config, const GemmCall& ca
     return "it needs A in rows of whole, aligned 16-byte vectors, in rising order";
   }
   if (params.is_gated() && params.c_columns() % 16 != 0) return "it needs gates in whole stripes";
-  const bool is_fnuz =
-      config.a_dtype == DataType::kE4m3Fnuz || config.a_dtype == DataType::kE5m2Fnuz;
-  if (is_fnuz && config.family == Family::kGfx9 && call.device.target != Target::kGfx942) {
+  if (is_fnuz(config.a_dtype) && config.family == Family::kGfx9 &&
+      call.device.target != Target::kGfx942) {
     return "it needs gfx942's 8-bit matrix instructions";
   }
   return nullptr;

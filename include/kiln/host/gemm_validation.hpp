@@ -34,10 +34,6 @@ struct GemmOperands {
 
 inline constexpr std::int32_t kMaxGemmRows = kMaxWeightSize;
 
-inline bool is_fnuz(DataType type) {
-  return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz;
-}
-
 inline bool mixes_ocp_and_fnuz(DataType first, DataType second) {
   return bytes_of(first) == 1 && bytes_of(second) == 1 && is_fnuz(first) != is_fnuz(second);
 }

@@ -3,6 +3,7 @@
 #include <sstream>
 #include <vector>
 
+#include "kiln/kernel/gemm/sorted_row.hpp"
 #include "programs/flags.hpp"
 #include "programs/routing.hpp"
 
@@ -18,7 +19,8 @@ auto routed_answer(const Routing& routing, const moe_flatmm_traits& traits,
   return [=](const GemmArgs& operands, reference::GemmArithmetic arithmetic) {
     const int count = routing.count();
     std::vector<int> rows(count);
-    for (int i = 0; i < count; ++i) rows[i] = i / routing.top_k | (i % routing.top_k) << kSlotShift;
+    for (int i = 0; i < count; ++i)
+      rows[i] = SortedRow{i / routing.top_k, i % routing.top_k}.word();
     return reference::moe_gemm(
         {.stage = traits.kind == Kind::kFFN_gemm2           ? MoeStage::kDown
                   : traits.kind == Kind::kFFN_gemm1_gate_up ? MoeStage::kGateUp

@@ -10,7 +10,6 @@ namespace kiln::example {
 
 namespace {
 
-constexpr int kMostSlots = 255;
 constexpr int kMostRoutes = 1 << 28;
 constexpr int kMostExperts = 1 << 16;
 
@@ -18,9 +17,8 @@ constexpr int kMostExperts = 1 << 16;
 
 Routing read_routing(const CommandLine& line) {
   const int experts = line.integer("experts", 1, kMostExperts);
-  const int top_k = line.integer("TopK", 1, std::min(experts, kMostSlots));
-  return {line.integer("NumTokens", 1, std::min((1 << kSlotShift) - 1, kMostRoutes / top_k)), top_k,
-          experts};
+  const int top_k = line.integer("TopK", 1, std::min(experts, kMaxTopK));
+  return {line.integer("NumTokens", 1, std::min(kMaxTokens, kMostRoutes / top_k)), top_k, experts};
 }
 
 void draw_routes(Routing& routing, Random& random) {

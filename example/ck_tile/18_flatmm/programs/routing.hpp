@@ -7,8 +7,6 @@
 
 namespace kiln::example {
 
-inline constexpr int kSlotShift = 24;  // In a sorted row.
-
 // [tokens, top_k]
 struct Routing {
   int tokens;

@@ -66,19 +66,19 @@ class PortableOutput {
   }
 
  private:
-  // Which octet of a row's half lies at a place, and the reverse. Threads thus read in order, while
+  // Which piece of a row's half lies at a place, and the reverse. Threads thus read in order, while
   // lanes that write the same channels of several rows meet different banks.
-  KILN_DEVICE static unsigned swizzled(unsigned row, unsigned octet) {
-    return octet ^ (stripe_swizzle(row) ^ (row / 8 % 2 * 9)) % kAcross;
+  KILN_DEVICE static unsigned swizzled(unsigned row, unsigned piece) {
+    return piece ^ (stripe_swizzle(row) ^ (row / 8 % 2 * 9)) % kAcross;
   }
 
-  // Four planes, for the two quads of an octet in the two halves.
+  // Four planes, for the two quads of a piece in the two halves.
   template <int kRows>
   KILN_DEVICE static std::uint32_t offset_of(unsigned row, unsigned channel) {
     const unsigned quad = channel / kQuadElements % 2;
     const unsigned plane = channel / kHalf * 2 + quad;
-    const unsigned octet = channel % kHalf / kVectorElements;
-    const unsigned place = swizzled(row, octet) ^ quad * (kRows == 1 && kAcross > 4 ? 4 : 2);
+    const unsigned piece = channel % kHalf / kVectorElements;
+    const unsigned place = swizzled(row, piece) ^ quad * (kRows == 1 && kAcross > 4 ? 4 : 2);
     return ((plane * kRows + row) * kAcross + place) * kVectorBytes +
            channel % kQuadElements * sizeof(float);
   }
@@ -112,8 +112,8 @@ class PortableOutput {
   }
 
   template <int kRows>
-  KILN_DEVICE static Octet load_octet(std::uint32_t address, unsigned row, unsigned channel) {
-    return bit_cast<Octet>(Array<Vector, 2>{
+  KILN_DEVICE static PieceValues load_piece(std::uint32_t address, unsigned row, unsigned channel) {
+    return bit_cast<PieceValues>(Array<Vector, 2>{
         Arch::template load_shared<4>(address + offset_of<kRows>(row, channel)),
         Arch::template load_shared<4>(address + offset_of<kRows>(row, channel + kQuadElements))});
   }
@@ -125,9 +125,9 @@ class PortableOutput {
     const auto row = bit_cast<RowTerms>(
         Arch::template load_shared<4>(base + kRowTerms + (first_row + own_row) * sizeof(RowTerms)));
     const auto y_of = [&](unsigned first) {
-      Octet y = load_octet<kPassRows>(base, own_row, first);
-      const Octet scales = load_octet<1>(base + kScales, 0, first);
-      const Octet biases = load_octet<1>(base + kBiases, 0, first);
+      PieceValues y = load_piece<kPassRows>(base, own_row, first);
+      const PieceValues scales = load_piece<1>(base + kScales, 0, first);
+      const PieceValues biases = load_piece<1>(base + kBiases, 0, first);
       KILN_UNROLL
       for (int i = 0; i < kVectorElements; ++i)
         y[i] = ChannelTerms{scales[i], biases[i]}.apply<Arch>(y[i], row.scale) * row.weight;
@@ -135,9 +135,10 @@ class PortableOutput {
     };
     KILN_NO_UNROLL
     for (unsigned first = channel; first < (call.is_gated() ? kHalf : 2 * kHalf); first += kHalf) {
-      Octet y = y_of(first);
+      PieceValues y = y_of(first);
       if (call.is_activated()) {
-        const Octet up = call.is_gated() ? y_of(first + kHalf) : Octet{1, 1, 1, 1, 1, 1, 1, 1};
+        const PieceValues up =
+            call.is_gated() ? y_of(first + kHalf) : PieceValues{1, 1, 1, 1, 1, 1, 1, 1};
         visit_activation<Arch>(call.routed.activation, [&](auto function) {
           KILN_UNROLL
           for (int i = 0; i < kVectorElements; ++i) y[i] = function(y[i], up[i]);

@@ -4,16 +4,15 @@
 #include <cstdint>
 
 #include "kiln/kernel/gemm/params.hpp"
+#include "kiln/tile/piece.hpp"
 #include "kiln/tile/quad.hpp"
 
 namespace kiln {
 
-using Octet = Array<float, kVectorElements>;
-
 // Those past C's last column are dropped. MoeStage::kDown with only_slot adds to what is there.
 template <class Arch>
 KILN_DEVICE void store_columns(const GemmParams& call, std::int64_t row, unsigned column,
-                               const Octet& values) {
+                               const PieceValues& values) {
   const auto columns = static_cast<int>(call.c_columns() - column);
   const bool adds = call.routed.only_slot >= 0;
   visit_element<Bf16, Fp16, Fp32>(call.c.dtype, [&](auto element) {
@@ -39,7 +38,7 @@ KILN_DEVICE void store_columns(const GemmParams& call, std::int64_t row, unsigne
       return;
     }
     // The values move down, as registers cannot be indexed.
-    Octet rest = values;
+    PieceValues rest = values;
     KILN_NO_UNROLL
     for (int i = 0; i < min_of(columns, int{kVectorElements}); ++i) {
       address[i] = output_of<Arch, T>(adds ? rest[0] + float_of<Arch>(address[i]) : rest[0]);

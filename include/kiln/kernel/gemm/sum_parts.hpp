@@ -34,18 +34,18 @@ struct SumParts {
     if (columns <= 0) return;
 
     const float* const first = call.partials + (row * n + column);
-    Octet sums =
+    PieceValues sums =
         columns >= kVectorElements && n % kQuadElements == 0
             ? sum_of<4>(call, first,
                         [](const float* from) {
                           const auto* const quads = reinterpret_cast<const QuadOf<float>*>(from);
-                          return bit_cast<Octet>(Array<QuadOf<float>, 2>{quads[0], quads[1]});
+                          return bit_cast<PieceValues>(Array<QuadOf<float>, 2>{quads[0], quads[1]});
                         })
             : sum_of<1>(call, first, [&](const float* from) {
-                Octet octet;
+                PieceValues values;
                 KILN_UNROLL
-                for (int i = 0; i < kVectorElements; ++i) octet[i] = from[min_of(i, columns - 1)];
-                return octet;
+                for (int i = 0; i < kVectorElements; ++i) values[i] = from[min_of(i, columns - 1)];
+                return values;
               });
     const float row_scale = RowTerms::of(call, {row, 1, 0}, 0).scale;
     KILN_UNROLL
@@ -57,13 +57,13 @@ struct SumParts {
 
  private:
   template <int kInFlight, class Load>
-  KILN_DEVICE static Octet sum_of(const GemmParams& call, const float* first, Load load) {
+  KILN_DEVICE static PieceValues sum_of(const GemmParams& call, const float* first, Load load) {
     const std::int64_t stride = std::int64_t{call.m} * call.weight.n;
-    Octet sums{};
+    PieceValues sums{};
     KILN_NO_UNROLL
     for (int part = 0; part < call.split_k; part += kInFlight) {
       // Past the end the last part is read again, which is quicker than a branch.
-      Octet parts[kInFlight];
+      PieceValues parts[kInFlight];
       KILN_UNROLL
       for (int i = 0; i < kInFlight; ++i)
         parts[i] = load(first + min_of(part + i, call.split_k - 1) * stride);
