@@ -89,16 +89,17 @@ function(kiln_add_generated_library name example tables apis receipt optdim filt
     DEPENDS "${PROJECT_SOURCE_DIR}/generate.py" ${generator_files} ${tables})
 
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/${example}")
-  target_compile_definitions(${name} PUBLIC $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>)
+  # The libraries share inline functions that read these, so all must have the same values.
+  target_compile_definitions(${name}
+    PUBLIC $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>
+           CK_TILE_FMHA_FWD_FAST_EXP2=$<BOOL:${FMHA_FWD_FAST_EXP2}>
+           CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}
+           CK_TILE_FLOAT_TO_FP8_DEFAULT=${CK_TILE_FLOAT_TO_FP8_DEFAULT})
 endfunction()
 
 function(kiln_add_attention_library name tables apis receipt optdim filter)
   kiln_add_generated_library(${name} 01_fmha "${tables}" "${apis}" "${receipt}" "${optdim}"
                              "${filter}")
-  target_compile_definitions(${name}
-    PUBLIC CK_TILE_FMHA_FWD_FAST_EXP2=$<BOOL:${FMHA_FWD_FAST_EXP2}>
-           CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=${CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT}
-           CK_TILE_FLOAT_TO_FP8_DEFAULT=${CK_TILE_FLOAT_TO_FP8_DEFAULT})
   if(FMHA_FWD_FAST_EXP2 AND KILN_BACKEND STREQUAL "hip")
     target_compile_options(${name} PRIVATE -fgpu-flush-denormals-to-zero)
   endif()

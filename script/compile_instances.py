@@ -12,9 +12,11 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import groupby
 from pathlib import Path
 
 from hip_audit.chips import CHIPS
@@ -47,17 +49,29 @@ def _compiler(target: str) -> list[str]:
         raise SystemExit("no HIP compiler: install ROCm, or apt-get install clang-22 lld-22")
     return [
         *(*command, "-x", "hip", f"--offload-arch={target}", "-std=c++20", "-O3", "-fPIC"),
-        *("-DCK_TILE_FMHA_FWD_FAST_EXP2=1", "-fgpu-flush-denormals-to-zero", "-fno-slp-vectorize"),
+        *("-DCK_TILE_FMHA_FWD_FAST_EXP2=1", "-fno-slp-vectorize"),
         *("-I", str(ROOT / "include"), "-c"),
     ]
+
+
+def _is_gemm(blob: Path) -> bool:
+    return blob.name.startswith("flatmm_")
+
+
+def _batches(blobs: list[Path], size: int) -> Iterator[list[Path]]:
+    """Attention and GEMM have different flags, and so share no file."""
+    for _, group in groupby(sorted(blobs, key=_is_gemm), _is_gemm):
+        alike = list(group)
+        yield from (alike[i : i + size] for i in range(0, len(alike), size))
 
 
 def _compile(compiler: list[str], blobs: list[Path]) -> Compilation:
     source = blobs[0].with_suffix(".hip")
     source.write_text("".join(f'#include "{blob.name}"\n' for blob in blobs))
     output, log = source.with_suffix(".o"), source.with_suffix(".log")
+    flags = [] if _is_gemm(blobs[0]) else ["-fgpu-flush-denormals-to-zero"]
     with log.open("w") as messages:
-        process = subprocess.Popen([*compiler, source, "-o", output], stderr=messages)
+        process = subprocess.Popen([*compiler, *flags, source, "-o", output], stderr=messages)
         _, process.returncode, usage = os.wait4(process.pid, 0)
     seconds, peak_mb = usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
     return Compilation(blobs, output, process.returncode == 0, log.read_text(), seconds, peak_mb)
@@ -131,8 +145,7 @@ def _run(options: argparse.Namespace, folder: Path) -> bool:
 
     compile_batch = partial(_compile, _compiler(options.target))
     with ThreadPoolExecutor(options.jobs) as pool:
-        batches = (blobs[i : i + options.batch] for i in range(0, count, options.batch))
-        compiled = list(pool.map(compile_batch, batches))
+        compiled = list(pool.map(compile_batch, _batches(blobs, options.batch)))
         # The instances of a failed batch are tried alone, to name those at fault.
         broken = [each for each in compiled if not each.succeeded]
         alone = pool.map(compile_batch, ([blob] for each in broken for blob in each.blobs))

@@ -152,6 +152,21 @@ def test_each_kind_of_general_instance_compiles(compile_instances):
     assert all(word in report for word in ("pagedkv_d128", "fwd_d512_fp32", "bwd_d512_fp32"))
 
 
+def test_only_attention_flushes_denormals(root, run, tmp_path):
+    compiler = tmp_path / "llvm/bin/clang++"
+    compiler.parent.mkdir(parents=True)
+    compiler.write_text(
+        "#!/bin/sh\n"
+        'case "$*" in *flush-denormals*) wrong=flatmm_;; *) wrong=fmha_;; esac\n'
+        'for word; do case $word in *.hip) grep -q $wrong "$word" && exit 1;; esac; done\n'
+        "exit 0\n"
+    )
+    compiler.chmod(0o755)
+    flags = ("--api=fwd,flatmm", "--filter=*_d32_*_general,*_general")
+    command = (root / "script/compile_instances.py", "gfx942", *flags)
+    assert ": 0 failed" in run(sys.executable, *command, env={"ROCM_PATH": str(tmp_path)})
+
+
 def test_an_instance_that_does_not_compile_is_named(root, run, tmp_path):
     compiler = tmp_path / "llvm/bin/clang++"
     compiler.parent.mkdir(parents=True)

@@ -88,7 +88,8 @@ def test_numeric_options_reach_the_kernels_and_the_client(consumer):
         "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=2",
         "CK_TILE_FLOAT_TO_FP8_DEFAULT=1",
     }
-    assert definitions(consumer, "batches/") == expected
+    for library in ("fmha_fwd", "fmha_bwd", "flatmm"):
+        assert definitions(consumer, f"tile_{library}_instances/batches/") == expected
     assert definitions(consumer, "client.cpp") > expected
 
 

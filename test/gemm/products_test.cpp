@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "gemm/fixtures.hpp"
+#include "kiln/numeric/output_rounding.hpp"
 #include "kiln/reference/format.hpp"
 
 namespace kiln::test {
@@ -228,6 +229,20 @@ TEST_P(Products, APersistentKernelSplitsK) {
                         .product = {.n = 136, .k = 272, .workspace = true},
                         .split_k = 2,
                         .schedule = GemmSchedule::kPersistent});
+}
+
+// Each sum is 1 + 3 · 2⁻⁹, three quarters of the way from one bf16 to the next.
+TEST_P(Products, RoundBf16AsTheBuildSays) {
+  constexpr float kRounded = kBf16Rounding == Bf16Rounding::kNearestEven ? 1 + 0x1p-7F : 1;
+  const GemmCase c{.product = {.k = 256,
+                               .a = {.values = {Distribution::kConstant, 0}},
+                               .w = {.values = {Distribution::kConstant, 16}}}};
+  for (const auto& [instance, fitted] : each_kind(c)) {
+    GemmCall call(fitted);
+    replace(call, Operand::kA, {1, 3 * 0x1p-9F});
+    EXPECT_EQ(call.run(instance).failure, "") << instance->name;
+    EXPECT_EQ(reference::decode(kBf16, call.bits().data()), kRounded) << instance->name;
+  }
 }
 
 TEST_P(Products, OverflowToInfinity) {

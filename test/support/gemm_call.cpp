@@ -86,10 +86,9 @@ Status ProductCall<Case, Args>::launch(const GemmInstance* instance, Stream stre
 template <class Case, class Args>
 Verdict ProductCall<Case, Args>::check(const GemmInstance* instance) {
   if (instance == nullptr) instance = Api<Args>::kExplain(device_args_).chosen;
-  reference::GemmArithmetic arithmetic{{}, product_.exact};
-  arithmetic.fp8_tensor_core =
-      instance != nullptr &&
-      reference::Arithmetic::of(instance->config.family, instance->config.pipeline).fp8_tensor_core;
+  const GemmConfig config = instance != nullptr ? instance->config : GemmConfig{};
+  const reference::GemmArithmetic arithmetic{
+      reference::Arithmetic::of(config.family, config.pipeline), product_.exact};
   auto& expected = expected_[arithmetic.fp8_tensor_core];
   if (!expected) expected = Api<Args>::kReference(host_args_, arithmetic);
   Verdict verdict = tensors_.judge(*expected);
