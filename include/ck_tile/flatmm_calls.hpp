@@ -149,6 +149,6 @@ float run_flatmm(const Traits& traits, const Call& call, const ck_tile::stream_c
                  Workspace workspace);
 
 template <class Traits, class Call>
-std::size_t workspace_bytes_of(const Traits& traits, const Call& call);
+std::size_t workspace_bytes_of(const Traits& traits, const Call& call, Stream stream);
 
 }  // namespace kiln::upstream

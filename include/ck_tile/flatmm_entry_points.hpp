@@ -87,9 +87,9 @@ float run_flatmm(const Traits& traits, const Call& call, const ck_tile::stream_c
 }
 
 template <class Traits, class Call>
-std::size_t workspace_bytes_of(const Traits& traits, const Call& call) {
+std::size_t workspace_bytes_of(const Traits& traits, const Call& call, Stream stream) {
   std::vector<typename NativeApi<Call>::Args> natives;
-  if (!to_native(traits, call, nullptr, natives).ok()) return 0;
+  if (!to_native(traits, call, stream, natives).ok()) return 0;
   std::size_t bytes = 0;
   for (const auto& native : natives)
     bytes = std::max(bytes, NativeApi<Call>::workspace_bytes(native));
@@ -103,9 +103,10 @@ template float run_flatmm(const grouped_flatmm_traits&, const GroupedProduct&, c
 template float run_flatmm(const grouped_flatmm_traits&, const ProductList&, const Config&,
                           Workspace);
 template float run_flatmm(const moe_flatmm_traits&, const RoutedProduct&, const Config&, Workspace);
-template std::size_t workspace_bytes_of(const flatmm_traits&, const Product&);
-template std::size_t workspace_bytes_of(const grouped_flatmm_traits&, const GroupedProduct&);
-template std::size_t workspace_bytes_of(const grouped_flatmm_traits&, const ProductList&);
-template std::size_t workspace_bytes_of(const moe_flatmm_traits&, const RoutedProduct&);
+template std::size_t workspace_bytes_of(const flatmm_traits&, const Product&, Stream);
+template std::size_t workspace_bytes_of(const grouped_flatmm_traits&, const GroupedProduct&,
+                                        Stream);
+template std::size_t workspace_bytes_of(const grouped_flatmm_traits&, const ProductList&, Stream);
+template std::size_t workspace_bytes_of(const moe_flatmm_traits&, const RoutedProduct&, Stream);
 
 }  // namespace kiln::upstream

@@ -72,22 +72,23 @@ struct GemmArgs {
   GemmBias bias{};       // Optional.
   Groups groups{};
   // The parts that each sum is cut into, so that few tiles keep the whole device busy. 0 leaves it
-  // to Kiln. Parts meet in the workspace; without one, a block adds up all of a tile's parts
-  // itself.
+  // to Kiln. With 2 or more, a call that lacks gemm_workspace_bytes() is refused.
   std::int32_t split_k = 0;
   GemmSchedule schedule = GemmSchedule::kAuto;
-  Workspace workspace{};  // Optional.
+  Workspace workspace{};  // Where the parts meet, unless they do in a cluster's shared memory.
   Pipeline pipeline = Pipeline::kAuto;
 };
 
-// The workspace that lets this call use its fastest schedule, on the weight's device. Its pointers
-// may still be null. With a split_k of 0, a smaller workspace only leaves fewer splits to choose.
+// The workspace of the kernel that this call gets on the weight's device. A pointer may still be
+// null, and then counts as aligned to 16 bytes. With a split_k of 0, a smaller workspace or none
+// only leaves fewer splits to choose.
 std::size_t gemm_workspace_bytes(const GemmArgs& args);
 
 // Enqueues the call on the stream. If the status is not ok, nothing was launched.
 Status gemm(const GemmArgs& args, Stream stream = nullptr);
 
-// Calls that share nothing but the stream. If one is refused, none is launched.
+// Runs the calls one after another, so they may share a workspace. If one is refused, none is
+// launched.
 Status gemm_list(std::span<const GemmArgs> calls, Stream stream = nullptr);
 
 // Rounds activations to an 8-bit type. Each scale makes its largest element the type's largest.

@@ -492,14 +492,14 @@ typedef struct kiln_gemm_args {
   kiln_workspace workspace;
 } kiln_gemm_args;
 
-/* The workspace that lets this call use its fastest schedule. */
+/* The workspace that lets this call use its fastest schedule. A split_k of 2 or more needs it. */
 kiln_status kiln_gemm_workspace_bytes(const kiln_gemm_args* args, size_t* bytes);
 
 /* C = A * W^T + bias, with each operand times its scales. Every run gives the same bits. */
 kiln_status kiln_gemm(const kiln_gemm_args* args, void* stream);
 
-/* Calls that share nothing but the stream. If one is refused, none is launched. None may ask for
- * KILN_PIPELINE_GENERAL. */
+/* Runs the calls one after another, so they may share a workspace. If one is refused, none is
+ * launched. None may ask for KILN_PIPELINE_GENERAL. */
 kiln_status kiln_gemm_list(const kiln_gemm_args* const* calls, size_t count, void* stream);
 
 /* As kiln_explain_attention_forward(), whose *choice it replaces. */

@@ -47,6 +47,7 @@ TEST(FlatmmRefusal, OfADenseCall) {
   EXPECT_REFUSED("K: ", args.K = -1);
   EXPECT_REFUSED("k_batch: ", args.k_batch = 0);
   EXPECT_REFUSED("k_batch: ", args.k_batch = 65);
+  EXPECT_REFUSED("workspace.bytes: must be at least 2560 for this k_batch", args.k_batch = 4);
   EXPECT_REFUSED("a_ptr: is null", args.a_ptr = nullptr);
   EXPECT_REFUSED("b_ptr: is not aligned", args.b_ptr = static_cast<const char*>(x.b) + 4);
   EXPECT_REFUSED("c_ptr: is null", args.e_ptr = nullptr);

@@ -50,13 +50,13 @@ TEST_P(FlatmmResults, OfEachWarpTile) {
 }
 
 // Upstream adds the parts to a C that must be zero. This C starts as NaN.
-TEST_P(FlatmmResults, OfSplitSumsWithAndWithoutAWorkspace) {
-  for (const bool with_workspace : {false, true}) {
+TEST_P(FlatmmResults, OfSplitSums) {
+  for (const bool persistent : {false, true}) {
     Client x({.k = 256});
-    const flatmm_traits traits{.data_type = "fp8", .persistent = !with_workspace};
+    const flatmm_traits traits{.data_type = "fp8", .persistent = persistent};
     auto args = x.dense_args();
     args.k_batch = 2;
-    const std::size_t bytes = with_workspace ? flatmm_workspace_bytes(traits, args) : 0;
+    const std::size_t bytes = flatmm_workspace_bytes(traits, args);
     EXPECT_ENQUEUED(flatmm(traits, args, {}, {x.pool.allocate(bytes), bytes}));
     EXPECT_EQ(dense_fault(x), "");
   }
@@ -107,6 +107,25 @@ TEST_P(FlatmmResults, OfAListOnTheDeviceOrCapturedFromTheHost) {
     EXPECT_EQ((on_device ? call(nullptr) : Recording(call).run()).message(), "");
     EXPECT_EQ(dense_fault(x) + dense_fault(y), "");
   }
+}
+
+// A captured stream cannot be waited for, which shows whose stream it is. The emulator has none.
+TEST_P(FlatmmResults, OfSizingAListOnTheDeviceFollowTheCallersStream) {
+  Client x;
+  const auto at = [&](auto value) { return x.pool.upload(std::vector{value}); };
+  const ck_tile::GroupedFlatmmHostArgs<> args(1, at(x.a_rows), at(x.n), at(x.k), at(x.a),
+                                              at(x.stride_a), at(x.b), at(x.k), {}, {}, at(x.c),
+                                              at(x.stride_c), kMaxSplitK);
+  const grouped_flatmm_traits traits{"fp8"};
+  const std::size_t needed = sizeof(float) * kMaxSplitK * x.a_rows * x.n;
+  EXPECT_EQ(flatmm_workspace_bytes(traits, args), needed);
+  std::size_t bytes = 1;
+  const Recording recording([&](Stream stream) {
+    bytes = flatmm_workspace_bytes(traits, args, {static_cast<ck_tile::stream_t>(stream)});
+    return Status{};
+  });
+  EXPECT_EQ(recording.run().message(), "");
+  EXPECT_EQ(bytes, kEmulated ? needed : 0);
 }
 
 TEST_P(FlatmmResults, OfEachKindOfExperts) {

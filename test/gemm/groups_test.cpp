@@ -41,11 +41,32 @@ TEST_P(Grouped, GiveEachGroupItsOwnScalesUnderSplitK) {
   for (const Grouping grouping : kGroupings) {
     GemmCase c = grouped(grouping);
     const Scaling scaling = grouping == Grouping::kEnds ? Scaling::kPerBlock : Scaling::kPerRow;
-    c.product = {
-        .k = 272, .a = {DataType::kE4m3, scaling}, .w = {.scaling = scaling}, .workspace = true};
+    c.product = {.k = 272,
+                 .a = {DataType::kE4m3, scaling},
+                 .w = {.scaling = scaling, .bias = DataType::kFp32},
+                 .workspace = true};
     c.split_k = 2;
     expect_right_on_each_kind(c);
   }
+}
+
+// One group of all rows is a dense product, and so must add in the same order.
+TEST_P(Grouped, SumTheirPartsApart) {
+  const auto bits = [](Grouping grouping, int split_k) {
+    GemmCall call({.m = 5,
+                   .product = {.k = 1024,
+                               .w = {.bias = DataType::kFp32},
+                               .c = {DataType::kFp32},
+                               .workspace = true},
+                   .grouping = grouping,
+                   .group_rows = {5},
+                   .split_k = split_k});
+    EXPECT_EQ(call.run(call.servers().back()).failure, "");
+    return call.bits();
+  };
+  const auto in_parts = bits(Grouping::kNone, 4);
+  ASSERT_NE(in_parts, bits(Grouping::kNone, 1));
+  for (const Grouping grouping : kGroupings) EXPECT_EQ(bits(grouping, 4), in_parts);
 }
 
 TEST_P(Grouped, TakeMoreGroupsThanAWaveHasLanes) {
@@ -83,7 +104,11 @@ TEST_P(Grouped, StayInBoundsUnderWrongIndices) {
     GemmCase c = grouped(grouping);
     c.m = 66;
     c.product.k = 16;
-    for (const auto& [instance, fitted] : each_kind(c)) {
+    auto fits = each_kind(c);
+    c.split_k = 2;
+    c.product.workspace = true;
+    fits.push_back(each_kind(c).front());
+    for (const auto& [instance, fitted] : fits) {
       GemmCall call(fitted);
       const int last = grouping == Grouping::kRowIndices ? kGroupAlignment : 3;
       for (const std::int32_t wrong :

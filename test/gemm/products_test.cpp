@@ -169,22 +169,17 @@ TEST_P(Products, TakeAnyAlignmentAndDirection) {
 
 // Integers leave no room for a lost, doubled or rounded term, however long the sum is.
 TEST_P(Products, SplitKAddsEveryTermOnce) {
-  for (const bool workspace : {false, true}) {
-    GemmCase c{.m = 5,
-               .product = {.n = 24,
-                           .k = 1040,
-                           .w = {.bias = kFp32},
-                           .c = {kFp16},
-                           .exact = true,
-                           .workspace = workspace}};
-    for (const int parts : {0, 2, 3}) {
-      c.split_k = parts;
-      expect_right_on_each_kind(c);
-    }
-    c.split_k = kMaxSplitK;  // More parts than steps.
-    c.product.k = 144;
-    expect_right(c);
+  GemmCase c{.m = 5,
+             .product = {.n = 24, .k = 1040, .w = {.bias = kFp32}, .c = {kFp16}, .exact = true}};
+  expect_right_on_each_kind(c);
+  c.product.workspace = true;
+  for (const int parts : {0, 2, 3}) {
+    c.split_k = parts;
+    expect_right_on_each_kind(c);
   }
+  c.split_k = kMaxSplitK;  // More parts than steps.
+  c.product.k = 144;
+  expect_right(c);
 }
 
 TEST_P(Products, SplitKKeepsEachBlockWithItsScales) {

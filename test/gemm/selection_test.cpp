@@ -102,6 +102,22 @@ TEST_P(GemmChoices, OnlyFewLongSumsAskForAWorkspace) {
   EXPECT_EQ(gemm_workspace_bytes(shaped_gemm(1, 64, 64)), 0U);
 }
 
+TEST_P(GemmChoices, ASplitAsksForAWorkspaceUnlessItsPartsMeetInACluster) {
+  constexpr std::size_t kPartials = sizeof(float) * 2 * 8192 * 8192;
+  GemmArgs args = shaped_gemm(8192, 8192, 4096);
+  args.split_k = 2;
+  EXPECT_EQ(gemm_workspace_bytes(args), GetParam() == Target::kSm90a ? 0 : kPartials);
+  args.pipeline = Pipeline::kV2;
+  EXPECT_EQ(gemm_workspace_bytes(args), kPartials);
+  args.groups.grouping = Grouping::kMasked;
+  args.weight.groups = 3;
+  EXPECT_EQ(gemm_workspace_bytes(args), 3 * kPartials);
+
+  GemmArgs huge = shaped_gemm(1 << 30, 1 << 30, 128);
+  huge.split_k = 4;
+  EXPECT_EQ(gemm_workspace_bytes(huge), SIZE_MAX);
+}
+
 class GemmCostRule : public testing::Test {
  protected:
   static constexpr int kUnits = 128;
@@ -195,13 +211,13 @@ TEST_F(GemmCostRule, TheCallersSplitAndScheduleReachTheKernel) {
   args.split_k = 5;
   args.schedule = GemmSchedule::kPersistent;
   args.workspace.data = &partials;
-  for (const std::size_t bytes : {std::size_t{0}, SIZE_MAX}) {
-    const host::GemmCall call = bound(args, bytes);
-    const GemmParams params = host::planned_params(call, host::select(call).plan);
-    EXPECT_EQ(params.split_k, 5);
-    EXPECT_TRUE(params.persistent);
-    EXPECT_EQ(params.partials, bytes == 0 ? nullptr : &partials);
-  }
+  const host::GemmCall call = bound(args, SIZE_MAX);
+  const GemmParams params = host::planned_params(call, host::select(call).plan);
+  EXPECT_EQ(params.split_k, 5);
+  EXPECT_TRUE(params.persistent);
+  EXPECT_EQ(params.partials, &partials);
+  EXPECT_EQ(host::explain(bound(args)).status.message(),
+            "workspace.bytes: must be at least 1342177280 for this split_k, but is 0");
 }
 
 TEST_F(GemmCostRule, ACallWithoutAKernelSaysHowToBuildOne) {

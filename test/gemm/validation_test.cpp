@@ -195,7 +195,7 @@ TEST_F(GemmValidation, Workspace) {
   EXPECT_EQ(needed, sizeof(float) * 2 * BlankGemm::kM * BlankGemm::kN);
   expect_refused("workspace.bytes", [&](auto& args) { args.workspace.bytes = needed - 1; });
   expect_accepted([&](auto& args) { args.workspace.bytes = needed; });
-  expect_accepted([](auto& args) { args.workspace = {}; });
+  expect_refused("workspace.bytes", [](auto& args) { args.workspace = {}; });
   args_.m = -1;
   EXPECT_EQ(gemm_workspace_bytes(args_), 0U);
 }

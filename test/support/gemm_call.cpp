@@ -58,7 +58,11 @@ ProductCall<Case, Args>::ProductCall(const Case& c)
       host_args_(tensors_.args(c, Memory::kHost)),
       device_args_(tensors_.args(c, Memory::kDevice)) {
   if (!product_.workspace && !std::is_same_v<Case, LayerCase>) return;
-  workspace_.emplace(Api<Args>::kWorkspaceBytes(device_args_), product_.seed);
+  Args sized = device_args_;
+  if constexpr (std::is_same_v<Case, GemmCase>) {
+    if (c.split_k > 1) sized.pipeline = Pipeline::kV2;  // Room for any instance's parts.
+  }
+  workspace_.emplace(Api<Args>::kWorkspaceBytes(sized), product_.seed);
   device_args_.workspace = workspace_->view();
 }
 

@@ -103,6 +103,7 @@ std::string flaw_of(const GemmCase& c) {
   rules.require(c.grouping != Grouping::kNone || c.product.idle_groups == 0, "idle_groups",
                 "needs a grouping");
   rules.require(c.split_k >= 0 && c.split_k <= kMaxSplitK, "split_k", "is from 0 to 64");
+  rules.require(c.split_k <= 1 || c.product.workspace, "split_k", "needs a workspace");
   return rules.flaw;
 }
 

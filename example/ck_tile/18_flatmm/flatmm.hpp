@@ -56,8 +56,11 @@ float moe_flatmm(const moe_flatmm_traits& traits,
   return kiln::upstream::run_flatmm(traits, kiln::upstream::call_of(args), config, workspace);
 }
 
-// The workspace that lets any of the three calls use its fastest schedule. None needs one.
+// The workspace that lets any of the three calls use its fastest schedule. Only a k_batch over 1
+// needs it. A list that the device could write is read once the config's stream is idle.
 template <class Traits, class Args>
-std::size_t flatmm_workspace_bytes(const Traits& traits, const Args& args) {
-  return kiln::upstream::workspace_bytes_of(traits, kiln::upstream::call_of(args));
+std::size_t flatmm_workspace_bytes(const Traits& traits, const Args& args,
+                                   const ck_tile::stream_config& config = {}) {
+  return kiln::upstream::workspace_bytes_of(traits, kiln::upstream::call_of(args),
+                                            config.stream_id_);
 }

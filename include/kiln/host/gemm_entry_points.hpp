@@ -58,7 +58,6 @@ Status gemm_list(std::span<const GemmArgs> calls, Stream stream) {
 std::size_t gemm_workspace_bytes(const GemmArgs& args) {
   if (!host::validate_shape(args).ok() || host::has_no_output(args)) return 0;
   host::GemmCall call = host::call_of(args);
-  if (args.split_k != 0) return host::partials_bytes(call.params, args.split_k);
   const host::NamedPointer weight[]{{"weight.data", args.weight.data, 16, false}};
   if (!host::bind_to_device(weight, args.pipeline, call).ok()) return 0;
   call.workspace.bytes = SIZE_MAX;

@@ -119,32 +119,34 @@ inline double estimated_ns(const GemmConfig& config, const GemmCall& call, const
   return std::max(busiest, streaming + rates.tile_ns) + summing;
 }
 
-// Where so many parts would meet: nowhere, if a block has to add them up itself.
+// Where so many parts would meet. A size that 64 bits cannot hold is one that no workspace has.
 inline std::size_t partials_bytes(const GemmParams& params, int split_k) {
-  if (split_k <= 1 || params.is_routed() || params.groups.grouping != Grouping::kNone) return 0;
-  return sizeof(float) * split_k * params.m * params.weight.n;
+  if (split_k <= 1) return 0;
+  const std::size_t per_element = sizeof(float) * split_k;
+  const std::size_t elements = params.c_rows() * params.weight.n;
+  return elements <= SIZE_MAX / per_element ? elements * per_element : SIZE_MAX;
 }
 
-// The caller's split, or else the fastest that the workspace has room for. `time_of` takes a plan.
+// The caller's split, which choose() refuses if it lacks room, or else the fastest that the
+// workspace has room for. `time_of` takes a plan.
 template <class TimeOf>
 GemmPlan with_best_split(const GemmConfig& config, const GemmCall& call, bool persistent,
                          const TimeOf& time_of) {
   const auto planned = [&](int split_k) {
-    const std::size_t bytes = partials_bytes(call.params, split_k);
-    // If the caller's own split lacks room, the call is refused and not quietly run the slow way.
-    const bool has_room = call.workspace.bytes >= (call.split_k != 0 ? 1 : bytes);
-    GemmPlan plan{split_k, has_room ? bytes : 0, persistent};
+    GemmPlan plan{split_k, partials_bytes(call.params, split_k), persistent};
     plan.nanoseconds = time_of(plan);
     return plan;
   };
   GemmPlan best = planned(std::max(call.split_k, 1));
   // Once every unit has a tile, parts could only even out the last round, in a huge workspace.
   const bool fills_device = likely_tiles(config, call.params) >= call.device.compute_units;
-  if (call.split_k != 0 || fills_device) return best;
+  // Only the device knows how many tiles groups and routes have.
+  const bool is_dense = !call.params.is_routed() && call.params.groups.grouping == Grouping::kNone;
+  if (call.split_k != 0 || fills_device || !is_dense) return best;
   const int steps = ceil_div(call.params.weight.k, config.block_k);
   for (const int split_k : {2, 3, 4, 6, 8, 12, 16, 24, 32, kMaxSplitK}) {
     const GemmPlan plan = planned(split_k);
-    if (split_k > steps || plan.workspace_bytes == 0) break;
+    if (split_k > steps || plan.workspace_bytes > call.workspace.bytes) break;
     if (plan.nanoseconds < best.nanoseconds) best = plan;
   }
   return best;

@@ -26,8 +26,7 @@ Status launch_gemm_portable(const GemmParams& call, const Device& device, Stream
   using Sum = SumParts<typename Kernel::Arch>;
   constexpr GemmConfig kConfig = Instance::kConfig;
   const bool has_parts = call.partials != nullptr;
-  const GemmOrder order{.chiplets = chiplets_of(device.target),
-                        .parts = has_parts ? call.split_k : 1};
+  const GemmOrder order{.chiplets = chiplets_of(device.target), .parts = call.split_k};
   const std::int64_t tiles = most_gemm_tiles(call, kConfig.block_m, kConfig.block_n, order);
   if (tiles == 0) return {};
   if (tiles > INT32_MAX) return {StatusCode::kUnsupported, "the call has 2^31 tiles or more"};
@@ -40,7 +39,8 @@ Status launch_gemm_portable(const GemmParams& call, const Device& device, Stream
       device, stream));
   if (!has_parts) return {};
   return runtime::launch_blocks<Sum>(
-      call, std::int64_t{call.m} * tiles_over(call.weight.n, Sum::kBlockColumns), device, stream);
+      call, most_row_tiles(call, 1) * tiles_over(call.weight.n, Sum::kBlockColumns), device,
+      stream);
 }
 
 }  // namespace kiln

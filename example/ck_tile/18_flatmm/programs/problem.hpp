@@ -106,7 +106,8 @@ struct Problem {
   // `entry_point(traits, args, config, workspace)` is the call.
   template <class EntryPoint, class Traits, class Args>
   void set_call(EntryPoint entry_point, const Traits& traits, const Args& args) {
-    const std::size_t bytes = settings.has_workspace ? flatmm_workspace_bytes(traits, args) : 0;
+    const std::size_t bytes =
+        settings.has_workspace ? flatmm_workspace_bytes(traits, args, settings.run.stream) : 0;
     const Workspace workspace{pool.allocate(bytes), bytes};
     launch = [=](const ck_tile::stream_config& config) {
       return entry_point(traits, args, config, workspace);

@@ -32,7 +32,7 @@ struct GemmParams {
   RoutedRows routed{};
 
   std::int32_t split_k = 1;
-  // [split_k, rows of C, n]: where the parts meet. Null if the kernel adds them up itself.
+  // [split_k, rows of C, n]: where the parts meet. Null if they meet in a cluster, or are one.
   float* partials = nullptr;
   bool persistent = false;
   std::int64_t first_block = 0;
@@ -43,6 +43,10 @@ struct GemmParams {
     return is_gated() || routed.stage == MoeStage::kGateOnly;
   }
   KILN_HOST_DEVICE int c_columns() const { return is_gated() ? weight.n / 2 : weight.n; }
+  // Of a call that is not routed.
+  KILN_HOST_DEVICE std::int64_t c_rows() const {
+    return std::int64_t{m} * (groups.grouping == Grouping::kMasked ? weight.groups : 1);
+  }
 };
 
 }  // namespace kiln

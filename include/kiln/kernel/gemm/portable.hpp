@@ -23,7 +23,7 @@ struct PortableGemm {
   using Arch = typename Traits::Arch;
 
   struct Params {
-    GemmParams call;  // Part p of the sums goes to C's rows from p · m on.
+    GemmParams call;  // Part p of the sums goes to C's rows from p · c_rows() on.
     GemmOrder order;
     unsigned blocks;
   };

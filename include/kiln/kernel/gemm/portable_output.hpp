@@ -145,8 +145,7 @@ class PortableOutput {
         });
       }
       if (row.c >= 0)
-        store_columns<Arch>(call, row.c + std::int64_t{tile.part} * call.m,
-                            tile.first_column + first, y);
+        store_columns<Arch>(call, row.c + tile.part * call.c_rows(), tile.first_column + first, y);
     }
   }
 

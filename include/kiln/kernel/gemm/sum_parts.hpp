@@ -1,10 +1,11 @@
-// Adds up the parts of a dense product's sums, first to last, and finishes them. A thread takes
-// eight adjacent columns.
+// Adds up the parts of a product's sums, first to last, and finishes them. A block stays in one
+// row, and a thread takes eight adjacent columns.
 #pragma once
 
 #include <cstdint>
 
 #include "kiln/kernel/gemm/epilogue.hpp"
+#include "kiln/kernel/gemm/row_tiles.hpp"
 #include "kiln/kernel/gemm/store_columns.hpp"
 #include "kiln/kernel/launch_overlap.hpp"
 
@@ -25,15 +26,18 @@ struct SumParts {
   KILN_DEVICE static void run(const GemmParams& call) {
     const int n = call.weight.n;
     const std::int64_t block = call.first_block + Arch::block_index();
-    const std::int64_t row = block / tiles_over(n, kBlockColumns);
+    const auto index = static_cast<int>(block / tiles_over(n, kBlockColumns));
     const auto column =
-        static_cast<unsigned>(block - row * tiles_over(n, kBlockColumns)) * kBlockColumns +
+        static_cast<unsigned>(block % tiles_over(n, kBlockColumns)) * kBlockColumns +
         Arch::thread_index() * kVectorElements;
     const auto columns = static_cast<int>(n - column);
     join_stream<Arch>();
-    if (columns <= 0) return;
+    const RowTiles<Arch, 1> rows(call);
+    if (index >= rows.count()) return;
+    const RowTile row = rows[index];
+    if (row.count == 0 || columns <= 0) return;
 
-    const float* const first = call.partials + (row * n + column);
+    const float* const first = call.partials + (row.first * n + column);
     PieceValues sums =
         columns >= kVectorElements && n % kQuadElements == 0
             ? sum_of<4>(call, first,
@@ -47,18 +51,18 @@ struct SumParts {
                 for (int i = 0; i < kVectorElements; ++i) values[i] = from[min_of(i, columns - 1)];
                 return values;
               });
-    const float row_scale = RowTerms::of(call, {row, 1, 0}, 0).scale;
+    const float row_scale = RowTerms::of(call, row, 0).scale;
     KILN_UNROLL
     for (int i = 0; i < kVectorElements; ++i)
-      sums[i] =
-          ChannelTerms::of<Arch>(call, 0, column + i).template apply<Arch>(sums[i], row_scale);
-    store_columns<Arch>(call, row, column, sums);
+      sums[i] = ChannelTerms::of<Arch>(call, row.group, column + i)
+                    .template apply<Arch>(sums[i], row_scale);
+    store_columns<Arch>(call, row.first, column, sums);
   }
 
  private:
   template <int kInFlight, class Load>
   KILN_DEVICE static PieceValues sum_of(const GemmParams& call, const float* first, Load load) {
-    const std::int64_t stride = std::int64_t{call.m} * call.weight.n;
+    const std::int64_t stride = call.c_rows() * call.weight.n;
     PieceValues sums{};
     KILN_NO_UNROLL
     for (int part = 0; part < call.split_k; part += kInFlight) {
