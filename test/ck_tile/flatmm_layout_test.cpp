@@ -107,6 +107,8 @@ TEST(FlatmmLayout, ScalePointersStepAndRead) {
   const float values[]{2, 3, 5, 7};
   EXPECT_EQ((Rows(values, 3) + 1)[1], 5);
   EXPECT_EQ((Rows(values, 3) + 1)[2], 0);
+  EXPECT_EQ((Rows(values) + 3).length, 1);
+  EXPECT_EQ((Rows(values) + 3)[0], 7);
   EXPECT_EQ((ck_tile::FlatmmScalePointer<4>(values, 4) + 4)[9], 7);
   EXPECT_EQ((ck_tile::FlatmmScalePointer<1, 32>(values) + 64).ptr, &values[2]);
   EXPECT_EQ((ck_tile::FlatmmScalePointer<-1>(values) + 2)[1], 1);

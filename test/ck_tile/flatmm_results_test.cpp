@@ -62,6 +62,18 @@ TEST_P(FlatmmResults, OfSplitSums) {
   }
 }
 
+TEST_P(FlatmmResults, OfLaterRowsWithScalesOfUnknownLength) {
+  const Client x({.a_rows = 70});
+  auto args = x.dense_args();
+  args.M -= 64;
+  args.a_ptr = static_cast<const std::uint8_t*>(x.a) + 64 * x.stride_a;
+  args.scale_m = args.scale_m + 64;
+  EXPECT_ENQUEUED(flatmm({"fp8"}, args, {}));
+  EXPECT_EQ(
+      x.fault([&](int row, int column) { return row < args.M ? x.sum(row + 64, 0, column) : NAN; }),
+      "");
+}
+
 // Only the dense kernel interleaves rows with warp_tile 2.
 TEST_P(FlatmmResults, OfMaskedGroups) {
   Client x({.a_rows = 3 * 6, .groups = 3});

@@ -38,7 +38,7 @@ struct FlatmmScalePointer {
     if constexpr (kAbsent) {
       return {};
     } else if constexpr (kHasLength) {
-      return {ptr + offset / kRows, length - offset / kRows};
+      return {ptr + offset / kRows, length == 1 ? 1 : length - offset / kRows};
     } else {
       return {ptr + offset / (kRows == 0 ? 1 : kRows) / kColumns};
     }
