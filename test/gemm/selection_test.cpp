@@ -9,6 +9,7 @@
 
 #include "gemm/blank_gemm.hpp"
 #include "kiln/host/gemm_dispatch.hpp"
+#include "support/gemm_call.hpp"
 #include "support/on_target.hpp"
 
 namespace kiln::test {
@@ -63,6 +64,19 @@ TEST_P(GemmChoices, DescribeNamesTheChoiceAndWhyEachBetterOneLost) {
     if (instance == choice.chosen) break;
     ASSERT_NE(refusal, nullptr);
     EXPECT_THAT(text, HasSubstr(refusal));
+  }
+}
+
+TEST(GemmChoicesOnNvidia, E4m3HasASpecialisedKernelForAnyC) {
+  for (const Target target : targets()) {
+    if (target != Target::kSm80 && target != Target::kSm90a) continue;
+    const ScopedOptions options({.target = target});
+    for (const GemmCase& c : {GemmCase{.product = {.a = {DataType::kE4m3}, .c = {DataType::kFp32}}},
+                              GemmCase{.product = {.n = 17, .a = {DataType::kE4m3}}}}) {
+      GemmCall call(c);
+      EXPECT_FALSE(call.chosen()->config.general) << name_of(target);
+      EXPECT_EQ(call.run().failure, "") << name_of(target);
+    }
   }
 }
 
