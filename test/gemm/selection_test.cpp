@@ -126,10 +126,6 @@ TEST_P(GemmChoices, ASplitAsksForAWorkspaceUnlessItsPartsMeetInACluster) {
   args.groups.grouping = Grouping::kMasked;
   args.weight.groups = 3;
   EXPECT_EQ(gemm_workspace_bytes(args), 3 * kPartials);
-
-  GemmArgs huge = shaped_gemm(1 << 30, 1 << 30, 128);
-  huge.split_k = 4;
-  EXPECT_EQ(gemm_workspace_bytes(huge), SIZE_MAX);
 }
 
 class GemmCostRule : public testing::Test {

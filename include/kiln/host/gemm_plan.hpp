@@ -119,12 +119,9 @@ inline double estimated_ns(const GemmConfig& config, const GemmCall& call, const
   return std::max(busiest, streaming + rates.tile_ns) + summing;
 }
 
-// Where so many parts would meet. A size that 64 bits cannot hold is one that no workspace has.
+// Where so many parts would meet.
 inline std::size_t partials_bytes(const GemmParams& params, int split_k) {
-  if (split_k <= 1) return 0;
-  const std::size_t per_element = sizeof(float) * split_k;
-  const std::size_t elements = params.c_rows() * params.weight.n;
-  return elements <= SIZE_MAX / per_element ? elements * per_element : SIZE_MAX;
+  return split_k <= 1 ? 0 : sizeof(float) * split_k * params.c_rows() * params.weight.n;
 }
 
 // The caller's split, which choose() refuses if it lacks room, or else the fastest that the
