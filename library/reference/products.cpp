@@ -66,15 +66,14 @@ struct Operand {
 };
 
 struct ActivationRow : Operand<1> {
-  std::vector<double> errors;  // Each run's sum.
+  std::vector<double> errors;  // Each column's; none if all are exact.
 
-  ActivationRow(const RowReader& read_row, std::int64_t row, int k)
-      : Operand(k), errors(peaks.size()) {
+  ActivationRow(const RowReader& read_row, std::int64_t row, int k) : Operand(k) {
     std::vector<Bounded> read(k);
     read_row(row, read);
-    for (int column = 0; column < k; ++column) {
-      values[column][0] = read[column].value;
-      errors[column / kRun] += read[column].error;
+    for (int column = 0; column < k; ++column) values[column][0] = read[column].value;
+    if (std::ranges::any_of(read, [](const Bounded& x) { return x.error != 0; })) {
+      for (const Bounded& x : read) errors.push_back(x.error);
     }
     measure();
   }
@@ -135,8 +134,11 @@ struct PanelSums {
         block[j] = std::max(block[j], a.norms[b][0] * w.norms[b][j]);
         steps[j] +=
             std::max(std::max(before, std::abs(running[j])), a.peaks[run][0] * w.peaks[run][j]);
-        inherited[j] += a.errors[run] * w.peaks[run][j];
       }
+    }
+    for (std::size_t column = 0; column < a.errors.size(); ++column) {
+      for (int j = 0; j < kPanel; ++j)
+        inherited[j] += a.errors[column] * std::abs(w.values[column][j]);
     }
   }
 };

@@ -22,12 +22,12 @@ Status launch_any(const FusedMoeArgs& args) { return fused_moe(args); }
 
 // Launches a call that differs from the one that is judged.
 template <class Call>
-std::string failure_with(Call& call, const auto& change) {
+std::string failure_with(Call& call, const auto& change, const GemmInstance* judged_as = nullptr) {
   auto args = call.args();
   change(args);
   reference::throw_if_error(launch_any(args));
   reference::throw_if_error(runtime::synchronize(nullptr));
-  return call.check().failure;
+  return call.check(judged_as).failure;
 }
 
 void flip_bit(const void* base, std::int64_t offset) {
@@ -103,17 +103,30 @@ TEST(GemmHarness, CatchesAWrongExpertStage) {
   EXPECT_NE(failure_with(down, [](MoeGemmArgs& args) { args.sorted.weights = nullptr; }), "");
 }
 
+void expect_wrong_layers_caught(int tokens, const ProductCase& product,
+                                const GemmInstance* judged_as = nullptr) {
+  LayerCall call(
+      {.routes = {.tokens = tokens, .top_k = 2, .experts = 2}, .gated = true, .product = product});
+  EXPECT_EQ(failure_with(call, [](FusedMoeArgs&) {}, judged_as), "");
+  const std::function<void(FusedMoeArgs&)> mistakes[] = {
+      [](FusedMoeArgs& args) { args.activation.kind = ActivationKind::kGelu; },
+      [](FusedMoeArgs& args) { args.routes.top_k = 1; }};
+  for (const auto& mistake : mistakes) EXPECT_NE(failure_with(call, mistake, judged_as), "");
+}
+
 TEST(GemmHarness, CatchesAWrongLayer) {
-  for (const DataType type : {DataType::kBf16, DataType::kE4m3}) {
-    LayerCall call({.routes = {.tokens = 4, .top_k = 2, .experts = 2},
-                    .gated = true,
-                    .product = {.n = 256, .k = 64, .a = {type}}});
-    EXPECT_EQ(failure_with(call, [](FusedMoeArgs&) {}), "");
-    EXPECT_NE(failure_with(
-                  call, [](FusedMoeArgs& args) { args.activation.kind = ActivationKind::kGelu; }),
-              "");
-    EXPECT_NE(failure_with(call, [](FusedMoeArgs& args) { args.routes.top_k = 1; }), "");
-  }
+  expect_wrong_layers_caught(4, {.n = 256, .k = 64});
+  expect_wrong_layers_caught(
+      4, {.n = 256, .k = 64, .a = {DataType::kE4m3}, .pipeline = Pipeline::kV2});
+}
+
+// Its error leaves many hidden values a choice of two 8-bit codes. The bound then grows with their
+// number, and a wrong activation's effect only with the root of that, so this layer is narrow.
+TEST(GemmHarness, CatchesAWrongLayerWithinTheBoundsOfHoppersFp8TensorCore) {
+  GemmInstance hopper{};
+  hopper.config.family = Family::kSm90;
+  hopper.config.pipeline = Pipeline::kV3;
+  expect_wrong_layers_caught(16, {.n = 32, .k = 64, .a = {DataType::kE4m3}}, &hopper);
 }
 
 TEST(GemmHarness, ACaseReadsBackFromItsText) {
