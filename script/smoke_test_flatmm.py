@@ -51,7 +51,9 @@ EXAMPLES = {
         ],
         "basic": [
             cross(_TYPES, ("-persistent=0", "-persistent=1"), _WORKSPACES, _SHAPES),
-            cross(_TYPES, ("-split_k=2", "-split_k=5"), ("-persistent=0", "-persistent=1"), _SHAPES),
+            cross(
+                _TYPES, ("-split_k=2", "-split_k=5"), ("-persistent=0", "-persistent=1"), _SHAPES
+            ),
             cross(_TYPES, _OTHER_SHUFFLES, _SHAPES),
         ],
     },

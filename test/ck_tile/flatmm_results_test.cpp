@@ -49,6 +49,24 @@ TEST_P(FlatmmResults, OfEachWarpTile) {
   }
 }
 
+// As docs/ck_tile_flatmm.md lists them.
+TEST_P(FlatmmResults, OfForeignShufflesComeFromTheGeneralInstance) {
+  const Family family = family_of(GetParam());
+  const bool is_gfx12 = family == Family::kGfx12 || family == Family::kGfx1250;
+  const auto is_general = [](const char* type, int warp_tile) {
+    const Client x({.data_type = type, .n = 256});
+    testing::internal::CaptureStdout();
+    EXPECT_ENQUEUED(flatmm({type, warp_tile}, x.dense_args<NoScales>(), {.log_level_ = 1}));
+    return testing::internal::GetCapturedStdout().find("_general_") != std::string::npos;
+  };
+  if (family == Family::kGfx12) {
+    EXPECT_TRUE(is_general("bf8", 0));
+  }
+  for (const int warp_tile : {0, 1, 2, 3}) {
+    EXPECT_EQ(is_general("bf16", warp_tile), warp_tile != 0 && !is_gfx12) << warp_tile;
+  }
+}
+
 // Upstream adds the parts to a C that must be zero. This C starts as NaN.
 TEST_P(FlatmmResults, OfSplitSums) {
   for (const bool persistent : {false, true}) {

@@ -1,5 +1,6 @@
 """Saving and loading packed weights."""
 
+import hashlib
 import json
 import resource
 import signal
@@ -55,6 +56,23 @@ def test_version_1_is_read_and_written(tmp_path):
     assert torch.equal(PackedWeight.load(VERSION_1, "cpu").dequantize(), values.float() * scales)
     pack_weight(values, "fp8", scales=scales).save(tmp_path / "w")
     assert header_and_payload(tmp_path / "w") == header_and_payload(VERSION_1)
+
+
+def test_the_documented_format_is_enough_to_read_a_file():
+    """As docs/moe.md tells a C++ program to."""
+    header, payload = header_and_payload(VERSION_1)
+    metadata = header["__metadata__"]
+    data, scales = (payload[slice(*header[name]["data_offsets"])] for name in ("data", "scales"))
+    described = [metadata[key] for key in ("format", "dtype", "shape", "layout", "layout_version")]
+    assert described == ["fp8", "float8_e4m3fn", "[2, 17, 18]", "stripes16", "1"]
+    digest = hashlib.sha256("".join(f"{value}\n" for value in described).encode() + data + scales)
+    assert metadata["checksum"] == f"sha256:{digest.hexdigest()}"
+
+    values, factors = version_1_weight()
+    stripes = torch.tensor(list(data), dtype=torch.uint8).view(2, 2, 2, 16, 16)
+    rows = stripes.transpose(2, 3).reshape(2, 32, 32)
+    assert torch.equal(rows[:, :17, :18], values.view(torch.uint8))
+    assert scales == factors.numpy().astype("<f4").tobytes()
 
 
 def test_no_cut_file_loads(saved):
