@@ -71,6 +71,10 @@ constexpr int bits_of(DataType type) {
   return type == DataType::kE2m3 ? 6 : 8 * bytes_of(type);
 }
 
+constexpr bool is_fnuz(DataType type) {
+  return type == DataType::kE4m3Fnuz || type == DataType::kE5m2Fnuz;
+}
+
 constexpr std::string_view name_of(DataType type) {
   switch (type) {
     case DataType::kFp16: return "fp16";

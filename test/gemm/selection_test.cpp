@@ -9,6 +9,7 @@
 
 #include "gemm/blank_gemm.hpp"
 #include "kiln/host/gemm_dispatch.hpp"
+#include "support/gemm_call.hpp"
 #include "support/on_target.hpp"
 
 namespace kiln::test {
@@ -66,6 +67,19 @@ TEST_P(GemmChoices, DescribeNamesTheChoiceAndWhyEachBetterOneLost) {
   }
 }
 
+TEST(GemmChoicesOnNvidia, E4m3HasASpecialisedKernelForAnyC) {
+  for (const Target target : targets()) {
+    if (target != Target::kSm80 && target != Target::kSm90a) continue;
+    const ScopedOptions options({.target = target});
+    for (const GemmCase& c : {GemmCase{.product = {.a = {DataType::kE4m3}, .c = {DataType::kFp32}}},
+                              GemmCase{.product = {.n = 17, .a = {DataType::kE4m3}}}}) {
+      GemmCall call(c);
+      EXPECT_FALSE(call.chosen()->config.general) << name_of(target);
+      EXPECT_EQ(call.run().failure, "") << name_of(target);
+    }
+  }
+}
+
 TEST_P(GemmChoices, AForcedPipelineIsUsedOrRefused) {
   GemmArgs args = call_.args(DataType::kBf16);
   const Pipeline fastest = GetParam() == Target::kSm90a ? Pipeline::kV3 : Pipeline::kV2;
@@ -100,6 +114,18 @@ TEST_P(GemmChoices, OnlyFewLongSumsAskForAWorkspace) {
   EXPECT_EQ(gemm_workspace_bytes(few), 0U);
   EXPECT_EQ(gemm_workspace_bytes(shaped_gemm(8192, 8192, 4096)), 0U);
   EXPECT_EQ(gemm_workspace_bytes(shaped_gemm(1, 64, 64)), 0U);
+}
+
+TEST_P(GemmChoices, ASplitAsksForAWorkspaceUnlessItsPartsMeetInACluster) {
+  constexpr std::size_t kPartials = sizeof(float) * 2 * 8192 * 8192;
+  GemmArgs args = shaped_gemm(8192, 8192, 4096);
+  args.split_k = 2;
+  EXPECT_EQ(gemm_workspace_bytes(args), GetParam() == Target::kSm90a ? 0 : kPartials);
+  args.pipeline = Pipeline::kV2;
+  EXPECT_EQ(gemm_workspace_bytes(args), kPartials);
+  args.groups.grouping = Grouping::kMasked;
+  args.weight.groups = 3;
+  EXPECT_EQ(gemm_workspace_bytes(args), 3 * kPartials);
 }
 
 class GemmCostRule : public testing::Test {
@@ -195,13 +221,13 @@ TEST_F(GemmCostRule, TheCallersSplitAndScheduleReachTheKernel) {
   args.split_k = 5;
   args.schedule = GemmSchedule::kPersistent;
   args.workspace.data = &partials;
-  for (const std::size_t bytes : {std::size_t{0}, SIZE_MAX}) {
-    const host::GemmCall call = bound(args, bytes);
-    const GemmParams params = host::planned_params(call, host::select(call).plan);
-    EXPECT_EQ(params.split_k, 5);
-    EXPECT_TRUE(params.persistent);
-    EXPECT_EQ(params.partials, bytes == 0 ? nullptr : &partials);
-  }
+  const host::GemmCall call = bound(args, SIZE_MAX);
+  const GemmParams params = host::planned_params(call, host::select(call).plan);
+  EXPECT_EQ(params.split_k, 5);
+  EXPECT_TRUE(params.persistent);
+  EXPECT_EQ(params.partials, &partials);
+  EXPECT_EQ(host::explain(bound(args)).status.message(),
+            "workspace.bytes: must be at least 1342177280 for this split_k, but is 0");
 }
 
 TEST_F(GemmCostRule, ACallWithoutAKernelSaysHowToBuildOne) {

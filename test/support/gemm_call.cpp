@@ -58,7 +58,11 @@ ProductCall<Case, Args>::ProductCall(const Case& c)
       host_args_(tensors_.args(c, Memory::kHost)),
       device_args_(tensors_.args(c, Memory::kDevice)) {
   if (!product_.workspace && !std::is_same_v<Case, LayerCase>) return;
-  workspace_.emplace(Api<Args>::kWorkspaceBytes(device_args_), product_.seed);
+  Args sized = device_args_;
+  if constexpr (std::is_same_v<Case, GemmCase>) {
+    if (c.split_k > 1) sized.pipeline = Pipeline::kV2;  // Room for any instance's parts.
+  }
+  workspace_.emplace(Api<Args>::kWorkspaceBytes(sized), product_.seed);
   device_args_.workspace = workspace_->view();
 }
 
@@ -86,10 +90,9 @@ Status ProductCall<Case, Args>::launch(const GemmInstance* instance, Stream stre
 template <class Case, class Args>
 Verdict ProductCall<Case, Args>::check(const GemmInstance* instance) {
   if (instance == nullptr) instance = Api<Args>::kExplain(device_args_).chosen;
-  reference::GemmArithmetic arithmetic{{}, product_.exact};
-  arithmetic.fp8_tensor_core =
-      instance != nullptr &&
-      reference::Arithmetic::of(instance->config.family, instance->config.pipeline).fp8_tensor_core;
+  const GemmConfig config = instance != nullptr ? instance->config : GemmConfig{};
+  const reference::GemmArithmetic arithmetic{
+      reference::Arithmetic::of(config.family, config.pipeline), product_.exact};
   auto& expected = expected_[arithmetic.fp8_tensor_core];
   if (!expected) expected = Api<Args>::kReference(host_args_, arithmetic);
   Verdict verdict = tensors_.judge(*expected);

@@ -58,9 +58,7 @@ bool can_multiply(DataType a, DataType w) {
 }
 
 bool runs_on(Target target, const GemmConfig& config) {
-  const bool needs_gfx942 =
-      config.family == Family::kGfx9 &&
-      (config.a_dtype == DataType::kE4m3Fnuz || config.a_dtype == DataType::kE5m2Fnuz);
+  const bool needs_gfx942 = config.family == Family::kGfx9 && is_fnuz(config.a_dtype);
   return config.family == family_of(target) && (!needs_gfx942 || target == Target::kGfx942);
 }
 
@@ -105,6 +103,7 @@ std::string flaw_of(const GemmCase& c) {
   rules.require(c.grouping != Grouping::kNone || c.product.idle_groups == 0, "idle_groups",
                 "needs a grouping");
   rules.require(c.split_k >= 0 && c.split_k <= kMaxSplitK, "split_k", "is from 0 to 64");
+  rules.require(c.split_k <= 1 || c.product.workspace, "split_k", "needs a workspace");
   return rules.flaw;
 }
 
