@@ -7,5 +7,7 @@ kiln_add_gtest(test_gemm
   LIBRARIES kiln_gemm_support tile_flatmm_instances)
 
 kiln_add_gtest(test_gemm_helpers
-  SOURCES moe_dispatch_test.cpp mx_format_test.cpp pack_test.cpp quantize_test.cpp sort_test.cpp
+  SOURCES
+    moe_dispatch_test.cpp mx_decode_test.cpp mx_format_test.cpp pack_test.cpp quantize_test.cpp
+    sort_test.cpp
   LIBRARIES kiln_gemm_support tile_flatmm_instances)

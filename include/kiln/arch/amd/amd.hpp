@@ -54,6 +54,13 @@ struct Amd : AmdWave<kLanes> {
     return amdgcn::v_perm_b32(b, a, high ? 0x07060302 : 0x05040100);
   }
 
+  // The halves of two words, as T.
+  template <class T>
+    requires(T::kType == DataType::kFp16)
+  KILN_DEVICE static std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
+    return amdgcn::v_pk_mul<T>(a, b);
+  }
+
   // Sets one lane's word to a value that all lanes agree on.
   KILN_DEVICE static void write_lane(std::uint32_t& word, int lane, std::uint32_t value) {
 #if defined(KILN_BACKEND_EMULATOR)

@@ -2,7 +2,9 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
+#include "kiln/arch/amd/wave.hpp"
 #include "kiln/config.hpp"
 #include "kiln/numeric/basics.hpp"
 
@@ -18,6 +20,17 @@ KILN_DEVICE std::uint32_t v_perm_b32(std::uint32_t high, std::uint32_t low,
   return d;
 #else
   return __builtin_amdgcn_perm(high, low, selector);
+#endif
+}
+
+// Subnormals are kept. Only gfx1250 has it for bf16.
+template <class T>
+KILN_DEVICE std::uint32_t v_pk_mul(std::uint32_t a, std::uint32_t b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  return multiply_pair<T>(a, b);
+#else
+  using Pair = Native<std::conditional_t<T::kType == DataType::kFp16, _Float16, __bf16>, 2>;
+  return bit_cast<std::uint32_t>(bit_cast<Pair>(a) * bit_cast<Pair>(b));
 #endif
 }
 

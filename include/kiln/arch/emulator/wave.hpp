@@ -13,6 +13,14 @@
 
 namespace kiln::arch {
 
+// Every chip's product of the halves of two words.
+template <class T>
+std::uint32_t multiply_pair(std::uint32_t a, std::uint32_t b) {
+  const auto x = bit_cast<Array<T, 2>>(a);
+  const auto y = bit_cast<Array<T, 2>>(b);
+  return pack_pair<T>(x[0].to_float() * y[0].to_float(), x[1].to_float() * y[1].to_float());
+}
+
 template <int kLanes>
 struct EmulatedWave {
   static constexpr int kWaveSize = kLanes;

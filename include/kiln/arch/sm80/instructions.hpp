@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kiln/numeric/basics.hpp"
+#include "kiln/numeric/float16.hpp"
 #include "kiln/types.hpp"
 
 #if defined(KILN_BACKEND_EMULATOR)
@@ -30,6 +31,26 @@ KILN_DEVICE void mma_m16n8k16(float* d, const Vector& a, const std::uint32_t* b)
     KILN_MMA("bf16");
   }
 #undef KILN_MMA
+#endif
+}
+
+// Subnormals are kept. Before sm_90, bf16 has only the fused form.
+template <class T>
+KILN_DEVICE std::uint32_t mul_x2(std::uint32_t a, std::uint32_t b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  return multiply_pair<T>(a, b);
+#else
+  std::uint32_t d;
+  if constexpr (T::kType == DataType::kFp16) {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
+  } else {
+#if __CUDA_ARCH__ >= 900
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(d) : "r"(a), "r"(b));
+#else
+    asm("fma.rn.bf16x2 %0, %1, %2, %3;" : "=r"(d) : "r"(a), "r"(b), "r"(0x80008000U));
+#endif
+  }
+  return d;
 #endif
 }
 

@@ -63,6 +63,12 @@ struct Sm80 : NvidiaWave {
     return pack<T>(low, high);
   }
 
+  // The halves of two words, as T.
+  template <class T>
+  KILN_DEVICE static std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
+    return ptx::mul_x2<T>(a, b);
+  }
+
   // Eight rows that ldmatrix reads together fall in different banks. At a pitch of 128 bytes this
   // is also the swizzle of TMA and wgmma.
   template <int kPitchBytes>
