@@ -10,6 +10,7 @@ _STRIPE_ROWS = 16
 _VECTOR_BYTES = 16
 _PANEL_BYTES = 128
 _SCALE_BLOCK = 128
+_MX_BLOCK = 32
 # The 8-bit types that a family's matrix instructions take.
 _OCP = ("e4m3", "e5m2")
 _BYTE_OPERANDS = {"gfx9": ("e4m3fnuz", "e5m2fnuz"), "gfx950": _OCP, "gfx12": _OCP, "gfx1250": _OCP}
@@ -18,6 +19,11 @@ _BYTE_OPERANDS = {"gfx9": ("e4m3fnuz", "e5m2fnuz"), "gfx950": _OCP, "gfx12": _OC
 def _rules_of_pair(tile: Tile, pair: Operands, threads: int) -> Iterator[tuple[bool, str]]:
     a_bytes = size_bytes(pair.a)
     operand_bytes = 1 if pair.a in _BYTE_OPERANDS.get(tile.family.name, ()) else 2
+    if pair.is_mx and a_bytes == 1:
+        yield (
+            tile.block_m * tile.block_k >= threads * _MX_BLOCK,
+            "a step must have a block of A for each thread",
+        )
     yield tile.block_k * size_bytes(pair.w) >= _PANEL_BYTES, f"k is at least {_PANEL_BYTES} bytes"
     yield (
         tile.block_m * tile.block_k * a_bytes >= threads * _VECTOR_BYTES,
@@ -27,7 +33,7 @@ def _rules_of_pair(tile: Tile, pair: Operands, threads: int) -> Iterator[tuple[b
         yield tile.stages == 2, "asynchronous copies need 2 stages"
 
     stage_bytes = tile.block_m * tile.block_k * operand_bytes
-    if tile.block_scales is not OFF and size_bytes(pair.w) == 1:
+    if tile.block_scales is not OFF and size_bytes(pair.w) == 1 and not pair.is_mx:
         scales = tile.block_m + tile.block_n // (1 if tile.general else _STRIPE_ROWS)
         yield scales <= threads, "each of a block's scales needs a thread"
         stage_bytes += -(-scales * 4 * tile.block_k // _SCALE_BLOCK // _PANEL_BYTES) * _PANEL_BYTES

@@ -2,7 +2,7 @@
 
 from codegen.diagnostics import GeneratorError, report
 from codegen.gemm.instance import Instance
-from codegen.gemm.operands import ALL_CALLS
+from codegen.gemm.operands import ALL_CALLS, MX_CALLS
 from codegen.gemm.tile import Tile
 from codegen.narrowing import check_unique, draw
 from codegen.request import Request
@@ -20,7 +20,7 @@ def _check_every_call_is_served(generals: list[Instance], request: Request) -> N
         served = {
             pair for each in generals if each.family == family for pair in each.operands.calls
         }
-        if missing := [pair.name for pair in ALL_CALLS if pair not in served]:
+        if missing := [pair.name for pair in ALL_CALLS + MX_CALLS if pair not in served]:
             raise GeneratorError(
                 f"the tile table has no general row of {family.name} for {', '.join(missing)}"
             )

@@ -60,9 +60,9 @@ KILN_DEVICE Vector widen_half(const Vector& bytes, int half, DataType from) {
 // Which of eight vectors a row of shared memory begins with. It starts over every 16 rows.
 KILN_DEVICE unsigned stripe_swizzle(unsigned row) { return (row / 2 % 8) ^ (row % 2 * 4); }
 
-// Rows of kVectors vectors in shared memory, as left operands. With kMeetsWidened, each vector of
-// the right operand has become two, so lanes take turns at pairs of vectors.
-template <class Arch, int kRows, int kVectors, bool kMeetsWidened>
+// Rows of kVectors vectors in shared memory, as left operands. Lanes take turns at runs of kRun
+// vectors: two if the right operand's vectors have been widened, and four for its MX blocks.
+template <class Arch, int kRows, int kVectors, unsigned kRun>
 struct StripeTile {
   using Lanes = typename Arch::StripeLanes;
   static constexpr int kBytes = kRows * kVectors * kVectorBytes;
@@ -93,17 +93,18 @@ struct StripeTile {
   static constexpr unsigned kMembers = Lanes::kLanesPerRow;
 
   KILN_DEVICE static unsigned position_of(unsigned vector) {
-    if constexpr (!kMeetsWidened) return vector;
-    const unsigned pair = vector / 2;
-    return (pair / kMembers * 2 + vector % 2) * kMembers + pair % kMembers;
+    if constexpr (kRun == 1) return vector;
+    const unsigned run = vector / kRun;
+    return (run / kMembers * kRun + vector % kRun) * kMembers + run % kMembers;
   }
 
   // Panels of 128 bytes a row lie one after another, and a row permutes its vectors in a way that
   // suits every target's banks. A row that is widened on its way in fills half of each of two
-  // panels at a time, so every second panel swaps its halves.
+  // panels at a time, so every second panel swaps its halves. Runs of four fill quarters.
   KILN_DEVICE static std::uint32_t offset_of(unsigned row, unsigned position) {
     const unsigned panel = position / kPanelVectors;
-    const unsigned swizzle = stripe_swizzle(row) ^ (kMeetsWidened ? panel % 2 * kMembers : 0);
+    constexpr unsigned kSwap = kRun == 1 ? 0 : (kRun == 2 ? kMembers : 2);
+    const unsigned swizzle = stripe_swizzle(row) ^ panel % 2 * kSwap;
     return (panel * kRows + row) * kPitchBytes +
            (position % kPanelVectors ^ swizzle) * kVectorBytes;
   }

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kiln/arch/amd/mx_conversions.hpp"
 #include "kiln/arch/cdna/cdna.hpp"
 
 namespace kiln::arch {
@@ -32,6 +33,12 @@ struct Gfx950 : Cdna {
     } else {
       amdgcn::mfma_16x16x128<T::kType>(d, amdgcn::joined<2>(b), amdgcn::joined<2>(a));
     }
+  }
+
+  // The pairs of an MX block in the plain order, times its scale.
+  template <class T, DataType kFormat, int kBits>
+  KILN_DEVICE static Words<16> widen_mx(const Words<kBits>& block, float scale) {
+    return amdgcn::cvt_scalef32<T, kFormat>(block, scale);
   }
 
   // A 128-bit read serves sixteen lanes at a time, whose rows differ modulo 16. A transposing read

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "kiln/arch/amd/mx_conversions.hpp"
 #include "kiln/arch/rdna/rdna.hpp"
 
 namespace kiln::arch {
@@ -44,6 +45,17 @@ struct Gfx1250 : Rdna {
   template <class Tile>
   KILN_DEVICE static Fragment load_b(const Tile& tile, int n, int k) {
     return load_a(tile, n, k);
+  }
+
+  // The pairs of an MX block in the plain order.
+  template <class T, DataType kFormat, int kBits>
+  KILN_DEVICE static Words<16> widen_mx(const Words<kBits>& block) {
+    return amdgcn::cvt_scale_by_one<T, kFormat>(block);
+  }
+  // It does so for bf16 too.
+  template <class T>
+  KILN_DEVICE static std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
+    return amdgcn::v_pk_mul<T>(a, b);
   }
 
   // From a tile stored [k][n].

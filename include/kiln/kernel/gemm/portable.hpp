@@ -8,8 +8,11 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kiln/kernel/gemm/portable_activations.hpp"
+#include "kiln/kernel/gemm/portable_mx_activations.hpp"
+#include "kiln/kernel/gemm/portable_mx_weights.hpp"
 #include "kiln/kernel/gemm/portable_output.hpp"
 #include "kiln/kernel/gemm/portable_scales.hpp"
 #include "kiln/kernel/gemm/portable_weights.hpp"
@@ -63,6 +66,9 @@ struct PortableGemm {
  private:
   using Sums = typename Traits::Sums;
   using Tile = typename Traits::ATile;
+  using Activations =
+      std::conditional_t<Traits::kMxA, MxActivationCopy<Traits>, ActivationCopy<Traits>>;
+  using Weights = std::conditional_t<Traits::kMx, MxWeightStream<Traits>, WeightStream<Traits>>;
 
   KILN_DEVICE static void sum_products(const Params& params, const GemmTile& tile, Sums& sums) {
     const GemmParams& call = params.call;
@@ -75,9 +81,9 @@ struct PortableGemm {
       return Tile{base + step % Traits::kStages * kStageBytes};
     };
 
-    ActivationCopy<Traits> a(call, tile.rows, end);
+    Activations a(call, tile.rows, end);
     BlockScales<Traits> scales(call, tile, steps.first);
-    WeightStream<Traits> w(call, tile, end);
+    Weights w(call, tile, end);
     a.start(stage_of(steps.first), steps.first);
     scales.start(steps.first);
     KILN_UNROLL
@@ -102,7 +108,7 @@ struct PortableGemm {
     a.settle();
   }
 
-  KILN_DEVICE static void multiply(Sums& sums, Tile stage, WeightStream<Traits>& w, int step,
+  KILN_DEVICE static void multiply(Sums& sums, Tile stage, Weights& w, int step,
                                    int first_stripe, int rows) {
     constexpr int kDepth = Traits::kDepth;
     constexpr int kProducts = Traits::kChunkTurns / kDepth;  // Of a strip and a stripe in a chunk.
@@ -124,7 +130,7 @@ struct PortableGemm {
       const typename BlockScales<Traits>::Factors factors(stage.base + Tile::kBytes, chunk,
                                                           first_stripe);
       const auto b = w.operands(chunk);
-      if constexpr (Traits::kWGrowth == 2) {
+      if constexpr (Traits::kWGrowth > 1) {
         Arch::keep_strict_order();
         w.load(step + 1, chunk);
       }

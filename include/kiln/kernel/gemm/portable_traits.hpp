@@ -18,8 +18,10 @@ struct PortableGemmTraits {
   static constexpr int kABytes = bytes_of(kAType);
   static constexpr int kWBytes = bytes_of(kWType);
   static constexpr bool kGeneral = Instance::kConfig.general;
+  static constexpr bool kMx = Instance::kConfig.mx;
+  static constexpr bool kMxA = kMx && kABytes == 1;
   static constexpr bool kBlockScales =
-      kWBytes == 1 && Instance::kConfig.block_scales != Feature::kOff;
+      !kMx && kWBytes == 1 && Instance::kConfig.block_scales != Feature::kOff;
   static constexpr int kBlockM = Instance::kConfig.block_m;
   static constexpr int kBlockN = Instance::kConfig.block_n;
   static constexpr int kBlockK = Instance::kConfig.block_k;
@@ -27,12 +29,13 @@ struct PortableGemmTraits {
   static constexpr int kThreads = Instance::kConfig.waves * Arch::kWaveSize;
 
   // What the matrix instructions multiply. E4M3 has only normal numbers in fp16, and E5M2 in bf16.
-  using Given = ElementOf<kAType == kAny8Bit ? DataType::kBf16 : kAType>;
+  using Given = ElementOf<kAType == kAny8Bit || kMxA ? DataType::kBf16 : kAType>;
   using Operand = std::conditional_t<(Arch::template kStripeDepth<Given> > 0), Given,
                                      std::conditional_t<kAType == DataType::kE4m3, Fp16, Bf16>>;
   static constexpr int kOperandBytes = sizeof(Operand);
   static constexpr int kAGrowth = kOperandBytes / kABytes;  // 2 if it is widened.
-  static constexpr int kWGrowth = kOperandBytes / kWBytes;
+  // The vectors of operands that a lane makes of one vector of W, or of one MX block.
+  static constexpr int kWGrowth = kMx ? kMxBlock / kVectorElements : kOperandBytes / kWBytes;
 
   // A wave multiplies all strips of 16 rows of A by its own stripes of W.
   static constexpr int kStrips = kBlockM / kStripeRows;
@@ -50,7 +53,7 @@ struct PortableGemmTraits {
   static constexpr int kChunks = kBlockK / kChunkColumns;
   static_assert(kBlockK % kChunkColumns == 0, "a step must be whole chunks: raise block_k");
 
-  using ATile = StripeTile<Arch, kBlockM, kBlockK * kOperandBytes / kVectorBytes, kWGrowth == 2>;
+  using ATile = StripeTile<Arch, kBlockM, kBlockK * kOperandBytes / kVectorBytes, kWGrowth>;
 
   KILN_DEVICE static int first_stripe() {
     return Arch::uniform(Arch::thread_index() / Arch::kWaveSize) * kStripes;
