@@ -1,14 +1,15 @@
 // Every MX code times every scale, as each family's kernels decode it in registers.
-#include "kiln/tile/mx_decode.hpp"
-
 #include <gtest/gtest.h>
 
 #include <cmath>
 #include <cstdint>
 
 #include "kiln/arch/cdna/gfx9.hpp"
+#include "kiln/arch/cdna/gfx950.hpp"
+#include "kiln/arch/rdna/gfx1250.hpp"
 #include "kiln/arch/sm90/sm90.hpp"
 #include "kiln/reference/format.hpp"
+#include "kiln/tile/mx_block_decode.hpp"
 
 namespace kiln {
 namespace {
@@ -29,23 +30,19 @@ bool is_right(T decoded, DataType format, std::uint8_t code, int scale) {
 template <class Arch, class T, DataType kFormat>
 void expect_every_code() {
   constexpr int kBits = bits_of(kFormat);
-  for (int first = 0; first < 1 << kBits; first += kBits == 8 ? 15 : 1) {
+  for (int first = 0; first < 1 << kBits; first += kBits == 4 ? 1 : 15) {
     MxBlock<kBits> plain{};
-    for (int i = 0; i < kMxBlock; ++i) plain.set_code(i, (first + i * 7) % (1 << kBits));
-    const auto words = plain.to_paired().words;
-    for (int scale = 0; scale < 256; ++scale) {
-      for (int i = 0; i < kMxBlock; ++i) {
-        const int q = i / 2 % 4;
-        typename MxCarriers<Arch, T, kFormat>::Quarter quarter{words[q]};
-        if constexpr (kBits == 8) quarter[1] = words[4 + q];
-        if constexpr (kBits == 6) {
-          const std::uint32_t low = words[4 + q / 2] >> q % 2 * 16;
-          quarter[1] = (low & 0xffU) | (low & 0xff00U) << 8;
+    for (int i = 0; i < kMxBlock; ++i) plain.set_code(i, (first + i) % (1 << kBits));
+    for (const bool paired : {false, true}) {
+      const auto words = paired ? plain.to_paired().words : plain.words;
+      for (int scale = 0; scale < 256; ++scale) {
+        const auto decoded = bit_cast<Array<T, kMxBlock>>(
+            MxBlockDecoder<Arch, T, kFormat>::decode(words, paired, scale));
+        for (int i = 0; i < kMxBlock; ++i) {
+          if (is_right(decoded[i], kFormat, plain.code(i), scale)) continue;
+          FAIL() << kBits << " bits, " << (paired ? "paired" : "plain") << ", element " << i
+                 << ", code " << int{plain.code(i)} << ", scale " << scale;
         }
-        const auto decoded =
-            bit_cast<Array<T, 8>>(decode_quarter<Arch, T, kFormat>(quarter, scale));
-        ASSERT_TRUE(is_right(decoded[i / 8 * 2 + i % 2], kFormat, plain.code(i), scale))
-            << kBits << " bits, code " << int{plain.code(i)} << ", scale " << scale;
       }
     }
   }
@@ -53,7 +50,7 @@ void expect_every_code() {
 
 template <class Arch>
 class MxDecode : public testing::Test {};
-using Families = testing::Types<arch::Gfx9, arch::Sm80, arch::Sm90>;
+using Families = testing::Types<arch::Gfx9, arch::Gfx950, arch::Gfx1250, arch::Sm80, arch::Sm90>;
 TYPED_TEST_SUITE(MxDecode, Families);
 
 TYPED_TEST(MxDecode, GivesEveryCodeTimesEveryScale) {
