@@ -19,9 +19,9 @@ KILN_DEVICE Words<16> cvt_scalef32(const Words<kBits>& words, float scale) {
   const auto value = [&](int i) { return ElementOf<kFormat>{block.code(i)}.to_float() * scale; };
   for (int i = 0; i < 16; ++i) pairs[i] = pack_pair<T>(value(2 * i), value(2 * i + 1));
 #else
-#define KILN_CONVERT(count, from, ...)                                                          \
-  (T::kType == DataType::kFp16                                                                  \
-       ? bit_cast<Result>(__builtin_amdgcn_cvt_scalef32_##count##_f16_##from(__VA_ARGS__))      \
+#define KILN_CONVERT(count, from, ...)                                                     \
+  (T::kType == DataType::kFp16                                                             \
+       ? bit_cast<Result>(__builtin_amdgcn_cvt_scalef32_##count##_f16_##from(__VA_ARGS__)) \
        : bit_cast<Result>(__builtin_amdgcn_cvt_scalef32_##count##_bf16_##from(__VA_ARGS__)))
   if constexpr (kBits == 6) {
     using Result = Words<16>;
@@ -56,9 +56,9 @@ KILN_DEVICE Words<16> cvt_scale_by_one(const Words<kBits>& words) {
   constexpr std::uint32_t kOnes = E8m0::kOne * 0x01010101U;
   constexpr int kPieces = kBits == 6 ? 2 : 4;
   using Piece = Words<16 / kPieces>;
-#define KILN_CONVERT(count, from, codes)                                                       \
-  (T::kType == DataType::kFp16                                                                 \
-       ? bit_cast<Piece>(__builtin_amdgcn_cvt_scale_##count##_f16_##from(codes, kOnes, 0))     \
+#define KILN_CONVERT(count, from, codes)                                                   \
+  (T::kType == DataType::kFp16                                                             \
+       ? bit_cast<Piece>(__builtin_amdgcn_cvt_scale_##count##_f16_##from(codes, kOnes, 0)) \
        : bit_cast<Piece>(__builtin_amdgcn_cvt_scale_##count##_bf16_##from(codes, kOnes, 0)))
   Array<Piece, kPieces> pieces;
   KILN_UNROLL

@@ -108,8 +108,8 @@ struct PortableGemm {
     a.settle();
   }
 
-  KILN_DEVICE static void multiply(Sums& sums, Tile stage, Weights& w, int step,
-                                   int first_stripe, int rows) {
+  KILN_DEVICE static void multiply(Sums& sums, Tile stage, Weights& w, int step, int first_stripe,
+                                   int rows) {
     constexpr int kDepth = Traits::kDepth;
     constexpr int kProducts = Traits::kChunkTurns / kDepth;  // Of a strip and a stripe in a chunk.
     constexpr int kChunkReads = Traits::kStrips * kProducts;

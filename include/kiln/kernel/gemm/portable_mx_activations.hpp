@@ -37,8 +37,9 @@ class MxActivationCopy {
     for_each_block([&](int pass, int first_block, Block& staged) {
       const unsigned block = min_of(block_of(first_block), last_block_);
       load_words(staged.words, rows_[pass] + block * (kMxBlock / 8 * Block::bits(type_)));
-      staged.scale = scales_[pass][block % 4 * scale_strides_[0] +
-                                   block / 4 % 2 * scale_strides_[1] + block / 8 * scale_strides_[2]];
+      staged.scale =
+          scales_[pass][block % 4 * scale_strides_[0] + block / 4 % 2 * scale_strides_[1] +
+                        block / 8 * scale_strides_[2]];
     });
   }
 

@@ -40,10 +40,9 @@ class MxWeightStream {
   }
 
   KILN_DEVICE void load(int step, int chunk) {
-    const unsigned block =
-        min_of<unsigned>((step * Traits::kChunks + chunk) * Lanes::kLanesPerRow +
-                             Lanes::member(Arch::lane()),
-                         last_block_);
+    const unsigned block = min_of<unsigned>(
+        (step * Traits::kChunks + chunk) * Lanes::kLanesPerRow + Lanes::member(Arch::lane()),
+        last_block_);
     const unsigned stripe_bytes = kStripeRows * kMxBlock / 8 * Block::bits(type_);
     const auto scale = static_cast<unsigned>(scale_tiles(0).block_offset(static_cast<int>(block)));
     KILN_UNROLL
