@@ -33,10 +33,11 @@ inline Status no_instance(GemmCall call) {
   if (forced != Pipeline::kAuto && select(call).instance != nullptr) {
     return lacks_pipeline("pipeline", forced, "instance of GEMM", call.device);
   }
+  const auto [w_dtype, w_scaling] = call.params.weight.format;
   return unsupported("no instance in this build multiplies " +
-                     std::string(name_of(call.params.a.dtype)) + " by " +
-                     std::string(name_of(call.params.weight.format.dtype)) +
-                     " with these options on " + std::string(name_of(call.device.target)) +
+                     format_name(call.params.a.dtype, call.params.a_scales.scaling) + " by " +
+                     format_name(w_dtype, w_scaling) + " with these options on " +
+                     std::string(name_of(call.device.target)) +
                      "; widen FLATMM_FILTER, and keep KILN_GENERAL_INSTANCES on");
 }
 

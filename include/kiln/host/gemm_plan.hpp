@@ -44,9 +44,11 @@ inline bool has_block_scales(const GemmParams& params) {
 // Whether the matrix is rows of whole, aligned 16-byte vectors, in rising order.
 template <class Data>
 bool has_vector_rows(const MatrixView<Data>& matrix, std::int64_t columns) {
-  const int elements = 16 / bytes_of(matrix.dtype);
-  return is_aligned(matrix.data, 16) && matrix.row_stride >= 0 &&
-         matrix.row_stride % elements == 0 && columns % elements == 0;
+  const auto is_whole = [&](std::int64_t elements) {
+    return elements % 128 * bits_of(matrix.dtype) % 128 == 0;
+  };
+  return is_aligned(matrix.data, 16) && matrix.row_stride >= 0 && is_whole(matrix.row_stride) &&
+         is_whole(columns);
 }
 
 // The rows of A and C, as far as the host can tell how the device will find them grouped.
@@ -98,12 +100,12 @@ inline double estimated_ns(const GemmConfig& config, const GemmCall& call, const
   const PackedWeight& weight = call.params.weight;
   const int units = call.device.compute_units;
   const int parts = plan.workspace_bytes > 0 ? plan.split_k : 1;
-  const int a_bytes = bytes_of(config.a_dtype);
-  const int w_bytes = bytes_of(config.w_dtype);
+  const double a_bytes = bits_of(call.params.a.dtype) / 8.;
+  const double w_bytes = bits_of(weight.format.dtype) / 8.;
   const double steps = ceil_div(ceil_div(weight.k, config.block_k), parts);
   const double depth = steps * config.block_k;
 
-  const double flops = rates.flops * config.speed / 100 * 2 / a_bytes;
+  const double flops = rates.flops * config.speed / 100 * 2 / bytes_of(config.a_dtype);
   const double multiplying = 2 * depth * config.block_m * config.block_n / flops;
   const double loading =
       depth * (config.block_m * a_bytes + config.block_n * w_bytes) / rates.loaded_bytes;

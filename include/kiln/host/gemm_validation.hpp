@@ -4,15 +4,14 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
-#include <cstdlib>
 #include <initializer_list>
 #include <string>
-#include <utility>
 
 #include "kiln/gemm.hpp"
 #include "kiln/host/checks.hpp"
 #include "kiln/host/pack_validation.hpp"
 #include "kiln/host/regions.hpp"
+#include "kiln/host/scales_validation.hpp"
 #include "kiln/numeric/basics.hpp"
 
 namespace kiln::host {
@@ -38,6 +37,11 @@ inline bool mixes_ocp_and_fnuz(DataType first, DataType second) {
   return bytes_of(first) == 1 && bytes_of(second) == 1 && is_fnuz(first) != is_fnuz(second);
 }
 
+// Whether one MX type can multiply another.
+inline bool mx_types_pair(DataType a, DataType weight) {
+  return (a == DataType::kE2m3) == (weight == DataType::kE2m3);
+}
+
 // Of an 8-bit type.
 inline std::string name_and_kind(DataType type) {
   return std::string(name_of(type)) + (is_fnuz(type) ? " (FNUZ)" : " (OCP)");
@@ -55,8 +59,33 @@ inline Status check_type_pair(const char* name, DataType a, DataType weight) {
                                     (bytes_of(weight) == 1 ? ", fp16 or bf16" : " alone"));
 }
 
+// As the docs and the instances call it.
+inline std::string format_name(DataType type, Scaling scaling) {
+  return scaling == Scaling::kMx ? "mxfp" + std::to_string(bits_of(type))
+                                 : std::string(name_of(type));
+}
+
+// Of a call in which A or the weight is MX.
+inline Status check_mx_pair(const GemmOperands& call) {
+  const DataType a = call.a.dtype;
+  const Scaling scaling = call.a_scales.scaling;
+  const std::string weight = format_name(call.weight.format.dtype, call.weight.format.scaling);
+  KILN_RETURN_IF_ERROR(check_element_type("a.dtype", a, scaling));
+  if (!is_mx(call.weight)) {
+    return invalid_argument("a_scales.scaling", "is MX, but the weight is " + weight + ", not MX");
+  }
+  if (scaling == Scaling::kMx ? mx_types_pair(a, call.weight.format.dtype) : bytes_of(a) == 2) {
+    if (scaling == Scaling::kMx || scaling == Scaling::kNone) return {};
+    return invalid_argument("a_scales.scaling", "must be none or MX with a weight of " + weight);
+  }
+  const bool is_fp6 = call.weight.format.dtype == DataType::kE2m3;
+  return invalid_argument("a.dtype", "is " + format_name(a, scaling) + ", but a weight of " +
+                                         weight + " takes fp16, bf16" +
+                                         (is_fp6 ? " or mxfp6" : ", mxfp8 or mxfp4"));
+}
+
 inline Status check_wide_type(const char* name, DataType type) {
-  KILN_RETURN_IF_ERROR(check_data_type(name, type));
+  if (bits_of(type) >= 8) KILN_RETURN_IF_ERROR(check_data_type(name, type));
   if (bytes_of(type) > 1) return {};
   return invalid_argument(name, "must be fp16, bf16 or fp32, but is " + std::string(name_of(type)));
 }
@@ -69,7 +98,9 @@ inline Status check_types_and_shape(const GemmOperands& call) {
   PackedWeight weight = call.weight;
   if (!needs_8_bits(weight.format.scaling)) weight.format.scaling = Scaling::kNone;
   KILN_RETURN_IF_ERROR(check_weight_shape("weight", weight));
-  KILN_RETURN_IF_ERROR(check_type_pair("a.dtype", call.a.dtype, weight.format.dtype));
+  KILN_RETURN_IF_ERROR(is_mx(weight) || call.a_scales.scaling == Scaling::kMx
+                           ? check_mx_pair(call)
+                           : check_type_pair("a.dtype", call.a.dtype, weight.format.dtype));
   KILN_RETURN_IF_ERROR(check_scaling("a_scales.scaling", call.a_scales.scaling));
   if (needs_8_bits(call.a_scales.scaling) && bytes_of(call.a.dtype) != 1) {
     return invalid_argument("a_scales.scaling",
@@ -79,16 +110,14 @@ inline Status check_types_and_shape(const GemmOperands& call) {
   return call.bias.data == nullptr ? Status{} : check_wide_type("bias.dtype", call.bias.dtype);
 }
 
-inline std::int64_t scale_blocks_of_a(const GemmOperands& call) {
-  return call.a_scales.scaling == Scaling::kPerBlock ? ceil_div(call.weight.k, kScaleBlock) : 1;
+inline ScalesOfRows scales_of(const GemmOperands& call) {
+  return {call.a_scales, call.a_rows,     call.weight.k,
+          "a_scales",    "a_scales.data", "a_scales.mx_data"};
 }
 
 inline Status check_strides(const GemmOperands& call) {
-  const auto& scales = call.a_scales;
   KILN_RETURN_IF_ERROR(check_stride("a.row_stride", call.a.row_stride, call.a_rows));
-  KILN_RETURN_IF_ERROR(check_stride("a_scales.row_stride", scales.row_stride, call.a_rows));
-  KILN_RETURN_IF_ERROR(
-      check_stride("a_scales.block_stride", scales.block_stride, scale_blocks_of_a(call)));
+  KILN_RETURN_IF_ERROR(check_whole_bytes("a.row_stride", call.a.row_stride, call.a.dtype));
   KILN_RETURN_IF_ERROR(check_stride("bias.row_stride", call.bias.row_stride, call.weight.groups));
   KILN_RETURN_IF_ERROR(check_stride("c.row_stride", call.c.row_stride, call.c_rows));
   return check_no_overlap<1>({{{"c.row_stride", call.c.row_stride, call.c_rows}}},
@@ -97,27 +126,14 @@ inline Status check_strides(const GemmOperands& call) {
 
 inline std::array<NamedPointer, 7> pointers_of(const GemmOperands& call) {
   const bool reads_a = call.a_rows > 0 && !is_empty(call.weight);
-  const bool reads_scales = reads_a && call.a_scales.scaling != Scaling::kNone;
   return {{{"a.data", call.a.data, bytes_of(call.a.dtype), reads_a},
-           {"a_scales.data", call.a_scales.data, 4, reads_scales},
+           scales_of(call).pointer(reads_a),
            {"weight.data", call.weight.data, 16, false},
-           {"weight.scales", call.weight.scales, 4, false},
+           is_mx(call.weight) ? NamedPointer{"weight.mx_scales", call.weight.mx_scales, 16, false}
+                              : NamedPointer{"weight.scales", call.weight.scales, 4, false},
            {"c.data", call.c.data, bytes_of(call.c.dtype), call.c_rows > 0 && call.c_columns > 0},
            {"bias.data", call.bias.data, bytes_of(call.bias.dtype), false},
            {"workspace.data", call.workspace.data, 16, false}}};
-}
-
-// Its runs lie along the finer of the two strides.
-inline Region scales_region(const GemmOperands& call) {
-  Axis fine{"", call.a_scales.block_stride, scale_blocks_of_a(call)};
-  Axis coarse{"", call.a_scales.row_stride, call.a_rows};
-  if (fine.size > 1 && std::abs(fine.stride) > std::abs(coarse.stride)) std::swap(fine, coarse);
-  const float* first = call.a_scales.data;
-  if (first == nullptr || call.a_rows == 0 || call.weight.k == 0)
-    return {"a_scales.data", nullptr, 0};
-  const std::int64_t reach = fine.stride * (fine.size - 1);
-  return {"a_scales.data", first + min_of<std::int64_t>(reach, 0), (std::abs(reach) + 1) * 4,
-          coarse.size, coarse.stride * 4};
 }
 
 inline Region c_region(const GemmOperands& call) {
@@ -144,16 +160,15 @@ inline Status check_operands(const GemmOperands& call) {
   const PackedWeight& weight = call.weight;
   KILN_RETURN_IF_ERROR(check_types_and_shape(call));
   KILN_RETURN_IF_ERROR(check_weight_pointers("weight", weight));
-  if (call.a_scales.scaling == Scaling::kNone && call.a_scales.data != nullptr) {
-    return invalid_argument("a_scales.data", "is given, but a_scales.scaling is none");
-  }
+  KILN_RETURN_IF_ERROR(scales_of(call).check_fields());
   KILN_RETURN_IF_ERROR(check_room(call.workspace, 0, false));
   KILN_RETURN_IF_ERROR(check_strides(call));
   KILN_RETURN_IF_ERROR(check_pointers(pointers_of(call)));
   KILN_RETURN_IF_ERROR(check_apart(workspace_region(call.workspace), {c_region(call)}));
   return check_not_overwritten(
-      call, {matrix_region("a.data", call.a, call.a_rows, weight.k), scales_region(call),
-             data_region("weight.data", weight), scales_region("weight.scales", weight),
+      call, {matrix_region("a.data", call.a, call.a_rows, weight.k), scales_of(call).region(),
+             data_region("weight.data", weight),
+             scales_region("weight.scales", "weight.mx_scales", weight),
              matrix_region("bias.data", call.bias, weight.groups, weight.n)});
 }
 

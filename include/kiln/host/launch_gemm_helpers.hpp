@@ -10,6 +10,7 @@
 #include "kiln/kernel/gemm/combine.hpp"
 #include "kiln/kernel/gemm/pack.hpp"
 #include "kiln/kernel/gemm/quantize.hpp"
+#include "kiln/kernel/gemm/quantize_mx.hpp"
 #include "kiln/kernel/gemm/sort.hpp"
 
 namespace kiln {
@@ -21,20 +22,29 @@ Status launch_threads(const typename Kernel::Params& params, std::int64_t thread
                                         device, stream);
 }
 
-template <class Instance>
-Status launch_pack(const Packing<const void>& packing, const Device& device, Stream stream) {
-  using Find = FindScales<Instance>;
-  using Move = MovePieces<Instance, const void>;
-  if (packing.uses_scales()) {
-    KILN_RETURN_IF_ERROR(launch_threads<Find>({packing}, Find::threads(packing), device, stream));
+template <class Instance, class Data>
+Status launch_move(const Packing<Data>& packing, const Device& device, Stream stream) {
+  if (packing.packed.format.scaling == Scaling::kMx) {
+    using Move = MovePieces<Instance, MxPacking, Data>;
+    const auto blocks = MxPacking<Data>::of(packing.plain, packing.packed);
+    return launch_threads<Move>({blocks}, Move::threads(blocks), device, stream);
   }
+  using Move = MovePieces<Instance, Packing, Data>;
   return launch_threads<Move>({packing}, Move::threads(packing), device, stream);
 }
 
 template <class Instance>
+Status launch_pack(const Packing<const void>& packing, const Device& device, Stream stream) {
+  using Find = FindScales<Instance>;
+  if (packing.uses_scales()) {
+    KILN_RETURN_IF_ERROR(launch_threads<Find>({packing}, Find::threads(packing), device, stream));
+  }
+  return launch_move<Instance>(packing, device, stream);
+}
+
+template <class Instance>
 Status launch_unpack(const Packing<void>& packing, const Device& device, Stream stream) {
-  using Move = MovePieces<Instance, void>;
-  return launch_threads<Move>({packing}, Move::threads(packing), device, stream);
+  return launch_move<Instance>(packing, device, stream);
 }
 
 template <class Kernel>
@@ -50,6 +60,10 @@ Status launch_teams(const QuantizeArgs& call, const Device& device, Stream strea
 
 template <class Instance>
 Status launch_quantize(const QuantizeArgs& call, const Device& device, Stream stream) {
+  if (call.scales.scaling == Scaling::kMx) {
+    using Kernel = QuantizeMx<Instance>;
+    return launch_threads<Kernel>({call}, Kernel::threads(call), device, stream);
+  }
   const auto has_whole_pieces = [&](const auto& matrix) {
     const int alignment = std::min<int>(kVectorElements * bytes_of(matrix.dtype), sizeof(Vector));
     return host::is_aligned(matrix.data, alignment) && matrix.row_stride % kVectorElements == 0 &&

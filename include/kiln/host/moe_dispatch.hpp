@@ -155,10 +155,8 @@ class Layer {
 
   MoeGemmArgs down() const {
     MoeGemmArgs call = product(MoeStage::kDown);
-    const auto& [scaling, data, row_stride, block_stride, mx_data, mx_layout] =
-        layout_.quantized.scales;
     call.a = as_input(quantizes_hidden(args_) ? layout_.quantized.values : layout_.hidden);
-    call.a_scales = {scaling, data, row_stride, block_stride, mx_data, mx_layout};
+    call.a_scales = as_input(layout_.quantized.scales);
     call.weight = args_.down;
     call.c = args_.out;
     call.bias = args_.down_bias;

@@ -53,14 +53,17 @@ inline bool has_no_output(const FusedMoeArgs& args) {
   return args.routes.tokens == 0 || args.down.n == 0;
 }
 
-inline std::array<NamedPointer, 12> pointers_of(const FusedMoeArgs& args) {
-  return joined<2, 10>(pointers_of(args.routes, true),
+inline std::array<NamedPointer, 15> pointers_of(const FusedMoeArgs& args) {
+  return joined<2, 13>(pointers_of(args.routes, true),
                        {{{"x.data", args.x.data, 1, false},
                          {"x_scales.data", args.x_scales.data, 1, false},
+                         {"x_scales.mx_data", args.x_scales.mx_data, 1, false},
                          {"gate_up.data", args.gate_up.data, 1, false},
                          {"gate_up.scales", args.gate_up.scales, 1, false},
+                         {"gate_up.mx_scales", args.gate_up.mx_scales, 1, false},
                          {"down.data", args.down.data, 1, false},
                          {"down.scales", args.down.scales, 1, false},
+                         {"down.mx_scales", args.down.mx_scales, 1, false},
                          {"gate_up_bias.data", args.gate_up_bias.data, 1, false},
                          {"down_bias.data", args.down_bias.data, 1, false},
                          {"out.data", args.out.data, 1, false},
@@ -107,6 +110,7 @@ inline Status validate(const FusedMoeArgs& args) {
   KILN_RETURN_IF_ERROR(check_routes(args.routes, true));
   KILN_RETURN_IF_ERROR(check_activation(args.activation));
   KILN_RETURN_IF_ERROR(check_pipeline(args.pipeline));
+  KILN_RETURN_IF_ERROR(check_scale_rule(args.scale_rule, has_mx_hidden(args)));
   KILN_RETURN_IF_ERROR(check_both_products(args, check_operands));
   if (has_no_output(args)) return {};
   KILN_RETURN_IF_ERROR(check_room(args.workspace, LayerLayout(args).bytes, true));
@@ -115,7 +119,8 @@ inline Status validate(const FusedMoeArgs& args) {
   KILN_RETURN_IF_ERROR(check_keeps_routes(workspace_region(args.workspace), args.routes, true));
   const PackedWeight& gate_up = args.gate_up;
   return check_apart(
-      out, {data_region("gate_up.data", gate_up), scales_region("gate_up.scales", gate_up),
+      out, {data_region("gate_up.data", gate_up),
+            scales_region("gate_up.scales", "gate_up.mx_scales", gate_up),
             matrix_region("gate_up_bias.data", args.gate_up_bias, gate_up.groups, gate_up.n)});
 }
 

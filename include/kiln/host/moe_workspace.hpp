@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "kiln/host/gemm_validation.hpp"
 #include "kiln/kernel/gemm/helper_params.hpp"
 
 namespace kiln::host {
@@ -28,8 +29,8 @@ class WorkspaceParts {
 
   // Its rows are whole 16-byte vectors, and whole pieces.
   MatrixView<void> take_matrix(DataType dtype, std::int64_t rows, std::int64_t columns) {
-    const std::int64_t stride = round_up<std::int64_t>(columns, 16);
-    return {dtype, take(rows * stride * bytes_of(dtype)).data, stride};
+    const std::int64_t stride = round_up<std::int64_t>(columns, bits_of(dtype) < 8 ? 64 : 16);
+    return {dtype, take(bytes_for(rows * stride, bits_of(dtype))).data, stride};
   }
 
   std::size_t bytes() const { return bytes_; }
@@ -99,7 +100,12 @@ inline DataType hidden_type(const FusedMoeArgs& args) {
   return bytes_of(args.x.dtype) == 2 ? args.x.dtype : DataType::kBf16;
 }
 
+inline bool has_mx_hidden(const FusedMoeArgs& args) {
+  return args.x_scales.scaling == Scaling::kMx && is_mx(args.down);
+}
+
 inline bool quantizes_hidden(const FusedMoeArgs& args) {
+  if (is_mx(args.down)) return has_mx_hidden(args);
   return bytes_of(args.x.dtype) == 1 && bytes_of(args.down.format.dtype) == 1;
 }
 
@@ -131,18 +137,34 @@ struct LayerLayout {
     for_sort = parts.take(sort_bytes(args.routes, args.down.groups));
     hidden = parts.take_matrix(hidden_type(args), routes, columns);
     if (quantizes_hidden(args)) {
-      const bool by_blocks = args.down.format.scaling == Scaling::kPerBlock;
-      const std::int64_t row_scales = by_blocks ? ceil_div(columns, kScaleBlock) : 1;
-      quantized = {
-          .m = static_cast<std::int32_t>(routes),
-          .k = columns,
-          .source = as_input(hidden),
-          .values = parts.take_matrix(args.down.format.dtype, routes, columns),
-          .scales = {by_blocks ? Scaling::kPerBlock : Scaling::kPerRow,
-                     parts.take_array<float>(routes * row_scales), row_scales, by_blocks ? 1 : 0}};
+      quantized = {.m = static_cast<std::int32_t>(routes),
+                   .k = columns,
+                   .source = as_input(hidden),
+                   .values = parts.take_matrix(quantized_type(args), routes, columns),
+                   .scales = take_scales(parts, routes, args.down),
+                   .scale_rule = args.scale_rule};
     }
     for_down = parts.take(DownLayout(nullptr, routes, args.out.dtype, args.down.n).bytes);
     bytes = parts.bytes();
+  }
+
+ private:
+  static DataType quantized_type(const FusedMoeArgs& args) {
+    const DataType down = args.down.format.dtype;
+    return has_mx_hidden(args) && mx_types_pair(args.x.dtype, down) ? args.x.dtype : down;
+  }
+
+  static ActivationScales<float> take_scales(WorkspaceParts& parts, std::int64_t rows,
+                                             const PackedWeight& down) {
+    if (is_mx(down)) {
+      const int stride = round_up(down.k / kMxBlock, 4);  // Each row starts at a whole word.
+      return {Scaling::kMx, nullptr, stride, 1, parts.take_array<std::uint8_t>(rows * stride)};
+    }
+    if (down.format.scaling != Scaling::kPerBlock) {
+      return {Scaling::kPerRow, parts.take_array<float>(rows), 1, 0};
+    }
+    const int blocks = ceil_div(down.k, kScaleBlock);
+    return {Scaling::kPerBlock, parts.take_array<float>(rows * blocks), blocks, 1};
   }
 };
 

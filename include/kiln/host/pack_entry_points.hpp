@@ -19,9 +19,11 @@ Status run_packing(GemmHelpers::Instance<Packing<Data>> GemmHelpers::* which,
   KILN_RETURN_IF_ERROR(validate(plain, packed));
   // Rows with no columns still have scales to set.
   if (is_empty(packed) && count_scales(packed) == 0) return {};
-  const std::array<NamedPointer, 3> pointers{{{kPlainData<Data>, plain.data, 1, false},
+  const std::array<NamedPointer, 5> pointers{{{kPlainData<Data>, plain.data, 1, false},
+                                              {kPlainScales<Data>, plain.mx_scales.data, 1, false},
                                               {"packed.data", packed.data, 1, false},
-                                              {"packed.scales", packed.scales, 1, false}}};
+                                              {"packed.scales", packed.scales, 1, false},
+                                              {"packed.mx_scales", packed.mx_scales, 1, false}}};
   return run_helper(which, Packing<Data>::of(plain, packed), pointers, stream);
 }
 

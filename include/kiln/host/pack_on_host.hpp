@@ -2,21 +2,36 @@
 // program includes this: the generated table of the kernels around a GEMM.
 #pragma once
 
+#include <type_traits>
+
 #include "kiln/host/pack_validation.hpp"
-#include "kiln/kernel/gemm/packing.hpp"
+#include "kiln/kernel/gemm/mx_packing.hpp"
 
 // NOLINTBEGIN(misc-definitions-in-headers)
 namespace kiln {
 namespace host {
 
-template <class Data, class Visit>
-void for_each_piece(const Packing<Data>& packing, Visit visit) {
+template <template <class> class Kind, class Data>
+void move_pieces(const Kind<Data>& packing) {
   for (int group = 0; group < packing.packed.groups; ++group) {
-    for (int row = 0; row < packing.layout.rows; ++row) {
-      for (int column = 0; column < packing.layout.columns; column += packing.kPieceElements) {
-        visit(typename Packing<Data>::Piece{group, row, column});
+    for (int row = 0; row < packing.rows(); ++row) {
+      for (int column = 0; column < packing.columns(); column += packing.kPieceElements) {
+        if constexpr (std::is_const_v<Data>) {
+          packing.pack({group, row, column});
+        } else {
+          packing.unpack({group, row, column});
+        }
       }
     }
+  }
+}
+
+template <class Data>
+void move_weight(const PlainWeight<Data>& plain, const PackedWeight& packed) {
+  if (is_mx(packed)) {
+    move_pieces(MxPacking<Data>::of(plain, packed));
+  } else {
+    move_pieces(Packing<Data>::of(plain, packed));
   }
 }
 
@@ -38,14 +53,13 @@ Status pack_weight_on_host(const PlainWeight<const void>& source, const PackedWe
     packed.scales[scale] =
         scale_for(packing.largest_magnitude(packing.region(scale), 0, 1), packed.format.dtype);
   }
-  host::for_each_piece(packing, [&](const auto& piece) { packing.pack(piece); });
+  host::move_weight(source, packed);
   return {};
 }
 
 Status unpack_weight_on_host(const PackedWeight& packed, const PlainWeight<void>& destination) {
   KILN_RETURN_IF_ERROR(host::validate(destination, packed));
-  const auto packing = Packing<void>::of(destination, packed);
-  host::for_each_piece(packing, [&](const auto& piece) { packing.unpack(piece); });
+  host::move_weight(destination, packed);
   return {};
 }
 

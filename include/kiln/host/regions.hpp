@@ -5,9 +5,11 @@
 #include <cstdint>
 #include <cstdlib>
 #include <initializer_list>
+#include <span>
 #include <string>
 
 #include "kiln/host/checks.hpp"
+#include "kiln/packed_layout.hpp"
 
 namespace kiln::host {
 
@@ -18,6 +20,19 @@ inline Status check_stride(const char* name, std::int64_t stride, std::int64_t c
   const std::int64_t limit = kMaxSpan / std::max<std::int64_t>(count, 1);
   if (stride >= -limit && stride <= limit) return {};
   return invalid_argument(name, std::to_string(stride) + " reaches beyond any device's memory");
+}
+
+inline Status check_strides(std::span<const Axis> axes) {
+  for (const Axis& axis : axes)
+    KILN_RETURN_IF_ERROR(check_stride(axis.name, axis.stride, axis.size));
+  return {};
+}
+
+// Of a stride of 4- or 6-bit elements. Any other passes.
+inline Status check_whole_bytes(const char* name, std::int64_t stride, DataType type) {
+  if (stride % 8 * bits_of(type) % 8 == 0) return {};
+  return invalid_argument(name, std::to_string(stride) + " elements of " +
+                                    std::string(name_of(type)) + " are not whole bytes");
 }
 
 // Equal runs of bytes at equal distances, which check_stride() has passed.
@@ -39,8 +54,22 @@ struct Region {
 template <class Matrix>
 Region matrix_region(const char* name, const Matrix& matrix, std::int64_t rows,
                      std::int64_t columns) {
-  const int bytes = bytes_of(matrix.dtype);
-  return {name, matrix.data, columns * bytes, rows, matrix.row_stride * bytes};
+  const int bits = bits_of(matrix.dtype);
+  return {name, matrix.data, bytes_for(columns, bits), rows, bytes_for(matrix.row_stride, bits)};
+}
+
+// From an array's lowest element to its highest. No axis is empty.
+inline Region span_region(const char* name, const void* data, int element_bits,
+                          std::span<const Axis> axes) {
+  std::int64_t lowest = 0;
+  std::int64_t elements = 1;
+  for (const Axis& axis : axes) {
+    const std::int64_t reach = axis.stride * (axis.size - 1);
+    lowest += std::min<std::int64_t>(reach, 0);
+    elements += std::abs(reach);
+  }
+  return {name, static_cast<const char*>(data) + bytes_for(lowest, element_bits),
+          bytes_for(elements, element_bits)};
 }
 
 inline Region workspace_region(const Workspace& workspace) {

@@ -1,18 +1,18 @@
-// Packs and unpacks weights, on any target and for every type and layout. packing.hpp does the
-// work; these kernels share it out.
+// Packs and unpacks weights, on any target and for every type and layout. packing.hpp and
+// mx_packing.hpp do the work; these kernels share it out.
 #pragma once
 
 #include <cstdint>
 #include <type_traits>
 
 #include "kiln/kernel/gemm/helper_kernel.hpp"
-#include "kiln/kernel/gemm/packing.hpp"
+#include "kiln/kernel/gemm/mx_packing.hpp"
 
 namespace kiln {
 
-template <class Data>
+template <class AnyPacking>
 struct PackingParams {
-  Packing<Data> packing;
+  AnyPacking packing;
   std::int64_t first_block = 0;
 };
 
@@ -20,7 +20,7 @@ struct PackingParams {
 template <class Instance>
 struct FindScales : HelperKernel<Instance> {
   using Arch = typename Instance::Arch;
-  using Params = PackingParams<const void>;
+  using Params = PackingParams<Packing<const void>>;
 
   static std::int64_t threads(const Packing<const void>& packing) {
     return packing.packed.groups * packing.scales.group_scales() * Arch::kWaveSize;
@@ -42,17 +42,18 @@ struct FindScales : HelperKernel<Instance> {
 
 // A thread moves one piece. A wave takes a few pieces of each of several rows, and so touches whole
 // sectors of both the plain and the packed weight.
-template <class Instance, class Data>
+template <class Instance, template <class> class Kind, class Data>
 struct MovePieces : HelperKernel<Instance> {
   using Arch = typename Instance::Arch;
-  using Params = PackingParams<Data>;
+  using Params = PackingParams<Kind<Data>>;
 
+  static constexpr int kBlocksPerCu = Kind<Data>::kPieceElements > kVectorElements ? 2 : 4;
   static constexpr int kTileRows = 16;
   static constexpr int kTilePieces = 4;
-  static constexpr int kTileColumns = kTilePieces * Packing<Data>::kPieceElements;
+  static constexpr int kTileColumns = kTilePieces * Kind<Data>::kPieceElements;
 
-  static std::int64_t threads(const Packing<Data>& packing) {
-    return packing.packed.groups * packing.layout.rows * tiles_across(packing) * kTilePieces;
+  static std::int64_t threads(const Kind<Data>& packing) {
+    return packing.packed.groups * packing.rows() * tiles_across(packing) * kTilePieces;
   }
 
   KILN_DEVICE static void run(const Params& params) {
@@ -63,13 +64,13 @@ struct MovePieces : HelperKernel<Instance> {
       rest /= count;
       return index;
     };
-    int column = take(kTilePieces) * Packing<Data>::kPieceElements;
+    int column = take(kTilePieces) * Kind<Data>::kPieceElements;
     int row = take(kTileRows);
     column += take(tiles_across(packing)) * kTileColumns;
-    row += take(packing.layout.rows / kTileRows) * kTileRows;
+    row += take(packing.rows() / kTileRows) * kTileRows;
 
     join_stream<Arch>();
-    if (rest >= packing.packed.groups || column >= packing.layout.columns) return;
+    if (rest >= packing.packed.groups || column >= packing.columns()) return;
     if constexpr (std::is_const_v<Data>) {
       packing.pack({static_cast<int>(rest), row, column});
     } else {
@@ -78,8 +79,8 @@ struct MovePieces : HelperKernel<Instance> {
   }
 
  private:
-  KILN_HOST_DEVICE static std::int64_t tiles_across(const Packing<Data>& packing) {
-    return ceil_div<std::int64_t>(packing.layout.columns, kTileColumns);
+  KILN_HOST_DEVICE static std::int64_t tiles_across(const Kind<Data>& packing) {
+    return ceil_div<std::int64_t>(packing.columns(), kTileColumns);
   }
 };
 

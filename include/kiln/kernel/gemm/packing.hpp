@@ -9,17 +9,40 @@
 
 namespace kiln {
 
+// For device code, which cannot call bits_of().
+template <class T>
+inline constexpr int kBitsOf = bits_of(T::kType);
+
+// Chips differ in the bits of the NaN that a product gives. This gives the same on all.
+KILN_HOST_DEVICE float scaled_alike(float value, float scale) {
+  const float product = value * scale;
+  return __builtin_isnan(product) != 0 ? __builtin_nanf("") : product;
+}
+
+// Where some adjacent elements of a packed row start.
+struct WeightPiece {
+  int group;
+  int row;
+  int column;
+
+  // These two are for a plain weight of n rows.
+  template <class Data>
+  KILN_HOST_DEVICE int row_in(const PlainWeight<Data>& plain, int n) const {
+    if (!plain.interleaved_gates) return row;
+    return row < n / 2 ? 2 * row : 2 * (row - n / 2) + 1;
+  }
+  template <class Data>
+  KILN_HOST_DEVICE std::int64_t offset_in(const PlainWeight<Data>& plain, int n) const {
+    return group * plain.group_stride + row_in(plain, n) * plain.row_stride +
+           column * plain.column_stride;
+  }
+};
+
 // `Data` is const void for packing, and void for unpacking.
 template <class Data>
 struct Packing {
   // A piece is this many adjacent elements of a row, which every layout keeps together.
   static constexpr int kPieceElements = 8;
-
-  struct Piece {
-    int group;
-    int row;
-    int column;
-  };
 
   // The elements that share a scale.
   struct Region {
@@ -40,6 +63,10 @@ struct Packing {
     return {plain, packed, PackedLayout::of(packed), ScaleLayout::of(packed),
             bytes_of(packed.format.dtype)};
   }
+
+  // With the padding.
+  KILN_HOST_DEVICE std::int64_t rows() const { return layout.rows; }
+  KILN_HOST_DEVICE std::int64_t columns() const { return layout.columns; }
 
   KILN_HOST_DEVICE bool converts() const { return plain.dtype != packed.format.dtype; }
   KILN_HOST_DEVICE bool uses_scales() const { return converts() && scales.columns > 0; }
@@ -72,7 +99,7 @@ struct Packing {
   }
 
   // The piece may lie in the padding. If there are scales to use, they are already set.
-  KILN_HOST_DEVICE void pack(Piece piece) const {
+  KILN_HOST_DEVICE void pack(WeightPiece piece) const {
     if (converts()) {
       pack_rounded(piece);
     } else if (element_bytes == 2) {
@@ -82,7 +109,7 @@ struct Packing {
     }
   }
 
-  KILN_HOST_DEVICE void unpack(Piece piece) const {
+  KILN_HOST_DEVICE void unpack(WeightPiece piece) const {
     if (count(piece) == 0) return;
     if (converts()) {
       unpack_rounded(piece);
@@ -98,16 +125,16 @@ struct Packing {
   using Elements = Array<T, kPieceElements>;
 
   // Of a piece's elements, those that are not padding.
-  KILN_HOST_DEVICE int count(Piece piece) const {
+  KILN_HOST_DEVICE int count(WeightPiece piece) const {
     return piece.row < packed.n ? clamp_to(packed.k - piece.column, 0, int{kPieceElements}) : 0;
   }
 
-  KILN_HOST_DEVICE float scale_of(Piece piece) const {
+  KILN_HOST_DEVICE float scale_of(WeightPiece piece) const {
     if (!uses_scales() || count(piece) == 0) return 1.F;
     return packed.scales[scales.index(piece.group, piece.row, piece.column)];
   }
 
-  KILN_HOST_DEVICE void pack_rounded(Piece piece) const {
+  KILN_HOST_DEVICE void pack_rounded(WeightPiece piece) const {
     Elements<float> values = visit_element<Bf16, Fp16, Fp32>(
         plain.dtype, [&](auto zero) { return widened(load_plain<decltype(zero)>(piece)); });
     if (element_bytes == 1) {
@@ -123,18 +150,14 @@ struct Packing {
     });
   }
 
-  KILN_HOST_DEVICE void unpack_rounded(Piece piece) const {
+  KILN_HOST_DEVICE void unpack_rounded(WeightPiece piece) const {
     Elements<float> values;
     visit_element<Bf16, Fp16, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(packed.format.dtype, [&](auto zero) {
       values = widened(load_packed<decltype(zero)>(piece));
     });
     const float scale = scale_of(piece);
     KILN_UNROLL
-    for (float& value : values.data) {
-      value *= scale;
-      // Chips differ in the bits of the NaN that a product gives.
-      if (__builtin_isnan(value) != 0) value = __builtin_nanf("");
-    }
+    for (float& value : values.data) value = scaled_alike(value, scale);
     visit_element<Bf16, Fp16, Fp32>(
         plain.dtype, [&](auto zero) { store_plain(piece, rounded<decltype(zero)>(values)); });
   }
@@ -155,13 +178,12 @@ struct Packing {
     return elements;
   }
 
-  KILN_HOST_DEVICE std::int64_t plain_offset(Piece piece) const {
-    return piece.group * plain.group_stride + piece.row * plain.row_stride +
-           piece.column * plain.column_stride;
+  KILN_HOST_DEVICE std::int64_t plain_offset(WeightPiece piece) const {
+    return piece.offset_in(plain, packed.n);
   }
 
   template <class T>
-  KILN_HOST_DEVICE Elements<T> load_plain(Piece piece) const {
+  KILN_HOST_DEVICE Elements<T> load_plain(WeightPiece piece) const {
     const int valid = count(piece);
     const std::int64_t first = plain_offset(piece);
     Elements<T> elements{};
@@ -174,7 +196,7 @@ struct Packing {
   }
 
   template <class T>
-  KILN_HOST_DEVICE void store_plain(Piece piece, const Elements<T>& elements) const {
+  KILN_HOST_DEVICE void store_plain(WeightPiece piece, const Elements<T>& elements) const {
     const int valid = count(piece);
     T* first = static_cast<T*>(plain.data) + plain_offset(piece);
     KILN_UNROLL
@@ -187,19 +209,19 @@ struct Packing {
   struct alignas(sizeof(Elements<T>)) PackedPiece : Words<sizeof(Elements<T>) / 4> {};
 
   template <class T>
-  KILN_HOST_DEVICE PackedPiece<T>* packed_address(Piece piece) const {
+  KILN_HOST_DEVICE PackedPiece<T>* packed_address(WeightPiece piece) const {
     return reinterpret_cast<PackedPiece<T>*>(static_cast<T*>(packed.data) +
                                              piece.group * layout.group_elements() +
                                              layout.offset(piece.row, piece.column));
   }
 
   template <class T>
-  KILN_HOST_DEVICE Elements<T> load_packed(Piece piece) const {
+  KILN_HOST_DEVICE Elements<T> load_packed(WeightPiece piece) const {
     return bit_cast<Elements<T>>(*packed_address<T>(piece));
   }
 
   template <class T>
-  KILN_HOST_DEVICE void store_packed(Piece piece, const Elements<T>& elements) const {
+  KILN_HOST_DEVICE void store_packed(WeightPiece piece, const Elements<T>& elements) const {
     *packed_address<T>(piece) = bit_cast<PackedPiece<T>>(elements);
   }
 };
