@@ -3,7 +3,7 @@ find_package(Threads REQUIRED)
 
 add_library(kiln_reference STATIC
   attention.cpp compare.cpp compare_gradients.cpp format.cpp gemm.cpp gradients.cpp moe.cpp
-  products.cpp serving.cpp)
+  mx.cpp products.cpp serving.cpp)
 kiln_device_sources(kiln_reference evaluate.cpp)
 if(KILN_BACKEND STREQUAL "emulator") # Unlike an emulated kernel, it does its own arithmetic.
   get_target_property(sources kiln_reference SOURCES)

@@ -8,6 +8,7 @@
 
 #include "functions.hpp"
 #include "kiln/reference/gemm.hpp"
+#include "kiln/reference/mx.hpp"
 #include "products.hpp"
 
 namespace kiln::reference {
@@ -147,13 +148,19 @@ Range rounded(DataType type, const Bounded& x, Arithmetic arithmetic) {
           round_to(format_of(type), x.value + x.error)};
 }
 
-// Rounds values that share a scale as quantize() does, and multiplies them by it again.
-void requantize(DataType type, std::span<Range> values) {
-  const Format format = format_of(type);
+// Of the largest magnitude.
+Range peak_of(std::span<const Range> values) {
   Range peak{0, 0};
   for (const auto [low, high] : values) {
     peak = {std::max({peak.low, low, -high}), std::max({peak.high, high, -low})};
   }
+  return peak;
+}
+
+// Rounds values that share a scale as quantize() does, and multiplies them by it again.
+void requantize(DataType type, std::span<Range> values) {
+  const Format format = format_of(type);
+  const Range peak = peak_of(values);
   const auto scale_of = [&](double size) {
     return std::max(static_cast<float>(size) / format.largest, 0x1p-126F);
   };
@@ -169,9 +176,39 @@ void requantize(DataType type, std::span<Range> values) {
   }
 }
 
+// The same for an MX block, with every scale that it may get. A NaN stays one, and so reaches every
+// sum that the block is part of.
+void requantize_mx(DataType type, MxScaleRule rule, std::span<Range> values) {
+  const Format format = format_of(type);
+  const Range peak = peak_of(values);
+  const auto with_scale = [&](double value, int code) {
+    const double scale = mx_scale_value(static_cast<std::uint8_t>(code));
+    return round_to(format, std::clamp<double>(value / scale, -format.largest, format.largest)) *
+           scale;
+  };
+  const int least = mx_scale_for(type, peak.low, rule);
+  const int most = mx_scale_for(type, peak.high, rule);
+  for (Range& value : values) {
+    Range all{with_scale(value.low, most), with_scale(value.high, most)};
+    for (int code = least; code < most; ++code) {
+      all = {std::min(all.low, with_scale(value.low, code)),
+             std::max(all.high, with_scale(value.high, code))};
+    }
+    value = all;
+  }
+}
+
 DataType hidden_type(const FusedMoeArgs& args) {
   if (bytes_of(args.down.format.dtype) == 2) return args.down.format.dtype;
   return bytes_of(args.x.dtype) == 2 ? args.x.dtype : DataType::kBf16;
+}
+
+// What `down` multiplies.
+DataType second_type(const FusedMoeArgs& args) {
+  const auto [down, scaling] = args.down.format;
+  if (scaling != Scaling::kMx) return bytes_of(args.x.dtype) == 1 ? down : hidden_type(args);
+  if (args.x_scales.scaling != Scaling::kMx) return hidden_type(args);
+  return args.x.dtype == DataType::kE2m3 || down == DataType::kE2m3 ? down : args.x.dtype;
 }
 
 }  // namespace
@@ -210,7 +247,8 @@ GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic) {
       Stage{routes, tokens, top_k, args.x.dtype, args.gate_up, args.gate_up_bias, arithmetic}.up(
           reader_of(args.x, args.x_scales), args.gate_up.n != args.down.k, args.activation);
 
-  const DataType type = bytes_of(args.x.dtype) == 1 ? args.down.format.dtype : hidden_type(args);
+  const DataType type = second_type(args);
+  const Scaling scaling = args.down.format.scaling;
   const auto read_route = [&](std::int64_t row, std::span<Bounded> values) {
     const std::size_t size = values.size();
     const auto place = std::ranges::lower_bound(hidden.rows, row) - hidden.rows.begin();
@@ -218,9 +256,15 @@ GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic) {
     for (const Bounded& value : std::span(hidden.c).subspan(place * size, size)) {
       ranges.push_back(rounded(hidden_type(args), value, arithmetic));
     }
-    const std::size_t shared = args.down.format.scaling == Scaling::kPerBlock ? kScaleBlock : size;
+    const std::size_t block = scaling == Scaling::kPerBlock ? kScaleBlock : size;
+    const std::size_t shared = scaling == Scaling::kMx ? kMxBlock : block;
     for (std::size_t first = 0; bytes_of(type) == 1 && first < size; first += shared) {
-      requantize(type, std::span(ranges).subspan(first, std::min(shared, size - first)));
+      const auto sharers = std::span(ranges).subspan(first, std::min(shared, size - first));
+      if (scaling == Scaling::kMx) {
+        requantize_mx(type, args.scale_rule, sharers);
+      } else {
+        requantize(type, sharers);
+      }
     }
     std::ranges::transform(ranges, values.begin(), [](const Range& range) {
       return Bounded{(range.low + range.high) / 2, (range.high - range.low) / 2};

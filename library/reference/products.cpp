@@ -12,6 +12,8 @@
 #include <string>
 #include <thread>
 
+#include "kiln/reference/mx.hpp"
+
 namespace kiln::reference {
 namespace {
 
@@ -24,7 +26,14 @@ constexpr int kOtherRoundings = 8;  // The scales and the bias.
 // largest.
 constexpr double kFp8StepError = (kRun + 2) * 0x1p-13;
 
-constexpr std::int64_t pieces(std::int64_t size, int piece) { return (size + piece - 1) / piece; }
+static_assert(kRun == kMxBlock);
+
+// What an MX element times its scale may lose when it is rounded to a 16-bit type.
+double underflow_error(DataType type, double value) {
+  const double size = std::abs(value);
+  if (type == DataType::kFp16) return size > 0 && size < 0x1p-14 ? 0x1p-24 : 0;
+  return size < 0x1p-126 ? size : 0;
+}
 
 struct Stripes {
   int rows;
@@ -34,7 +43,8 @@ struct Stripes {
       : rows(weight.layout == WeightLayout::kStripes32 ? 32 : 16),
         vector(weight.layout == WeightLayout::kStripes16Narrow
                    ? 8
-                   : 16 / bytes_of(weight.format.dtype)) {}
+                   : std::max(16 / bytes_of(weight.format.dtype),
+                              bits_of(weight.format.dtype) < 8 ? kMxBlock : 0)) {}
 };
 
 // `kRows` rows of an operand, with their scales, and with zeros up to a whole block.
@@ -44,11 +54,13 @@ struct Operand {
 
   std::vector<Column> values;
   std::vector<Column> peaks;  // Each run's largest magnitude.
+  std::vector<Column> lost;   // Each run's sum of underflow_error(), in a weight.
   std::vector<Column> norms;  // Each block's.
 
   explicit Operand(int k)
       : values(pieces(k, kScaleBlock) * kScaleBlock),
         peaks(values.size() / kRun),
+        lost(peaks.size()),
         norms(values.size() / kScaleBlock) {}
 
   void measure() {
@@ -86,6 +98,43 @@ double weight_scale(const PackedWeight& weight, std::int64_t group, int row, int
   return weight.scales[block_row * pieces(weight.k, kScaleBlock) + column / kScaleBlock];
 }
 
+// The kernel may round its values to `a_dtype`.
+Operand<kPanel> read_mx_panel(const PackedWeight& weight, std::int64_t group, int first_row,
+                              DataType a_dtype) {
+  const std::span<const float> table = values_of(weight.format.dtype);
+  Operand<kPanel> panel(weight.k);
+  for (int row = first_row; row < std::min(first_row + kPanel, weight.n); ++row) {
+    for (int block = 0; block < weight.k / kMxBlock; ++block) {
+      const MxCodes codes = read_codes(weight, group, row, block);
+      const double scale =
+          mx_scale_value(weight.mx_scales[mx_scale_offset(weight, group, row, block)]);
+      for (int i = 0; i < kMxBlock; ++i) {
+        const double value = table[codes[i]] * scale;
+        panel.values[block * kMxBlock + i][row - first_row] = value;
+        panel.lost[block][row - first_row] += underflow_error(a_dtype, value);
+      }
+    }
+  }
+  panel.measure();
+  return panel;
+}
+
+void read_mx_row(const MatrixView<const void>& a, const ActivationScales<const float>& scales,
+                 std::int64_t row, std::span<Bounded> values) {
+  const std::span<const float> table = values_of(a.dtype);
+  const auto* first =
+      static_cast<const std::byte*>(a.data) + row * a.row_stride * bits_of(a.dtype) / 8;
+  const auto k = static_cast<int>(values.size());
+  for (int block = 0; block < k / kMxBlock; ++block) {
+    const MxCodes codes = read_codes(a.dtype, first, block);
+    const double scale = mx_scale_value(scales.mx_data[mx_scale_offset(scales, k, row, block)]);
+    for (int i = 0; i < kMxBlock; ++i) {
+      const double value = table[codes[i]] * scale;
+      values[block * kMxBlock + i] = {value, underflow_error(DataType::kBf16, value)};
+    }
+  }
+}
+
 Operand<kPanel> read_panel(const PackedWeight& weight, std::int64_t group, int first_row) {
   const std::span<const float> table = values_of(weight.format.dtype);
   const bool narrow = bytes_of(weight.format.dtype) == 1;
@@ -115,7 +164,7 @@ struct PanelSums {
   Column runs{};       // Σ |a run's sum|
   Column block{};      // No block's Σ|a·w| is larger.
   Column steps{};      // Σ over the runs of the largest value that a tensor core's step meets.
-  Column inherited{};  // From the activations' own errors.
+  Column inherited{};  // From the operands' own errors.
 
   PanelSums(const ActivationRow& a, const Operand<kPanel>& w) {
     Column running{};
@@ -134,6 +183,7 @@ struct PanelSums {
         block[j] = std::max(block[j], a.norms[b][0] * w.norms[b][j]);
         steps[j] +=
             std::max(std::max(before, std::abs(running[j])), a.peaks[run][0] * w.peaks[run][j]);
+        inherited[j] += a.peaks[run][0] * w.lost[run][j];
       }
     }
     for (std::size_t column = 0; column < a.errors.size(); ++column) {
@@ -176,16 +226,24 @@ std::int64_t packed_elements(const PackedWeight& weight) {
   return pieces(weight.n, rows) * rows * pieces(weight.k, stripes.vector) * stripes.vector;
 }
 
-std::int64_t packed_offset(const PackedWeight& weight, std::int64_t row, std::int64_t column) {
+std::int64_t packed_row(const PackedWeight& weight, std::int64_t row) {
   if (weight.layout == WeightLayout::kStripes16Interleaved) {
-    row = row / 256 * 256 + row % 4 * 64 + row / 64 % 4 * 16 + row / 4 % 16;
+    return row / 256 * 256 + row % 4 * 64 + row / 64 % 4 * 16 + row / 4 % 16;
   }
+  if (weight.layout != WeightLayout::kStripes16GateUp) return row;
+  const int gates = weight.n / 2;
+  return row % gates / 16 * 32 + row / gates * 16 + row % 16;
+}
+
+std::int64_t packed_offset(const PackedWeight& weight, std::int64_t row, std::int64_t column) {
+  row = packed_row(weight, row);
   const auto [rows, vector] = Stripes(weight);
   return ((row / rows * pieces(weight.k, vector) + column / vector) * rows + row % rows) * vector +
          column % vector;
 }
 
 RowReader reader_of(const MatrixView<const void>& a, const ActivationScales<const float>& scales) {
+  if (scales.scaling == Scaling::kMx) return std::bind_front(read_mx_row, a, scales);
   return [=](std::int64_t row, std::span<Bounded> values) {
     for (std::int64_t column = 0; column < std::ssize(values); ++column) {
       values[column] = {element_of(a, row, column)};
@@ -200,7 +258,11 @@ std::vector<Bounded> multiply(std::span<const RowProduct> products, const RowRea
                               DataType a_dtype, const PackedWeight& weight, const GemmBias& bias,
                               GemmArithmetic arithmetic) {
   const double unit = arithmetic.exact_sums ? 0 : kFloatError;
-  const bool cut = arithmetic.fp8_tensor_core && bytes_of(a_dtype) == 1 && !arithmetic.exact_sums;
+  const bool mx = weight.format.scaling == Scaling::kMx;
+  const bool cut =
+      arithmetic.fp8_tensor_core && bytes_of(a_dtype) == 1 && !mx && !arithmetic.exact_sums;
+  // Only MX scales make products too small for a float.
+  const double underflow = mx && !arithmetic.exact_sums ? weight.k * 0x1p-126 : 0;
   const double roundings = static_cast<double>(weight.k) + kOtherRoundings;
   std::vector<Bounded> results(products.size() * weight.n);
   const auto multiply_rows = [&](int group, std::span<const std::size_t> places) {
@@ -209,7 +271,8 @@ std::vector<Bounded> multiply(std::span<const RowProduct> products, const RowRea
       rows.emplace_back(read_row, products[place].row, weight.k);
     in_parallel(pieces(weight.n, kPanel), [&](std::int64_t index) {
       const int first = static_cast<int>(index) * kPanel;
-      const Operand<kPanel> panel = read_panel(weight, group, first);
+      const Operand<kPanel> panel =
+          mx ? read_mx_panel(weight, group, first, a_dtype) : read_panel(weight, group, first);
       for (std::size_t i = 0; i < rows.size(); ++i) {
         const PanelSums sums(rows[i], panel);
         for (int j = 0; j < std::min(kPanel, weight.n - first); ++j) {
@@ -217,7 +280,7 @@ std::vector<Bounded> multiply(std::span<const RowProduct> products, const RowRea
           results[places[i] * weight.n + first + j] = {
               sums.total[j] + addend,
               unit * (roundings * (sums.runs[j] + sums.block[j]) + std::abs(addend)) +
-                  (cut ? kFp8StepError * sums.steps[j] : 0) + sums.inherited[j]};
+                  (cut ? kFp8StepError * sums.steps[j] : 0) + sums.inherited[j] + underflow};
         }
       }
     });

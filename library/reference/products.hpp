@@ -10,6 +10,11 @@
 
 namespace kiln::reference {
 
+constexpr std::int64_t pieces(std::int64_t size, int piece) { return (size + piece - 1) / piece; }
+
+// Its place among the rows of a packed weight.
+std::int64_t packed_row(const PackedWeight& weight, std::int64_t row);
+
 // One row of activations times one group of the weight.
 struct RowProduct {
   std::int64_t row;

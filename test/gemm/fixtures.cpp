@@ -16,6 +16,7 @@ std::vector<Fit<Case>> fits_of(const Case& c) {
     const ProductCase fitted = suited(given, instance->config);
     return std::tuple(bytes_of(fitted.a.dtype) != bytes_of(given.a.dtype),
                       bytes_of(fitted.w_dtype()) != bytes_of(given.w_dtype()),
+                      given.is_mx() && fitted.w_dtype() != given.w_dtype(),
                       fitted.w.scaling != given.w.scaling, fitted.a.dtype != given.a.dtype,
                       instance->config.block_m * instance->config.block_n);
   };
@@ -25,7 +26,7 @@ std::vector<Fit<Case>> fits_of(const Case& c) {
     for (const GemmInstance& instance : gemm_instances()) {
       const GemmConfig& config = instance.config;
       if (runs_on(target, config) && config.general == general && config.pipeline == pipeline &&
-          is_for(config, c)) {
+          config.mx == c.product.is_mx() && is_for(config, c)) {
         found.push_back(&instance);
       }
     }
@@ -35,7 +36,9 @@ std::vector<Fit<Case>> fits_of(const Case& c) {
   };
   add("general", true, Pipeline::kV2);
   add("specialised v2", false, Pipeline::kV2);
-  if (target == Target::kSm90a) add("v3", false, Pipeline::kV3);
+  const bool has_scaled_products = target == Target::kGfx950 || target == Target::kGfx1250;
+  if (target == Target::kSm90a || (c.product.is_mx() && has_scaled_products))
+    add("v3", false, Pipeline::kV3);
   return fits;
 }
 
@@ -55,6 +58,25 @@ void expect_right_on_servers(const Case& c) {
 }
 
 }  // namespace
+
+std::vector<MxPair> mx_pairs() {
+  std::vector<MxPair> pairs;
+  for (const DataType w : kMxDataTypes) {
+    pairs.insert(pairs.end(), {{DataType::kFp16, w}, {DataType::kBf16, w}});
+    for (const DataType a : kMxDataTypes) {
+      if (can_multiply({a, Scaling::kMx}, {w, Scaling::kMx})) pairs.push_back({a, w});
+    }
+  }
+  return pairs;
+}
+
+ProductCase with_types(ProductCase c, MxPair pair) {
+  c.a.dtype = pair.a;
+  c.a.scaling = bytes_of(pair.a) == 1 ? Scaling::kMx : Scaling::kNone;
+  c.w.dtype = pair.w;
+  c.w.scaling = Scaling::kMx;
+  return c;
+}
 
 bool is_for(const GemmConfig& config, const GemmCase& /*c*/) {
   return config.routed != Feature::kOn;

@@ -14,6 +14,16 @@ namespace kiln::test {
 inline constexpr DataType kNarrowTypes[] = {DataType::kE4m3, DataType::kE5m2, DataType::kE4m3Fnuz,
                                             DataType::kE5m2Fnuz};
 
+// The types of A and W in every call with an MX weight.
+struct MxPair {
+  DataType a;
+  DataType w;
+};
+std::vector<MxPair> mx_pairs();
+
+// The case with these types, and with MX scales for those that take them.
+ProductCase with_types(ProductCase c, MxPair pair);
+
 template <class Case>
 struct CallFor;
 template <>
@@ -37,7 +47,8 @@ struct Fit {
 };
 
 // A general instance, a specialised one of v2, and on sm_90a one of v3: of each kind the nearest to
-// the case's types and scales. Throws if the build lacks a kind.
+// the case's types and scales. Of an MX case they are MX instances, and gfx950 and gfx1250 have a
+// v3 too. Throws if the build lacks a kind.
 std::vector<Fit<GemmCase>> each_kind(const GemmCase& c);
 std::vector<Fit<MoeCase>> each_kind(const MoeCase& c);
 

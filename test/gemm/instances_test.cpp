@@ -38,12 +38,19 @@ INSTANTIATE_TEST_SUITE_P(, Instance, testing::ValuesIn(each_instance()), [](cons
 TEST_P(Instance, IsRightOnWholeAndRaggedTiles) {
   const GemmInstance& instance = *GetParam().instance;
   const GemmConfig& config = instance.config;
-  const ProductCase whole{.n = config.block_n, .k = 2 * config.block_k, .exact = true};
+  // Only MX instances keep these orders of bits and scales.
+  const ProductCase whole{.n = config.block_n,
+                          .k = 2 * config.block_k,
+                          .a = {.scale_order = ScaleOrder::kTiles8},
+                          .w = {.layout = WeightLayout::kStripes16Paired},
+                          .exact = true};
   // The ring of stages wraps around.
   const ProductCase ragged{.n = config.block_n + 19,
                            .k = (config.stages + 1) * config.block_k + 21,
                            .a = {.scaling = Scaling::kPerRow, .rows = {.gap = 3}},
-                           .w = {.scaling = Scaling::kPerRow, .bias = DataType::kFp32},
+                           .w = {.scaling = Scaling::kPerRow,
+                                 .bias = DataType::kFp32,
+                                 .scale_layout = MxScaleLayout::kTiles8},
                            .c = {DataType::kFp16, {.gap = 5}},
                            .workspace = true};
   int calls = 0;

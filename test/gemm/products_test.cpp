@@ -24,7 +24,7 @@ KILN_RUN_ON_EVERY_TARGET(Products);
 TEST_P(Products, TakeEveryPairOfTypes) {
   for (const DataType a : kDataTypes) {
     for (const DataType w : kDataTypes) {
-      if (!can_multiply(a, w)) continue;
+      if (!can_multiply({a}, {w})) continue;
       expect_right(
           GemmCase{.m = 5, .product = {.n = 24, .k = 80, .a = {a}, .w = {w}, .c = {kFp16}}});
     }

@@ -45,6 +45,8 @@ inline Names<bool> names_of(bool /*tag*/) { return {{false, "off"}, {true, "on"}
 inline Names<DataType> names_of(DataType /*tag*/) {
   Names<DataType> names;
   for (const DataType type : kDataTypes) names.emplace_back(type, name_of(type));
+  for (const DataType type : {DataType::kE2m3, DataType::kE2m1})
+    names.emplace_back(type, name_of(type));
   return names;
 }
 

@@ -8,6 +8,16 @@
 namespace kiln::test {
 namespace {
 
+bool is_mx_type(DataType type) { return std::ranges::count(kMxDataTypes, type) > 0; }
+
+bool is_mx_layout(WeightLayout layout) {
+  return layout == WeightLayout::kStripes16GateUp || layout == WeightLayout::kStripes16Paired;
+}
+
+bool is_tiled(ScaleOrder order) {
+  return order == ScaleOrder::kTiles4 || order == ScaleOrder::kTiles8;
+}
+
 void check_rows(Rules& rules, const std::string& name, const Rows& rows) {
   rules.require(rows.offset >= 0 && rows.gap >= 0, name, "has no negative offset or gap");
 }
@@ -16,11 +26,21 @@ void check_rows(Rules& rules, const std::string& name, const Rows& rows) {
 void check_scaling(Rules& rules, const std::string& name, Scaling scaling, DataType type,
                    Scaling widest) {
   rules.require(scaling <= widest || bytes_of(type) == 1, name + ".scaling", "is for 8-bit types");
+  rules.require(scaling == Scaling::kMx ? is_mx_type(type) : bits_of(type) >= 8, name + ".scaling",
+                "is mx for e2m3 and e2m1, and may be for e4m3");
 }
 
-void check_weight(Rules& rules, const std::string& name, const WeightCase& w, DataType type,
-                  Scaling widest = Scaling::kNone) {
+void check_weight(Rules& rules, const std::string& name, const WeightCase& w, DataType type, int n,
+                  int k, Scaling widest = Scaling::kNone) {
+  const bool mx = w.scaling == Scaling::kMx;
   check_scaling(rules, name, w.scaling, type, widest);
+  rules.require(w.layout == WeightLayout::kStripes16 || is_mx_layout(w.layout) == mx,
+                name + ".layout", "does not go with the scaling");
+  rules.require(mx || w.scale_layout == MxScaleLayout::kTiles4, name + ".scale_layout",
+                "is for MX");
+  rules.require(!mx || k % kMxBlock == 0, name + ".scaling", "needs whole blocks");
+  rules.require(w.layout != WeightLayout::kStripes16GateUp || n % 32 == 0, name + ".layout",
+                "needs a multiple of 32 rows");
   rules.require(w.layout != WeightLayout::kStripes16Narrow || bytes_of(type) == 1, name + ".layout",
                 "is for 8-bit types");
   rules.require(!w.bias || bytes_of(*w.bias) > 1, name + ".bias", "has 16 or 32 bits");
@@ -31,11 +51,14 @@ Rules rules_of(const ProductCase& c, Scaling widest = Scaling::kNone) {
   Rules rules;
   rules.require(c.n >= 0 && c.k >= 0 && c.idle_groups >= 0, "n, k, idle_groups",
                 "must not be negative");
-  rules.require(can_multiply(c.a.dtype, c.w_dtype()), "w.dtype", "does not go with a.dtype");
+  rules.require(can_multiply({c.a.dtype, c.a.scaling}, {c.w_dtype(), c.w.scaling}), "w.dtype",
+                "does not go with a.dtype");
   check_scaling(rules, "a", c.a.scaling, c.a.dtype, widest);
+  rules.require(!is_tiled(c.a.scale_order) || c.a.scaling == Scaling::kMx, "a.scale_order",
+                "has tiles only for MX");
   rules.require(c.a.scale_gap >= 0, "a.scale_gap", "must not be negative");
   check_rows(rules, "a", c.a.rows);
-  check_weight(rules, "w", c.w, c.w_dtype(), widest);
+  check_weight(rules, "w", c.w, c.w_dtype(), c.n, c.k, widest);
   rules.require(bytes_of(c.c.dtype) > 1, "c.dtype", "has 16 or 32 bits");
   check_rows(rules, "c", c.c.rows);
   rules.require(c.c.rows.step == Step::kForward, "c.step", "an output steps forward");
@@ -50,11 +73,64 @@ void check_routes(Rules& rules, const RoutesCase& routes, bool gated, int n) {
   rules.require(!gated || n % 2 == 0, "n", "must be even for gates and up values");
 }
 
+void round_up(auto& size, int unit) { size = (size + unit - 1) / unit * unit; }
+
+ProductCase with_float_scales(ProductCase c, const GemmConfig& config) {
+  const DataType narrow = bits_of(c.w_dtype()) == 8 ? c.w_dtype() : DataType::kE4m3;
+  c.a.dtype = config.a_dtype == kAny8Bit ? narrow : config.a_dtype;
+  c.w.dtype = config.w_dtype == kAny8Bit ? narrow : config.w_dtype;
+  for (const auto& [scaling, type] :
+       {std::pair(&c.a.scaling, c.a.dtype), std::pair(&c.w.scaling, c.w_dtype())}) {
+    if (*scaling == Scaling::kMx) *scaling = Scaling::kPerRow;
+    if (*scaling != Scaling::kPerBlock && config.block_scales == Feature::kOn) {
+      *scaling = Scaling::kPerBlock;
+    } else if (*scaling == Scaling::kPerBlock && config.block_scales == Feature::kOff) {
+      *scaling = Scaling::kPerRow;
+    }
+    if (bytes_of(type) > 1) *scaling = Scaling::kNone;
+  }
+  if (!config.general || is_mx_layout(c.w.layout) ||
+      (c.w.layout == WeightLayout::kStripes16Narrow && bytes_of(c.w_dtype()) > 1)) {
+    c.w.layout = WeightLayout::kStripes16;
+  }
+  c.w.scale_layout = MxScaleLayout::kTiles4;
+  return c;
+}
+
+ProductCase with_mx_scales(ProductCase c, const GemmConfig& config) {
+  const DataType given = is_mx_type(c.w_dtype()) ? c.w_dtype() : DataType::kE2m1;
+  const WeightFormat w{config.w_dtype == kAny8Bit ? given : config.w_dtype, Scaling::kMx};
+  if (config.a_dtype != kAny8Bit) {
+    c.a.dtype = config.a_dtype;
+  } else if (!is_mx_type(c.a.dtype) || !can_multiply({c.a.dtype, Scaling::kMx}, w)) {
+    c.a.dtype = w.dtype;
+  }
+  c.a.scaling = is_mx_type(c.a.dtype) ? Scaling::kMx : Scaling::kNone;
+  c.w.dtype = w.dtype;
+  c.w.scaling = w.scaling;
+  if (!is_mx_layout(c.w.layout)) c.w.layout = WeightLayout::kStripes16;
+  if (config.pipeline == Pipeline::kV3 && config.family == Family::kSm90) {
+    c.w.layout = WeightLayout::kStripes16Paired;
+    c.w.scale_layout = MxScaleLayout::kTiles4;
+    if (config.gated != Feature::kOff) round_up(c.n, 64);
+  } else if (config.pipeline == Pipeline::kV3 && c.w.layout == WeightLayout::kStripes16Paired) {
+    c.w.layout = WeightLayout::kStripes16;
+  }
+  round_up(c.k, kMxBlock);
+  if (c.w.layout == WeightLayout::kStripes16GateUp) round_up(c.n, 32);
+  return c;
+}
+
 }  // namespace
 
-bool can_multiply(DataType a, DataType w) {
-  if (bytes_of(a) == 2) return w == a || bytes_of(w) == 1;
-  return bytes_of(a) == 1 && w == a;
+bool can_multiply(WeightFormat a, WeightFormat w) {
+  const bool is_half = bytes_of(a.dtype) == 2;
+  if (w.scaling == Scaling::kMx && is_half) return a.scaling == Scaling::kNone;
+  if (w.scaling == Scaling::kMx || a.scaling == Scaling::kMx) {
+    return a.scaling == w.scaling && (a.dtype == DataType::kE2m3) == (w.dtype == DataType::kE2m3);
+  }
+  if (is_half) return w.dtype == a.dtype || bytes_of(w.dtype) == 1;
+  return bytes_of(a.dtype) == 1 && w.dtype == a.dtype;
 }
 
 bool runs_on(Target target, const GemmConfig& config) {
@@ -63,34 +139,21 @@ bool runs_on(Target target, const GemmConfig& config) {
 }
 
 ProductCase suited(ProductCase c, const GemmConfig& config) {
-  const DataType narrow = bytes_of(c.w_dtype()) == 1 ? c.w_dtype() : DataType::kE4m3;
-  c.a.dtype = config.a_dtype == kAny8Bit ? narrow : config.a_dtype;
-  c.w.dtype = config.w_dtype == kAny8Bit ? narrow : config.w_dtype;
+  c = config.mx ? with_mx_scales(c, config) : with_float_scales(c, config);
   if (c.w.dtype == c.a.dtype) c.w.dtype.reset();
-
-  for (const auto& [scaling, type] :
-       {std::pair(&c.a.scaling, c.a.dtype), std::pair(&c.w.scaling, c.w_dtype())}) {
-    if (*scaling != Scaling::kPerBlock && config.block_scales == Feature::kOn) {
-      *scaling = Scaling::kPerBlock;
-    } else if (*scaling == Scaling::kPerBlock && config.block_scales == Feature::kOff) {
-      *scaling = Scaling::kPerRow;
-    }
-    if (bytes_of(type) > 1) *scaling = Scaling::kNone;
-  }
-  if (!config.general ||
-      (c.w.layout == WeightLayout::kStripes16Narrow && bytes_of(c.w_dtype()) > 1)) {
-    c.w.layout = WeightLayout::kStripes16;
-  }
+  if (c.a.scaling != Scaling::kMx && is_tiled(c.a.scale_order))
+    c.a.scale_order = ScaleOrder::kByRow;
   if (config.general) return c;
 
-  const auto round_up = [](auto& size, int unit) { size = (size + unit - 1) / unit * unit; };
+  const bool has_fp6_rows = c.a.dtype == DataType::kE2m3;
   c.k = std::max(c.k, 1);
-  round_up(c.k, 16 / bytes_of(c.w_dtype()));
+  round_up(c.k, config.mx ? (has_fp6_rows ? 64 : kMxBlock) : 16 / bytes_of(c.w_dtype()));
   round_up(c.n, config.gated == Feature::kOff ? 8 : config.block_scales == Feature::kOn ? 128 : 32);
   for (Rows* rows : {&c.a.rows, &c.c.rows}) {
     *rows = {.gap = rows->gap};
     round_up(rows->gap, 16);
   }
+  if (has_fp6_rows) round_up(c.a.rows.gap, 48);
   if (c.c.dtype == DataType::kFp32) c.c.dtype = DataType::kBf16;
   return c;
 }
@@ -120,8 +183,14 @@ std::string flaw_of(const LayerCase& c) {
   rules.require(c.down_n >= 0 && c.routes_gap >= 0, "down_n, routes_gap", "must not be negative");
   rules.require(bytes_of(c.weights_dtype) > 1, "weights_dtype", "has 16 or 32 bits");
   const DataType down = c.down.dtype.value_or(c.product.w_dtype());
-  rules.require(can_multiply(c.product.a.dtype, down), "down.dtype", "does not go with a.dtype");
-  check_weight(rules, "down", c.down, down);
+  // The layer itself suits the activations between its products to an MX weight.
+  const bool has_mx = c.product.is_mx() || c.down.scaling == Scaling::kMx;
+  rules.require(has_mx || can_multiply({c.product.a.dtype}, {down}), "down.dtype",
+                "does not go with a.dtype");
+  check_weight(rules, "down", c.down, down, c.down_n, c.product.n / (c.gated ? 2 : 1));
+  rules.require(c.scale_rule == MxScaleRule::kOcp ||
+                    (c.product.a.scaling == Scaling::kMx && c.down.scaling == Scaling::kMx),
+                "scale_rule", "is for a layer whose x and down are MX");
   return rules.flaw;
 }
 

@@ -17,7 +17,15 @@ namespace kiln {
 
 inline test::Names<Scaling> names_of(Scaling /*tag*/) {
   using enum Scaling;
-  return {{kNone, "none"}, {kPerRow, "row"}, {kPerBlock, "block"}};
+  return {{kNone, "none"}, {kPerRow, "row"}, {kPerBlock, "block"}, {kMx, "mx"}};
+}
+
+inline test::Names<MxScaleLayout> names_of(MxScaleLayout /*tag*/) {
+  return {{MxScaleLayout::kTiles4, "tiles4"}, {MxScaleLayout::kTiles8, "tiles8"}};
+}
+
+inline test::Names<MxScaleRule> names_of(MxScaleRule /*tag*/) {
+  return {{MxScaleRule::kOcp, "ocp"}, {MxScaleRule::kRoundUp, "round_up"}};
 }
 
 inline test::Names<WeightLayout> names_of(WeightLayout /*tag*/) {
@@ -25,7 +33,9 @@ inline test::Names<WeightLayout> names_of(WeightLayout /*tag*/) {
   return {{kStripes16, "16"},
           {kStripes32, "32"},
           {kStripes16Interleaved, "interleaved"},
-          {kStripes16Narrow, "narrow"}};
+          {kStripes16Narrow, "narrow"},
+          {kStripes16GateUp, "gate_up"},
+          {kStripes16Paired, "paired"}};
 }
 
 inline test::Names<Grouping> names_of(Grouping /*tag*/) {
@@ -56,7 +66,8 @@ inline test::Names<ActivationKind> names_of(ActivationKind /*tag*/) {
 
 namespace kiln::test {
 
-// Where a matrix's rows lie.
+// Where a matrix's rows lie. Of 4- and 6-bit elements, the offset and the gap count bytes, and a
+// gap of FP6 is rounded up to whole elements.
 struct Rows {
   int offset = 0;        // Elements from a 16-byte boundary to the first one.
   std::int64_t gap = 0;  // Elements between rows.
@@ -69,19 +80,23 @@ struct Rows {
   }
 };
 
-// The scales of A: a row's together, a block's together, or one for the whole matrix.
-enum class ScaleOrder { kByRow, kByBlock, kShared };
+// The scales of A: a row's together, a block's together, one for the whole matrix, or MX's tiles.
+enum class ScaleOrder { kByRow, kByBlock, kShared, kTiles4, kTiles8 };
 
 inline Names<ScaleOrder> names_of(ScaleOrder /*tag*/) {
   using enum ScaleOrder;
-  return {{kByRow, "by_row"}, {kByBlock, "by_block"}, {kShared, "shared"}};
+  return {{kByRow, "by_row"},
+          {kByBlock, "by_block"},
+          {kShared, "shared"},
+          {kTiles4, "tiles4"},
+          {kTiles8, "tiles8"}};
 }
 
 struct ActivationsCase {
   DataType dtype = DataType::kBf16;
   Scaling scaling = Scaling::kNone;
   ScaleOrder scale_order = ScaleOrder::kByRow;
-  int scale_gap = 0;
+  int scale_gap = 0;  // Of tiles: the words from a 16-byte boundary to the first one.
   Rows rows{};
   Values values{};
 
@@ -102,6 +117,7 @@ struct WeightCase {
   Values values{};                 // They are then made smaller, so that sums stay near 1.
   std::optional<DataType> bias{};  // Its type, if there is one.
   Rows bias_rows{};
+  MxScaleLayout scale_layout = MxScaleLayout::kTiles4;
 
   void for_each_field(auto&& visit) {
     visit("dtype", dtype);
@@ -110,6 +126,7 @@ struct WeightCase {
     values.for_each_field(visit);
     visit("bias", bias);
     visit_nested("bias", bias_rows, visit);
+    visit("scale_layout", scale_layout);
   }
 };
 
@@ -140,6 +157,7 @@ struct ProductCase {
   std::uint64_t seed = 0;
 
   DataType w_dtype() const { return w.dtype.value_or(a.dtype); }
+  bool is_mx() const { return w.scaling == Scaling::kMx; }
 
   void for_each_field(auto&& visit) {
     visit("n", n);
@@ -237,6 +255,7 @@ struct LayerCase {
   int down_n = 16;
   WeightCase down{};  // With no type, the first weight's.
   Activation activation{};
+  MxScaleRule scale_rule = MxScaleRule::kOcp;
 
   void for_each_field(auto&& visit) {
     routes.for_each_field(visit);
@@ -248,6 +267,7 @@ struct LayerCase {
     visit("down_n", down_n);
     visit_nested("down", down, visit);
     visit_activation(activation, visit);
+    visit("scale_rule", scale_rule);
   }
 };
 
@@ -256,14 +276,14 @@ std::string flaw_of(const GemmCase& c);
 std::string flaw_of(const MoeCase& c);
 std::string flaw_of(const LayerCase& c);
 
-// The case with the instance's types and scales. For a specialised instance it also has the usual
-// layout, rows of whole and aligned vectors, and a C of 16 bits.
+// The case with the instance's types and scales. For a specialised instance it also has a layout
+// that the instance reads, rows of whole and aligned vectors, and a C of 16 bits.
 ProductCase suited(ProductCase c, const GemmConfig& config);
 
 // Of gfx9's chips, only gfx942 has the matrix instructions for FNUZ.
 bool runs_on(Target target, const GemmConfig& config);
 
 // Whether the two may be the types of A and W.
-bool can_multiply(DataType a, DataType w);
+bool can_multiply(WeightFormat a, WeightFormat w);
 
 }  // namespace kiln::test

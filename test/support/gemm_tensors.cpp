@@ -6,6 +6,7 @@
 #include <numeric>
 #include <utility>
 
+#include "kiln/reference/mx.hpp"
 #include "support/rules.hpp"
 
 namespace kiln::test {
@@ -14,12 +15,40 @@ namespace {
 // An index that the call has no reason to read lies far outside every array.
 constexpr Element kIndex{4, 0x55};
 constexpr Element kFloat{4};
+constexpr Element kByte{1};
 
 std::byte* cell(const Tensor& tensor, std::int64_t row, std::int64_t column = 0) {
   return tensor.at({}, 0, static_cast<int>(row), static_cast<int>(column));
 }
 
 int scale_blocks(int size) { return (size + kScaleBlock - 1) / kScaleBlock; }
+
+// Each block gets a scale of its own, from about the values' magnitude down. By default its codes
+// are any of the finite ones.
+struct MxDraw {
+  reference::MxCodes codes;
+  std::uint8_t scale;
+
+  MxDraw(const Values& values, DataType type, bool exact, int index, Random& random) {
+    const float largest = reference::format_of(type).largest;
+    const Values spread{values.distribution, std::copysign(largest / 2, values.magnitude)};
+    for (std::uint8_t& code : codes) {
+      if (exact) {
+        reference::encode(type, static_cast<float>(random.between(-3, 3)), &code);
+      } else if (values.distribution != Distribution::kNormal) {
+        reference::encode(type, draw_value(spread, type, index, random), &code);
+      } else {
+        do {
+          code = static_cast<std::uint8_t>(random.bits() >> (64 - bits_of(type)));
+        } while (std::isnan(reference::decode(type, &code)));
+      }
+    }
+    const int most =
+        reference::mx_scale_for(type, 4 * std::abs(values.magnitude), MxScaleRule::kOcp);
+    scale = static_cast<std::uint8_t>(exact ? random.between(125, 128)
+                                            : std::max(most - random.between(0, 5), 0));
+  }
+};
 
 int capacity_of(const MoeCase& c) {
   return static_cast<int>(
@@ -146,6 +175,7 @@ float GemmTensors::draw_scale(Random& random) const {
 
 void GemmTensors::add_activations(const Used& rows) {
   const ActivationsCase& a = product_.a;
+  if (a.scaling == Scaling::kMx) return add_mx_activations(rows);
   const Tensor& values =
       add_matrix(Role::kInput, "A", std::ssize(rows), product_.k, Element::of(a.dtype), a.rows);
   Random random = random_for("A");
@@ -169,38 +199,108 @@ void GemmTensors::add_activations(const Used& rows) {
   }
 }
 
+void GemmTensors::add_mx_activations(const Used& rows) {
+  const ActivationsCase& a = product_.a;
+  const int k = product_.k;
+  Rows place = a.rows;
+  if (a.dtype == DataType::kE2m3) place.gap = (place.gap + 2) / 3 * 3;
+  const Tensor& values =
+      add_matrix(Role::kInput, "A", std::ssize(rows), k / 8 * bits_of(a.dtype), kByte, place);
+  const MxScaleLayout layout = activation_scales(Memory::kHost).mx_layout;
+  const bool shared = a.scale_order == ScaleOrder::kShared;
+  const Tensor& scales =
+      layout != MxScaleLayout::kStrided
+          ? add_matrix(Role::kInput, "A's scales", 1,
+                       static_cast<int>(reference::mx_tile_bytes(layout, std::ssize(rows), k)),
+                       kByte, {.offset = 4 * a.scale_gap})
+          : add(Role::kInput, "A's scales",
+                {{1, 1, std::ssize(rows)},
+                 shared ? 1 : k / kMxBlock,
+                 kByte,
+                 0,
+                 a.scale_order == ScaleOrder::kByBlock},
+                {.row = {a.scale_gap, shared ? Step::kBroadcast : Step::kForward}});
+  const ActivationScales<const float> order = activation_scales(Memory::kHost);
+  Random random = random_for("A");
+  for (int row = 0; row < std::ssize(rows); ++row) {
+    for (int block = 0; rows[row] && block < k / kMxBlock; ++block) {
+      const MxDraw drawn(a.values, a.dtype, product_.exact, block, random);
+      reference::write_codes(a.dtype, cell(values, row), block, drawn.codes);
+      cell(scales, 0)[reference::mx_scale_offset(order, k, row, block)] = std::byte{drawn.scale};
+    }
+  }
+}
+
 void GemmTensors::add_weight(const std::string& name, const PackedWeight& shape,
                              const WeightCase& w, const Used& groups) {
-  const DataType type = shape.format.dtype;
-  const auto elements = static_cast<int>(reference::packed_elements(shape));
-  const Tensor& data = add(
-      Role::kInput, name, {{1, 1, groups_}, elements, Element::of(type), product_.idle_groups}, {});
-  const int scale_count =
-      w.scaling == Scaling::kPerRow ? shape.n : scale_blocks(shape.n) * scale_blocks(shape.k);
-  const Tensor* scales = w.scaling == Scaling::kNone ? nullptr
-                                                     : &add_matrix(Role::kInput, name + "'s scales",
-                                                                   groups_, scale_count, kFloat);
+  const Element element = Element::of(shape.format.dtype);
+  const std::int64_t bytes = reference::packed_elements(shape) * bits_of(shape.format.dtype) / 8;
+  const Tensor& data =
+      add(Role::kInput, name,
+          {{1, 1, groups_}, static_cast<int>(bytes / element.bytes), element, product_.idle_groups},
+          {});
   const Tensor* bias = !w.bias ? nullptr
                                : &add_matrix(Role::kInput, name + "'s bias", groups_, shape.n,
                                              Element::of(*w.bias), w.bias_rows);
+  Random random = random_for(name + "'s bias");
+  for (int group = 0; group < groups_; ++group) {
+    if (!groups[group]) continue;
+    std::memset(cell(data, group), 0, bytes);
+    for (int row = 0; bias != nullptr && row < shape.n; ++row) {
+      reference::encode(*w.bias, draw({}, *w.bias, 0, random), cell(*bias, group, row));
+    }
+  }
   // Any smaller, and most 8-bit values would be subnormal.
   const float gain = 1 / std::sqrt(static_cast<float>(std::clamp(shape.k, 1, 256)));
   const Values values{w.values.distribution, w.values.magnitude * gain};
+  if (w.scaling == Scaling::kMx) {
+    add_mx_blocks(name, shape, values, groups);
+  } else {
+    add_elements(name, shape, values, groups);
+  }
+}
+
+void GemmTensors::add_elements(const std::string& name, const PackedWeight& weight,
+                               const Values& values, const Used& groups) {
+  const auto [type, scaling] = weight.format;
+  const int scale_count =
+      scaling == Scaling::kPerRow ? weight.n : scale_blocks(weight.n) * scale_blocks(weight.k);
+  const Tensor* scales = scaling == Scaling::kNone ? nullptr
+                                                   : &add_matrix(Role::kInput, name + "'s scales",
+                                                                 groups_, scale_count, kFloat);
   Random random = random_for(name);
   for (int group = 0; group < groups_; ++group) {
     if (!groups[group]) continue;
-    std::byte* first = cell(data, group);
-    std::memset(first, 0, static_cast<std::size_t>(elements) * bytes_of(type));
-    for (int row = 0; row < shape.n; ++row) {
-      for (int column = 0; column < shape.k; ++column) {
+    std::byte* first = cell(inputs_.at(name), group);
+    for (int row = 0; row < weight.n; ++row) {
+      for (int column = 0; column < weight.k; ++column) {
         reference::encode(type, draw(values, type, row, random),
-                          first + reference::packed_offset(shape, row, column) * bytes_of(type));
+                          first + reference::packed_offset(weight, row, column) * bytes_of(type));
       }
-      if (bias != nullptr)
-        reference::encode(*w.bias, draw({}, *w.bias, 0, random), cell(*bias, group, row));
     }
     for (int i = 0; scales != nullptr && i < scale_count; ++i) {
       reference::encode(DataType::kFp32, draw_scale(random), cell(*scales, group, i));
+    }
+  }
+}
+
+void GemmTensors::add_mx_blocks(const std::string& name, PackedWeight weight, const Values& values,
+                                const Used& groups) {
+  const auto bytes =
+      static_cast<int>(reference::mx_tile_bytes(weight.mx_scale_layout, weight.n, weight.k));
+  const Tensor& scales = add(Role::kInput, name + "'s scales",
+                             {{1, 1, groups_}, bytes, kByte, product_.idle_groups}, {});
+  weight = placed(name, weight, Memory::kHost);
+  Random random = random_for(name);
+  for (int group = 0; group < groups_; ++group) {
+    if (!groups[group]) continue;
+    if (weight.layout == WeightLayout::kStripes16Paired) std::memset(cell(scales, group), 0, bytes);
+    for (int row = 0; row < weight.n; ++row) {
+      for (int block = 0; block < weight.k / kMxBlock; ++block) {
+        const MxDraw drawn(values, weight.format.dtype, product_.exact, row, random);
+        reference::write_codes(weight, group, row, block, drawn.codes);
+        weight.mx_scales[reference::mx_scale_offset(weight, group, row, block)] = drawn.scale;
+      }
     }
   }
 }
@@ -243,20 +343,43 @@ MatrixView<T> GemmTensors::matrix(const std::string& name, DataType dtype, Memor
   return {dtype, tensor.data, tensor.row_stride};
 }
 
+MatrixView<const void> GemmTensors::activations(Memory memory) const {
+  MatrixView<const void> a = matrix<const void>("A", product_.a.dtype, memory);
+  if (bits_of(a.dtype) < 8) a.row_stride = a.row_stride * 8 / bits_of(a.dtype);
+  return a;
+}
+
 ActivationScales<const float> GemmTensors::activation_scales(Memory memory) const {
-  const ActivationsCase& a = product_.a;
-  if (a.scaling == Scaling::kNone) return {};
-  const auto scales = view<const float>("A's scales", memory);
-  if (a.scale_order == ScaleOrder::kShared) return {a.scaling, scales.data, 0, 0};
-  if (a.scale_order == ScaleOrder::kByBlock) return {a.scaling, scales.data, 1, scales.row_stride};
-  return {a.scaling, scales.data, scales.row_stride, 1};
+  ActivationScales<const float> scales{product_.a.scaling};
+  if (scales.scaling == Scaling::kNone) return scales;
+  const auto tensor = view<const void>("A's scales", memory);
+  if (scales.scaling == Scaling::kMx) {
+    scales.mx_data = static_cast<const std::uint8_t*>(tensor.data);
+  } else {
+    scales.data = static_cast<const float*>(tensor.data);
+  }
+  switch (product_.a.scale_order) {
+    case ScaleOrder::kByRow:
+      scales.row_stride = tensor.row_stride;
+      scales.block_stride = 1;
+      break;
+    case ScaleOrder::kByBlock: scales.block_stride = tensor.row_stride; break;
+    case ScaleOrder::kShared: scales.row_stride = 0; break;
+    case ScaleOrder::kTiles4: scales.mx_layout = MxScaleLayout::kTiles4; break;
+    case ScaleOrder::kTiles8: scales.mx_layout = MxScaleLayout::kTiles8; break;
+  }
+  return scales;
 }
 
 PackedWeight GemmTensors::placed(const std::string& name, PackedWeight weight,
                                  Memory memory) const {
   weight.groups = groups_;
   weight.data = view<void>(name, memory).data;
-  weight.scales = view<float>(name + "'s scales", memory).data;
+  if (weight.format.scaling == Scaling::kMx) {
+    weight.mx_scales = view<std::uint8_t>(name + "'s scales", memory).data;
+  } else {
+    weight.scales = view<float>(name + "'s scales", memory).data;
+  }
   return weight;
 }
 
@@ -265,7 +388,8 @@ PackedWeight GemmTensors::weight(Memory memory) const {
                 {.format = {product_.w_dtype(), product_.w.scaling},
                  .n = product_.n,
                  .k = product_.k,
-                 .layout = product_.w.layout},
+                 .layout = product_.w.layout,
+                 .mx_scale_layout = product_.w.scale_layout},
                 memory);
 }
 
@@ -274,7 +398,8 @@ PackedWeight GemmTensors::down_weight(const LayerCase& c, Memory memory) const {
                 {.format = {c.down.dtype.value_or(product_.w_dtype()), c.down.scaling},
                  .n = c.down_n,
                  .k = product_.n / (c.gated ? 2 : 1),
-                 .layout = c.down.layout},
+                 .layout = c.down.layout,
+                 .mx_scale_layout = c.down.scale_layout},
                 memory);
 }
 
@@ -295,7 +420,7 @@ Routes GemmTensors::routes(const RoutesCase& routes, bool wide, DataType weights
 
 GemmArgs GemmTensors::args(const GemmCase& c, Memory memory) const {
   return {.m = c.m,
-          .a = matrix<const void>("A", product_.a.dtype, memory),
+          .a = activations(memory),
           .a_scales = activation_scales(memory),
           .weight = weight(memory),
           .c = matrix<void>("C", product_.c.dtype, memory),
@@ -316,7 +441,7 @@ MoeGemmArgs GemmTensors::args(const MoeCase& c, Memory memory) const {
                      .experts = view<const std::int32_t>("sorted experts", memory).data,
                      .used_rows = view<const std::int32_t>("used rows", memory).data,
                      .weights = view<const float>("sorted weights", memory).data},
-          .a = matrix<const void>("A", product_.a.dtype, memory),
+          .a = activations(memory),
           .a_scales = activation_scales(memory),
           .weight = weight(memory),
           .c = matrix<void>("C", product_.c.dtype, memory),
@@ -327,7 +452,7 @@ MoeGemmArgs GemmTensors::args(const MoeCase& c, Memory memory) const {
 
 FusedMoeArgs GemmTensors::args(const LayerCase& c, Memory memory) const {
   return {.routes = routes(c.routes, c.wide_experts, c.weights_dtype, memory),
-          .x = matrix<const void>("A", product_.a.dtype, memory),
+          .x = activations(memory),
           .x_scales = activation_scales(memory),
           .gate_up = weight(memory),
           .down = down_weight(c, memory),
@@ -335,7 +460,8 @@ FusedMoeArgs GemmTensors::args(const LayerCase& c, Memory memory) const {
           .down_bias = bias("down", c.down, memory),
           .activation = c.activation,
           .out = matrix<void>("C", product_.c.dtype, memory),
-          .pipeline = product_.pipeline};
+          .pipeline = product_.pipeline,
+          .scale_rule = c.scale_rule};
 }
 
 reference::Verdict GemmTensors::judge(const reference::GemmResult& expected) {

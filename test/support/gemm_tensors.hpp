@@ -1,5 +1,6 @@
 // The tensors of a GEMM case. Whatever the call has no reason to read is NaN: gaps, rows of no
 // group or route, their scales, and the weights and biases of groups that have no rows.
+// So is the padding of MX scales, unless their layout promises zeros.
 #pragma once
 
 #include <cstddef>
@@ -42,8 +43,14 @@ class GemmTensors : public TensorSet {
   template <class T>
   void add_array(const std::string& name, const std::vector<T>& values, std::size_t size);
   void add_activations(const Used& rows);
+  void add_mx_activations(const Used& rows);
   void add_weight(const std::string& name, const PackedWeight& shape, const WeightCase& w,
                   const Used& groups);
+  // These two fill the groups in use of a weight whose data is in place.
+  void add_elements(const std::string& name, const PackedWeight& weight, const Values& values,
+                    const Used& groups);
+  void add_mx_blocks(const std::string& name, PackedWeight weight, const Values& values,
+                     const Used& groups);
   void add_output(std::int64_t rows, int columns);
   // Returns the experts that have routes.
   Used add_routes(const RoutesCase& routes, bool wide, int gap, DataType weights_dtype);
@@ -52,6 +59,7 @@ class GemmTensors : public TensorSet {
 
   template <class T>
   MatrixView<T> matrix(const std::string& name, DataType dtype, Memory memory) const;
+  MatrixView<const void> activations(Memory memory) const;
   ActivationScales<const float> activation_scales(Memory memory) const;
   PackedWeight weight(Memory memory) const;
   PackedWeight down_weight(const LayerCase& c, Memory memory) const;

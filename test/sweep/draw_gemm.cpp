@@ -65,10 +65,34 @@ WeightCase draw_weight(Random& random, DataType type) {
   return w;
 }
 
+void draw_mx_format(Random& random, WeightCase& w) {
+  using enum WeightLayout;
+  w.dtype = random.pick({kE4m3, kE2m3, kE2m1, kE2m1});
+  w.scaling = Scaling::kMx;
+  w.layout =
+      random.pick({kStripes16, kStripes16, kStripes16Paired, kStripes16Paired, kStripes16GateUp});
+  w.scale_layout = random.pick({MxScaleLayout::kTiles4, MxScaleLayout::kTiles8});
+}
+
+int whole_blocks(int size, int block) { return (size + block - 1) / block * block; }
+
+void make_mx(Random& random, ProductCase& c) {
+  using enum ScaleOrder;
+  draw_mx_format(random, c.w);
+  c.a.scaling = bytes_of(c.a.dtype) == 1 ? Scaling::kMx : Scaling::kNone;
+  if (c.a.scaling == Scaling::kMx) {
+    c.a.dtype = c.w.dtype == kE2m3 ? kE2m3 : random.pick({kE4m3, kE2m1});
+    c.a.scale_order = random.pick({c.a.scale_order, c.a.scale_order, kTiles4, kTiles8});
+  }
+  c.k = whole_blocks(c.k, kMxBlock);
+  if (c.w.layout == WeightLayout::kStripes16GateUp) c.n = whole_blocks(c.n, 32);
+}
+
 ProductCase draw_product(Random& random, int max_length, const GemmInstance* aim) {
   using enum ScaleOrder;
   const DataType narrow = random.pick({kE4m3, kE5m2, kE4m3Fnuz, kE5m2Fnuz});
-  const DataType a = random.pick({kFp16, kBf16, narrow, narrow});
+  const bool mx = aim != nullptr ? aim->config.mx : random.one_in(3);
+  const DataType a = mx && aim != nullptr ? narrow : random.pick({kFp16, kBf16, narrow, narrow});
   ProductCase c{.n = draw_size(random, max_length),
                 .k = draw_size(random, 3 * max_length),
                 .a = {.dtype = a,
@@ -82,6 +106,7 @@ ProductCase draw_product(Random& random, int max_length, const GemmInstance* aim
                 .exact = random.one_in(4),
                 .workspace = !random.one_in(3),
                 .seed = random.bits() % 1000};
+  if (mx) make_mx(random, c);
   if (aim != nullptr) return suited(c, aim->config);
   if (bytes_of(a) > 1) c.a.scaling = Scaling::kNone;
   if (random.one_in(8)) c.pipeline = Pipeline::kV2;
@@ -189,6 +214,18 @@ LayerCase LayerOperation::draw(Random& random, int max_length, const GemmInstanc
     c.down_n = (c.down_n + 7) / 8 * 8;
     c.down.layout = c.product.w.layout;
     c.down.scaling = c.product.w.scaling;
+  }
+  if (c.product.is_mx()) {
+    draw_mx_format(random, c.down);
+    if (aim != nullptr && !aim->config.general) {
+      c.down.dtype = c.product.w_dtype();
+      c.down.layout = c.product.w.layout;
+      c.down.scale_layout = c.product.w.scale_layout;
+    }
+    if (c.down.layout == WeightLayout::kStripes16GateUp) c.down_n = whole_blocks(c.down_n, 32);
+    c.product.n = whole_blocks(c.product.n, (c.gated ? 2 : 1) * kMxBlock);
+    if (c.product.a.scaling == Scaling::kMx && random.one_in(2))
+      c.scale_rule = MxScaleRule::kRoundUp;
   }
   return c;
 }
