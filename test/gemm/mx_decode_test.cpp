@@ -34,10 +34,10 @@ void expect_every_code() {
     MxBlock<kBits> plain{};
     for (int i = 0; i < kMxBlock; ++i) plain.set_code(i, (first + i) % (1 << kBits));
     for (const bool paired : {false, true}) {
-      const auto words = paired ? plain.to_paired().words : plain.words;
+      const Words<kBits> words = paired ? plain.to_paired().words : plain.words;
       for (int scale = 0; scale < 256; ++scale) {
-        const auto decoded = bit_cast<Array<T, kMxBlock>>(
-            MxBlockDecoder<Arch, T, kFormat>::decode(words, paired, scale));
+        const auto decoded = bit_cast<Array<T, kMxBlock>>(decode_blocks<Arch, T>(
+            Array<LoadedBlock<kFormat>, 1>{{{words, scale}}}, kFormat, paired));
         for (int i = 0; i < kMxBlock; ++i) {
           if (is_right(decoded[i], kFormat, plain.code(i), scale)) continue;
           FAIL() << kBits << " bits, " << (paired ? "paired" : "plain") << ", element " << i

@@ -2,8 +2,10 @@
 #pragma once
 
 #include <cstdint>
+#include <type_traits>
 
 #include "kiln/tile/mx_decode.hpp"
+#include "kiln/tile/mx_table.hpp"
 
 namespace kiln {
 
@@ -14,19 +16,28 @@ template <class Arch, class T, DataType kFormat>
 class MxBlockDecoder {
   using Carriers = MxCarriers<Arch, T, kFormat>;
   static constexpr int kBits = Carriers::kBits;
-  using Block = Words<kBits>;
 
  public:
-  // Each element times the scale with these bits. All lanes agree on `paired`.
-  KILN_DEVICE static DecodedBlock decode(const Block& block, bool paired, int scale) {
-    if constexpr (kBits == 8) {
-      return decode_plain(paired ? unpaired_bytes(block) : block, scale);
-    } else if constexpr (kConverts || kConvertsAndScales) {
-      return paired ? scaled(paired_carriers(block), scale, Carriers::kGain)
-                    : decode_plain(block, scale);
+  using Block = Words<kBits>;
+
+  // Each element times the scale with these bits, in the quickest way that the target has.
+  template <bool kPaired>
+  KILN_DEVICE static DecodedBlock decode(const Block& block, int scale) {
+    [[maybe_unused]] const float factor = E8m0{static_cast<std::uint8_t>(scale)}.to_float();
+    if constexpr (kPaired && kBits == 8) {
+      return decode<false>(unpaired_bytes(block), scale);
+    } else if constexpr (!kPaired && kConvertsAndScales) {
+      return bit_cast<DecodedBlock>(Arch::template widen_mx<T, kFormat>(block, factor));
+    } else if constexpr (!kPaired && kConverts) {
+      return scaled(bit_cast<DecodedBlock>(Arch::template widen_mx<T, kFormat>(block)), scale, 0);
+    } else if constexpr (kBits == 4 && requires { Arch::pick_bytes(0, 0, 0); }) {
+      return looked_up<kPaired>(block, factor);
+    } else if constexpr (kBits == 8 && !MultipliesPairs<Arch, T>) {
+      return through_floats(block, factor);
+    } else if constexpr (kPaired) {
+      return scaled(paired_carriers(block), scale, Carriers::kGain);
     } else {
-      return scaled(paired ? paired_carriers(block) : plain_carriers(block), scale,
-                    Carriers::kGain);
+      return scaled(plain_carriers(block), scale, Carriers::kGain);
     }
   }
 
@@ -35,15 +46,32 @@ class MxBlockDecoder {
   static constexpr bool kConvertsAndScales =
       requires { Arch::template widen_mx<T, kFormat>(Block{}, 1.F); };
 
-  KILN_DEVICE static DecodedBlock decode_plain(const Block& block, int scale) {
-    if constexpr (kConvertsAndScales) {
-      const float factor = E8m0{static_cast<std::uint8_t>(scale)}.to_float();
-      return bit_cast<DecodedBlock>(Arch::template widen_mx<T, kFormat>(block, factor));
-    } else if constexpr (kConverts) {
-      return scaled(bit_cast<DecodedBlock>(Arch::template widen_mx<T, kFormat>(block)), scale, 0);
-    } else {
-      return scaled(plain_carriers(block), scale, Carriers::kGain);
+  // From the quarters' pairs to the elements' own order.
+  KILN_DEVICE static DecodedBlock transposed(const DecodedBlock& quarters) {
+    DecodedBlock pairs;
+    KILN_UNROLL
+    for (int i = 0; i < 16; ++i) pairs[i / 4][i % 4] = quarters[i % 4][i / 4];
+    return pairs;
+  }
+
+  template <bool kPaired>
+  KILN_DEVICE static DecodedBlock looked_up(const Block& block, float factor) {
+    const E2m1Table<Arch, T> table(factor);
+    DecodedBlock pairs;
+    KILN_UNROLL
+    for (int i = 0; i < 4; ++i) pairs[i] = table.template pairs_of<kPaired>(block[i]);
+    return kPaired ? transposed(pairs) : pairs;
+  }
+
+  KILN_DEVICE static DecodedBlock through_floats(const Block& block, float factor) {
+    DecodedBlock pairs;
+    KILN_UNROLL
+    for (int i = 0; i < 16; ++i) {
+      const Array<float, 4> values = widen_bytes<Arch, E4m3>(block[i / 2]);
+      pairs[i / 4][i % 4] = halves(bit_cast<std::uint32_t>(values[i % 2 * 2] * factor),
+                                   bit_cast<std::uint32_t>(values[i % 2 * 2 + 1] * factor), true);
     }
+    return pairs;
   }
 
   KILN_DEVICE static DecodedBlock scaled(DecodedBlock pairs, int scale, int gain) {
@@ -72,7 +100,7 @@ class MxBlockDecoder {
   }
 
   KILN_DEVICE static DecodedBlock paired_carriers(const Block& block) {
-    DecodedBlock pairs;
+    DecodedBlock quarters;
     KILN_UNROLL
     for (int q = 0; q < 4; ++q) {
       typename Carriers::Quarter quarter{block[q]};
@@ -80,11 +108,9 @@ class MxBlockDecoder {
         const std::uint32_t low_bits = block[4 + q / 2];
         quarter[1] = halves(low_bits, low_bits >> 8, q % 2 != 0);
       }
-      const Vector own = Carriers::of_quarter(quarter);
-      KILN_UNROLL
-      for (int pair = 0; pair < 4; ++pair) pairs[pair][q] = own[pair];
+      quarters[q] = Carriers::of_quarter(quarter);
     }
-    return pairs;
+    return transposed(quarters);
   }
 
   KILN_DEVICE static DecodedBlock plain_carriers(const Block& block) {
@@ -121,26 +147,38 @@ struct LoadedBlock {
   static constexpr int kMostBits = kFormat == DataType{} ? 8 : bits_of(kFormat);
 
   Words<kMostBits> words;
-  std::uint32_t scale;
+  int scale;
 
   KILN_DEVICE static int bits([[maybe_unused]] DataType format) {
     if constexpr (kFormat != DataType{}) return kMostBits;
     return format == DataType::kE4m3 ? 8 : (format == DataType::kE2m3 ? 6 : 4);
   }
-
-  template <class Arch, class T>
-  KILN_DEVICE DecodedBlock decode([[maybe_unused]] DataType format, bool paired) const {
-    const auto as = [&]<class Element>(Element) {
-      Words<MxCarriers<Arch, T, Element::kType>::kBits> own;
-      __builtin_memcpy(&own, &words, sizeof(own));
-      return MxBlockDecoder<Arch, T, Element::kType>::decode(own, paired, static_cast<int>(scale));
-    };
-    if constexpr (kFormat == DataType{}) {
-      return visit_element<E4m3, E2m3, E2m1>(format, as);
-    } else {
-      return as(ElementOf<kFormat>{});
-    }
-  }
 };
+
+// All lanes agree on the format and the order, and one branch serves all the blocks.
+template <class Arch, class T, DataType kFormat, int kCount>
+KILN_DEVICE Array<DecodedBlock, kCount> decode_blocks(
+    const Array<LoadedBlock<kFormat>, kCount>& blocks, [[maybe_unused]] DataType format,
+    bool paired) {
+  Array<DecodedBlock, kCount> decoded;
+  const auto decode_as = [&]<class Element>(Element) {
+    using Decoder = MxBlockDecoder<Arch, T, Element::kType>;
+    const auto each = [&]<bool kPaired>(std::bool_constant<kPaired>) {
+      KILN_UNROLL
+      for (int i = 0; i < kCount; ++i) {
+        typename Decoder::Block own;
+        __builtin_memcpy(&own, &blocks[i].words, sizeof(own));
+        decoded[i] = Decoder::template decode<kPaired>(own, blocks[i].scale);
+      }
+    };
+    paired ? each(std::true_type{}) : each(std::false_type{});
+  };
+  if constexpr (kFormat == DataType{}) {
+    visit_element<E4m3, E2m3, E2m1>(format, decode_as);
+  } else {
+    decode_as(ElementOf<kFormat>{});
+  }
+  return decoded;
+}
 
 }  // namespace kiln

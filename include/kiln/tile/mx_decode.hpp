@@ -45,7 +45,8 @@ class MxCarriers {
           pairs[pair] = e2m3_pair(quarter[0], quarter[1], pair);
         }
         // fp16's exponent starts three bits further up.
-        if constexpr (kAsFp16) pairs[pair] += 7 * (pairs[pair] & 0x01f001f0U);
+        if constexpr (kAsFp16)
+          pairs[pair] = (pairs[pair] & 0x80008000U) | (pairs[pair] << 3 & 0x0f800f80U);
       }
       return pairs;
     }

@@ -54,6 +54,12 @@ struct Amd : AmdWave<kLanes> {
     return amdgcn::v_perm_b32(b, a, high ? 0x07060302 : 0x05040100);
   }
 
+  // Each byte of the selector, from 0 to 7, picks one of a's bytes or of b's.
+  KILN_DEVICE static std::uint32_t pick_bytes(std::uint32_t a, std::uint32_t b,
+                                              std::uint32_t selector) {
+    return amdgcn::v_perm_b32(b, a, selector);
+  }
+
   // The halves of two words, as T.
   template <class T>
     requires(T::kType == DataType::kFp16)

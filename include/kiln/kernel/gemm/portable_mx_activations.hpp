@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kiln/kernel/gemm/portable_mx_scales.hpp"
 #include "kiln/kernel/gemm/portable_traits.hpp"
 #include "kiln/kernel/gemm/row_map.hpp"
 #include "kiln/packed_layout.hpp"
@@ -18,11 +19,10 @@ class MxActivationCopy {
   using Tile = typename Traits::ATile;
 
   KILN_DEVICE MxActivationCopy(const GemmParams& call, const RowTile& tile, int end)
-      : last_block_(end / kMxBlock - 1), type_(call.a.dtype) {
+      : last_block_(end / kMxBlock - 1),
+        type_(call.a.dtype),
+        scale_offsets_(MxScaleOffsets::of(call.a_scales, call.weight.k)) {
     const MxScaleOffsets offsets = MxScaleOffsets::of(call.a_scales, call.weight.k);
-    // In every order, each of these three fields of a block's number has a stride.
-    KILN_UNROLL
-    for (int i = 0; i < 3; ++i) scale_strides_[i] = offsets.block_offset(i == 0 ? 1 : 4 * i);
     KILN_UNROLL
     for (int pass = 0; pass < kRowPasses; ++pass) {
       const std::int64_t row = MappedRow::of(call, tile, own_row() + pass * kPassRows).a;
@@ -37,9 +37,7 @@ class MxActivationCopy {
     for_each_block([&](int pass, int first_block, Block& staged) {
       const unsigned block = min_of(block_of(first_block), last_block_);
       load_words(staged.words, rows_[pass] + block * (kMxBlock / 8 * Block::bits(type_)));
-      staged.scale =
-          scales_[pass][block % 4 * scale_strides_[0] + block / 4 % 2 * scale_strides_[1] +
-                        block / 8 * scale_strides_[2]];
+      staged.scale = scales_[pass][scale_offsets_[block]];
     });
   }
 
@@ -49,7 +47,8 @@ class MxActivationCopy {
       const bool is_past = block_of(first_block) > last_block_;
       KILN_UNROLL
       for (int i = 0; i < Block::kMostBits; ++i) staged.words[i] = is_past ? 0 : staged.words[i];
-      const DecodedBlock block = staged.template decode<Arch, Bf16>(type_, false);
+      const DecodedBlock block =
+          decode_blocks<Arch, Bf16>(Array<Block, 1>{staged}, type_, false)[0];
       KILN_UNROLL
       for (int i = 0; i < kVectors; ++i) {
         Arch::store_shared(tile.address(own_row(), own_block() * kVectors, pass * kPassRows,
@@ -120,7 +119,7 @@ class MxActivationCopy {
   unsigned last_block_;
   unsigned step_ = 0;
   DataType type_;
-  std::int64_t scale_strides_[3];
+  MxBlockOffsets<std::int64_t> scale_offsets_;
   const std::uint8_t* rows_[kRowPasses];
   const std::uint8_t* scales_[kRowPasses];
   Block staged_[kRowPasses * kBlockPasses];

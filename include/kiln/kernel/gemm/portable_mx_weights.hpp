@@ -6,6 +6,7 @@
 
 #include <cstdint>
 
+#include "kiln/kernel/gemm/portable_mx_scales.hpp"
 #include "kiln/kernel/gemm/portable_traits.hpp"
 #include "kiln/kernel/gemm/scheduler.hpp"
 #include "kiln/packed_layout.hpp"
@@ -24,10 +25,9 @@ class MxWeightStream {
       : last_block_(end / kMxBlock - 1),
         type_(call.weight.format.dtype),
         paired_(call.weight.layout == WeightLayout::kStripes16Paired),
-        wide_tiles_(call.weight.mx_scale_layout == MxScaleLayout::kTiles8) {
+        scale_offsets_(scale_tiles(call.weight)) {
     const PackedLayout layout = PackedLayout::of_mx(call.weight);
-    MxScaleOffsets offsets = scale_tiles(call.weight.k);
-    offsets.gates = layout.gates;
+    const MxScaleOffsets offsets = scale_tiles(call.weight);
     const int first_row = Traits::first_stripe() * kStripeRows;
     KILN_UNROLL
     for (int i = 0; i < kRows; ++i) {
@@ -44,7 +44,7 @@ class MxWeightStream {
         (step * Traits::kChunks + chunk) * Lanes::kLanesPerRow + Lanes::member(Arch::lane()),
         last_block_);
     const unsigned stripe_bytes = kStripeRows * kMxBlock / 8 * Block::bits(type_);
-    const auto scale = static_cast<unsigned>(scale_tiles(0).block_offset(static_cast<int>(block)));
+    const unsigned scale = scale_offsets_[block];
     KILN_UNROLL
     for (int i = 0; i < kRows; ++i) {
       load_words(loaded_[chunk][i].words, rows_[i] + std::uint64_t{block} * stripe_bytes);
@@ -53,14 +53,14 @@ class MxWeightStream {
   }
 
   KILN_DEVICE Chunk operands(int chunk) const {
+    const auto blocks =
+        decode_blocks<Arch, typename Traits::Operand>(loaded_[chunk], type_, paired_);
     Chunk wide;
     KILN_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      const DecodedBlock block =
-          loaded_[chunk][i].template decode<Arch, typename Traits::Operand>(type_, paired_);
       KILN_UNROLL
       for (int turn = 0; turn < Traits::kChunkTurns; ++turn)
-        wide[i / kSlots][turn * kSlots + i % kSlots] = block[turn];
+        wide[i / kSlots][turn * kSlots + i % kSlots] = blocks[i][turn];
     }
     return wide;
   }
@@ -72,9 +72,11 @@ class MxWeightStream {
   // The two vectors of a block of FP8 are a stripe's vectors apart.
   static constexpr int kSecondVector = kStripeRows * kVectorBytes;
 
-  KILN_DEVICE MxScaleOffsets scale_tiles(int k) const {
-    return MxScaleOffsets::of_tiles(wide_tiles_ ? MxScaleLayout::kTiles8 : MxScaleLayout::kTiles4,
-                                    k);
+  // It tells the compiler that they are not strided.
+  KILN_DEVICE static MxScaleOffsets scale_tiles(const PackedWeight& weight) {
+    MxScaleOffsets offsets = MxScaleOffsets::of(weight);
+    if (offsets.layout != MxScaleLayout::kTiles8) offsets.layout = MxScaleLayout::kTiles4;
+    return offsets;
   }
 
   KILN_DEVICE void load_words(Words<Block::kMostBits>& words, const char* source) const {
@@ -101,10 +103,10 @@ class MxWeightStream {
   unsigned last_block_;
   DataType type_;
   bool paired_;
-  bool wide_tiles_;
+  MxBlockOffsets<unsigned> scale_offsets_;
   const char* rows_[kRows];
   const std::uint8_t* scales_[kRows];
-  Block loaded_[Traits::kChunks][kRows];
+  Array<Block, kRows> loaded_[Traits::kChunks];
 };
 
 }  // namespace kiln
