@@ -155,18 +155,23 @@ def _bare_cost(run: list[Instruction]) -> _Cost:
     return -sum(each.kind is Kind.MATRIX for each in run), 0, len(run)
 
 
-def main_loop(code: list[Instruction], products_alone: bool = False) -> list[Instruction]:
+def main_loop(
+    code: list[Instruction], products_alone: bool = False, every_branch: bool = False
+) -> list[Instruction]:
     """One turn of the loop with the most matrix instructions; empty if no loop has any.
 
     It is the shortest way round that does all the products, copies and exponentials. So it leaves
     out what only some blocks of keys need: masking, and rescaling the output. With
-    `products_alone` it need do nothing but the products, which leaves out a loop over tiles.
+    `products_alone` it need do nothing but the products, which leaves out a loop over tiles. With
+    `every_branch` it also has all that this way jumps over.
     """
     successors = _basic_blocks(code)
     cost_of = _bare_cost if products_alone else _cost
     costs = {block: cost_of(code[block.start : block.stop]) for block in successors}
     turns = (_best_turn(block, successors, costs) for block, cost in costs.items() if cost[0] < 0)
     _, blocks = min(filter(None, turns), key=itemgetter(0), default=(None, []))
+    if every_branch and blocks:
+        return code[min(each.start for each in blocks) : max(each.stop for each in blocks)]
     return [code[i] for block in blocks for i in block]
 
 

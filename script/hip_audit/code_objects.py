@@ -16,6 +16,8 @@ from hip_audit.chips import CHIPS
 
 # An instance's name, within the mangled symbol of its kernel.
 _INSTANCE = re.compile(r"(fmha|flatmm)_\w+?_gfx\d+")
+# Its loop branches on the order of a block's bits, and the shortest way round decodes neither.
+_DECODES_MX = re.compile(r"xmxfp\d_\w+_v2_")
 _AMDGPU_MACHINE = (224).to_bytes(2, "little")  # At byte 18 of an ELF file.
 
 
@@ -103,7 +105,7 @@ def _kernels_of(code_object: Path) -> Iterator[Kernel]:
             vector_spills=int(fields["vgpr_spill_count"]),
             scalar_spills=int(fields["sgpr_spill_count"]),
             scratch_bytes=int(fields["private_segment_fixed_size"]),
-            loop=main_loop(code, products_alone=instance[1] == "flatmm"),
+            loop=main_loop(code, instance[1] == "flatmm", bool(_DECODES_MX.search(instance[0]))),
         )
 
 

@@ -90,7 +90,7 @@ def _loads_whole_vectors(kernel: Kernel) -> bool:
     if 128 not in widths:
         return False
     if kernel.is_gemm:
-        return sum(width < 128 for width in widths) <= gemm_rules.scale_blocks(kernel)
+        return sum(width < 128 for width in widths) <= gemm_rules.narrow_loads(kernel)
     if kernel.has("bwd"):  # It reads a bias across the rows, one at a time.
         biases = _scores(kernel) if kernel.has("bias") else 0
         return sum(width < 128 for width in widths) <= _NARROW_LOADS_IN_BACKWARD + biases
