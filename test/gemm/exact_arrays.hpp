@@ -114,6 +114,14 @@ inline std::byte expected_byte(float value, float scale, DataType type) {
   return byte;
 }
 
+// A NaN gets the one code that the library gives it: quiet, and with `sign` only in fp16.
+inline void encode_wide(DataType type, float value, bool sign, std::byte* element) {
+  if (!std::isnan(value)) return reference::encode(type, value, element);
+  const std::uint32_t half = type == DataType::kBf16 ? 0x7fff : (sign ? 0xfe00 : 0x7e00);
+  const std::uint32_t bits = type == DataType::kFp32 ? 0x7fc00000 : half;
+  std::memcpy(element, &bits, bytes_of(type));
+}
+
 template <class Args>
 using NamedFaults = std::initializer_list<std::pair<const char*, std::function<void(Args&)>>>;
 

@@ -29,6 +29,7 @@ struct PackCase {
   int groups = 2;
   WeightLayout layout = WeightLayout::kStripes16;
   bool transposed = false;
+  bool interleaved_gates = false;
   std::int64_t group_gap = 5;
   std::uint64_t seed = 0;
 };
@@ -118,15 +119,14 @@ class PackCall {
 
   template <class Data>
   PlainWeight<Data> plain_in(Data* data) const {
-    return {c_.plain, data, axes_[1].stride, axes_[2].stride, axes_[0].stride};
+    return {c_.plain,        data, axes_[1].stride,     axes_[2].stride,
+            axes_[0].stride, {},   c_.interleaved_gates};
   }
 
-  // A NaN gets the one code that the library gives it: quiet, and with `sign` only in fp16.
-  static void encode_wide(DataType type, float value, bool sign, std::byte* element) {
-    if (!std::isnan(value)) return reference::encode(type, value, element);
-    const std::uint32_t half = type == DataType::kBf16 ? 0x7fff : (sign ? 0xfe00 : 0x7e00);
-    const std::uint32_t bits = type == DataType::kFp32 ? 0x7fc00000 : half;
-    std::memcpy(element, &bits, bytes_of(type));
+  std::byte* in_plain(const ExactArray& plain, Place place) const {
+    const int gates = c_.n / 2;
+    const int row = c_.interleaved_gates ? place.row % gates * 2 + place.row / gates : place.row;
+    return plain.host(place.group, row, place.column);
   }
 
   void draw_region(Place first, int rows, int columns, Random& random) {
@@ -136,7 +136,7 @@ class PackCall {
     std::vector<float> values;
     for (int i = 0; i < rows * columns; ++i) {
       std::byte* element =
-          source_.host(first.group, first.row + i / columns, first.column + i % columns);
+          in_plain(source_, {first.group, first.row + i / columns, first.column + i % columns});
       const std::uint64_t bits = random.bits();
       std::memcpy(element, &bits, bytes_of(c_.plain));
       if (!moves) reference::encode(c_.plain, awkward_value(random, size), element);
@@ -157,9 +157,9 @@ class PackCall {
     const DataType type = c_.format.dtype;
     std::byte* packed =
         data_.host(group * group_elements() + reference::packed_offset(shape_, row, column));
-    std::byte* unpacked = unpacked_.host(group, row, column);
+    std::byte* unpacked = in_plain(unpacked_, place);
     if (c_.plain == type) {
-      std::memcpy(packed, source_.host(group, row, column), bytes_of(type));
+      std::memcpy(packed, in_plain(source_, place), bytes_of(type));
       std::memcpy(unpacked, packed, bytes_of(type));
       return;
     }
@@ -211,6 +211,11 @@ std::vector<PackCase> pack_cases() {
                        .seed = cases.size()});
     }
   }
+  cases.push_back({.n = 6, .interleaved_gates = true});
+  cases.push_back({.format = {DataType::kE4m3, Scaling::kPerBlock},
+                   .n = 130,
+                   .k = 9,
+                   .interleaved_gates = true});
   return cases;
 }
 

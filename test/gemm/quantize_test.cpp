@@ -141,7 +141,7 @@ TEST(Quantize, NamesTheArgumentAtFault) {
        {"source.row_stride", [](Args& args) { args.source.row_stride = INT64_MIN; }},
        {"values.row_stride", [](Args& args) { args.values.row_stride = 255; }},
        {"values.data", [](Args& args) { args.source.data = args.values.data; }},
-       {"scales.scaling", [](Args& args) { args.scales.scaling = static_cast<Scaling>(3); }},
+       {"scales.scaling", [](Args& args) { args.scales.scaling = static_cast<Scaling>(4); }},
        {"scales.data", [](Args& args) { args.scales.scaling = Scaling::kNone; }},
        {"scales.data", [](Args& args) { args.scales.data = nullptr; }},
        {"scales.data", [](Args& args) { args.values.data = args.scales.data; }},
