@@ -34,6 +34,7 @@ target_link_libraries(kiln_runtime INTERFACE kiln_headers)
 include(cmake/backend/${KILN_BACKEND}.cmake)
 include(cmake/Instances.cmake)
 include(cmake/Variants.cmake)
+include(cmake/MxFlatmm.cmake)
 
 add_subdirectory(instances)
 add_subdirectory(library)

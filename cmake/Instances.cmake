@@ -16,6 +16,20 @@ function(kiln_device_sources target)
   kiln_compile_for_device(${target} "${KILN_TARGETS}" "${sources}")
 endfunction()
 
+# Prepares a folder of another project to generate and compile kernels, as Kiln's library does.
+# Sets built_in_folder to that library's, kiln_root, and generator_files.
+macro(kiln_compile_like library)
+  get_target_property(built_in_folder ${library} SOURCE_DIR)
+  get_directory_property(kiln_root DIRECTORY "${built_in_folder}" DEFINITION PROJECT_SOURCE_DIR)
+  foreach(setting IN ITEMS CMAKE_CUDA_COMPILER CMAKE_CUDA_ARCHITECTURES CMAKE_CXX_EXTENSIONS
+                           CMAKE_CXX_COMPILER_LAUNCHER CMAKE_CUDA_COMPILER_LAUNCHER generator_files)
+    get_directory_property(${setting} DIRECTORY "${built_in_folder}" DEFINITION ${setting})
+  endforeach()
+  if(KILN_BACKEND STREQUAL "cuda")
+    enable_language(CUDA)
+  endif()
+endmacro()
+
 # Asks the generator which files it would write into the folder.
 function(kiln_list_blobs folder command out)
   execute_process(COMMAND ${command} "--list_blobs=${folder}/blobs.txt"

@@ -71,6 +71,7 @@ endif()
 
 file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/codegen/*.py"
                                                     "${PROJECT_SOURCE_DIR}/codegen/*.jinja")
+list(APPEND generator_files "${PROJECT_SOURCE_DIR}/generate.py")
 
 # `example` is the folder that holds Composable Kernel's headers for these APIs.
 function(kiln_add_generated_library name example tables apis receipt optdim filter)
@@ -82,11 +83,13 @@ function(kiln_add_generated_library name example tables apis receipt optdim filt
   if(NOT KILN_GENERAL_INSTANCES)
     kiln_pass(general_instances off)
   endif()
+  set(unfiltered "${generate}")
   kiln_pass(filter "${filter}")
   list(TRANSFORM tables PREPEND "${CMAKE_CURRENT_SOURCE_DIR}/")
   kiln_add_instance_library(${name}
     COMMAND ${generate}
-    DEPENDS "${PROJECT_SOURCE_DIR}/generate.py" ${generator_files} ${tables})
+    DEPENDS ${generator_files} ${tables})
+  set_target_properties(${name} PROPERTIES KILN_GENERATE "${unfiltered}")
 
   target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/${example}")
   # The libraries share inline functions that read these, so all must have the same values.

@@ -19,6 +19,7 @@ DEFAULTS = {
     "CK_USE_OCP_FP8": "OFF",
     "FLATMM_FILTER": "",
     "FLATMM_RECEIPT": "",
+    "CONSUMER_MX": "OFF",
     "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": "0",
     "CK_TILE_FLOAT_TO_FP8_DEFAULT": "0",
 }
@@ -91,6 +92,20 @@ def test_numeric_options_reach_the_kernels_and_the_client(consumer):
     for library in ("fmha_fwd", "fmha_bwd", "flatmm"):
         assert definitions(consumer, f"tile_{library}_instances/batches/") == expected
     assert definitions(consumer, "client.cpp") > expected
+
+
+def test_mx_flatmm_instance_generate_gives_a_program_the_mx_kernels(consumer, run):
+    consumer.configure(CONSUMER_MX="ON", GPU_TARGETS="gfx950", CK_USE_OCP_FP8="ON")
+    (listing,) = consumer.path.rglob("tile_mx_flatmm_instances/blobs/blobs.txt")
+    names = [line.rsplit("/")[-1] for line in listing.read_text().splitlines()]
+    pairs = {name.split("_")[1] for name in names if re.search("_v[23]_(?!.*general)", name)}
+    assert {"mxfp4xmxfp4", "mxfp6xmxfp6", "mxfp8xmxfp4", "bf16xmxfp4"} <= pairs
+    assert all("mxfp" in pair for pair in pairs)
+    assert "CK_TILE_USE_OCP_FP8" in definitions(consumer, "mx_client.cpp")
+    inputs = run("ninja", "-C", consumer.path, "-t", "query", "mx_consumer").split()
+    objects = [name for name in inputs if name.endswith(".o") and "mx_client" not in name]
+    assert len(objects) == len(set(objects)) > 2
+    assert all("/tile_mx_flatmm_instances.dir/" in name for name in objects)
 
 
 def test_testing_applies_its_filter_unless_one_is_given(consumer):
