@@ -20,9 +20,9 @@ inline GemmParams into_partials(GemmParams call) {
   return call;
 }
 
-template <class Instance>
+// Any other kernel that takes a TileWalk is launched in the same way.
+template <class Instance, class Kernel = PortableGemm<Instance>>
 Status launch_gemm_portable(const GemmParams& call, const Device& device, Stream stream) {
-  using Kernel = PortableGemm<Instance>;
   using Sum = SumParts<typename Kernel::Arch>;
   constexpr GemmConfig kConfig = Instance::kConfig;
   const bool has_parts = call.partials != nullptr;

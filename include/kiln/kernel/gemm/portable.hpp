@@ -16,7 +16,7 @@
 #include "kiln/kernel/gemm/portable_output.hpp"
 #include "kiln/kernel/gemm/portable_scales.hpp"
 #include "kiln/kernel/gemm/portable_weights.hpp"
-#include "kiln/kernel/launch_overlap.hpp"
+#include "kiln/kernel/gemm/tile_walk.hpp"
 
 namespace kiln {
 
@@ -24,12 +24,12 @@ template <class Instance>
 struct PortableGemm {
   using Traits = PortableGemmTraits<Instance>;
   using Arch = typename Traits::Arch;
-
-  struct Params {
-    GemmParams call;  // Part p of the sums goes to C's rows from p · c_rows() on.
-    GemmOrder order;
-    unsigned blocks;
-  };
+  using Sums = typename Traits::Sums;
+  using Tile = typename Traits::ATile;
+  using Activations =
+      std::conditional_t<Traits::kMxA, MxActivationCopy<Traits>, ActivationCopy<Traits>>;
+  using Weights = std::conditional_t<Traits::kMx, MxWeightStream<Traits>, WeightStream<Traits>>;
+  using Params = TileWalk;
 
   static constexpr const char* kName = Instance::kName;
   static constexpr int kThreads = Traits::kThreads;
@@ -44,31 +44,8 @@ struct PortableGemm {
     if constexpr (Traits::kOperandBytes == 1 && requires { Arch::has_8_bit_products(); }) {
       if (!Arch::has_8_bit_products()) __builtin_trap();  // Selection refuses it there.
     }
-    join_stream<Arch>();
-    for (unsigned index = Arch::block_index();; index += Arch::reloaded(given).blocks) {
-      // Made anew for each tile, the scheduler holds no registers during the main loop.
-      const Params& params = Arch::reloaded(given);
-      const GemmScheduler<Arch, Traits::kBlockM, Traits::kBlockN> scheduler(params.call,
-                                                                            params.order);
-      if (index >= scheduler.count()) return;
-      const bool is_last = index + params.blocks >= scheduler.count();
-      if (const GemmTile tile = scheduler[index]; tile.rows.count > 0) {
-        const PortableOutput<Traits> output(params.call, tile);
-        Sums sums{};
-        sum_products(params, tile, sums);
-        output.store(Arch::reloaded(given).call, tile, sums, Arch::shared_base());
-      }
-      if (is_last) return;
-      Arch::sync_block();
-    }
+    walk_tiles<PortableGemm>(given);
   }
-
- private:
-  using Sums = typename Traits::Sums;
-  using Tile = typename Traits::ATile;
-  using Activations =
-      std::conditional_t<Traits::kMxA, MxActivationCopy<Traits>, ActivationCopy<Traits>>;
-  using Weights = std::conditional_t<Traits::kMx, MxWeightStream<Traits>, WeightStream<Traits>>;
 
   KILN_DEVICE static void sum_products(const Params& params, const GemmTile& tile, Sums& sums) {
     const GemmParams& call = params.call;
@@ -108,6 +85,7 @@ struct PortableGemm {
     a.settle();
   }
 
+ private:
   KILN_DEVICE static void multiply(Sums& sums, Tile stage, Weights& w, int step, int first_stripe,
                                    int rows) {
     constexpr int kDepth = Traits::kDepth;
