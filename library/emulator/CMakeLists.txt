@@ -16,8 +16,10 @@ add_library(
   matrix.cpp
   mbarrier.cpp
   memory.cpp
+  scaled_matrix.cpp
   shared_memory.cpp
   sums.cpp
+  tdm.cpp
   tma.cpp
   wgmma.cpp)
 set_target_properties(kiln_emulator PROPERTIES POSITION_INDEPENDENT_CODE ON

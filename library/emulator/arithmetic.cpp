@@ -8,6 +8,7 @@
 
 #include "fault.hpp"
 #include "kiln/numeric/elements.hpp"
+#include "kiln/numeric/mx.hpp"
 
 #if defined(__x86_64__) && defined(__GLIBC__)
 #define KILN_FOR_EACH_CPU __attribute__((target_clones("arch=x86-64-v3", "default")))
@@ -42,15 +43,23 @@ KILN_FOR_EACH_CPU void decode_bf16(const void* elements, int count, float* value
   widen<Bf16>(elements, count, values);
 }
 
+// Of 8 bits or fewer. Four of them are whole bytes.
 template <class T>
-void decode_bytes(const void* elements, int count, float* values) {
-  static const std::array<float, 256> table = [] {
-    std::array<float, 256> all{};
-    for (int byte = 0; byte < 256; ++byte)
-      all[byte] = T{static_cast<std::uint8_t>(byte)}.to_float();
+void decode_codes(const void* elements, int count, float* values) {
+  constexpr int kBits = bits_of(T::kType);
+  constexpr int kCodes = 1 << kBits;
+  static const std::array<float, kCodes> table = [] {
+    std::array<float, kCodes> all{};
+    for (int code = 0; code < kCodes; ++code)
+      all[code] = T{static_cast<std::uint8_t>(code)}.to_float();
     return all;
   }();
-  for (int i = 0; i < count; ++i) values[i] = table[static_cast<const std::uint8_t*>(elements)[i]];
+  const auto* bytes = static_cast<const std::uint8_t*>(elements);
+  for (int first = 0; first < count; first += 4) {
+    std::uint32_t codes = 0;
+    for (int byte = 0; byte < kBits / 2; ++byte) codes |= std::uint32_t{*bytes++} << 8 * byte;
+    for (int i = 0; i < 4; ++i) values[first + i] = table[(codes >> i * kBits) % kCodes];
+  }
 }
 
 // A tile of sums that fits the vector registers.
@@ -93,10 +102,12 @@ void decode(DataType type, const void* elements, int count, float* values) {
   switch (type) {
     case DataType::kFp16: return decode_fp16(elements, count, values);
     case DataType::kBf16: return decode_bf16(elements, count, values);
-    case DataType::kE4m3: return decode_bytes<E4m3>(elements, count, values);
-    case DataType::kE5m2: return decode_bytes<E5m2>(elements, count, values);
-    case DataType::kE4m3Fnuz: return decode_bytes<E4m3Fnuz>(elements, count, values);
-    case DataType::kE5m2Fnuz: return decode_bytes<E5m2Fnuz>(elements, count, values);
+    case DataType::kE4m3: return decode_codes<E4m3>(elements, count, values);
+    case DataType::kE5m2: return decode_codes<E5m2>(elements, count, values);
+    case DataType::kE4m3Fnuz: return decode_codes<E4m3Fnuz>(elements, count, values);
+    case DataType::kE5m2Fnuz: return decode_codes<E5m2Fnuz>(elements, count, values);
+    case DataType::kE2m3: return decode_codes<E2m3>(elements, count, values);
+    case DataType::kE2m1: return decode_codes<E2m1>(elements, count, values);
     default: break;
   }
   fault("no matrix instruction takes data type ", static_cast<int>(type));

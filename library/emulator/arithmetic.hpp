@@ -6,7 +6,7 @@
 
 namespace kiln::emulator {
 
-// Widens `count` elements of 8 or 16 bits.
+// Widens `count` elements of 4 to 16 bits, which are a little-endian stream.
 void decode(DataType type, const void* elements, int count, float* values);
 
 // D = A·B, or D += A·B. The columns of A and D are contiguous, so that m is the vector dimension.

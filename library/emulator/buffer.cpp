@@ -11,7 +11,7 @@ namespace kiln::emulator {
 namespace {
 
 constexpr Instruction kMakeResource{"make_buffer_rsrc", kAmd};
-constexpr Instruction kBufferLoad{"buffer_load_b128", kAmd};
+constexpr Instruction kBufferLoad{"buffer_load", kAmd};
 constexpr Instruction kBufferStore{"buffer_store_b128", kAmd};
 constexpr Instruction kBufferAdd{"buffer_atomic_add_f32", kAmd};
 
@@ -44,6 +44,14 @@ Range range_of(Target target, const std::uint32_t* resource) {
 
 Target target_of(const Lane& lane) { return lane.cluster().launch().target; }
 
+void load_words(std::uint32_t* d, int words, const std::uint32_t* resource, std::uint32_t voffset) {
+  Lane& lane = issue(kBufferLoad);
+  const BufferSpan span = span_of(target_of(lane), resource, voffset, words * sizeof(*d));
+  std::fill_n(d, words, 0);
+  if (span.bytes != 0) std::memcpy(d, span.data, span.bytes);
+  if (target_of(lane) == Target::kGfx950) ++lane.copy_groups;  // vmcnt counts it among the copies.
+}
+
 }  // namespace
 
 BufferSpan span_of(Target target, const std::uint32_t* resource, std::uint32_t voffset,
@@ -72,9 +80,11 @@ std::array<std::uint32_t, 4> make_buffer_rsrc(const void* base, std::uint32_t by
 }
 
 void buffer_load_b128(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset) {
-  const BufferSpan span = span_of(target_of(issue(kBufferLoad)), resource, voffset);
-  std::fill_n(d, 4, 0);
-  if (span.bytes != 0) std::memcpy(d, span.data, span.bytes);
+  load_words(d, 4, resource, voffset);
+}
+
+void buffer_load_b64(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset) {
+  load_words(d, 2, resource, voffset);
 }
 
 void buffer_store_b128(const std::uint32_t* data, const std::uint32_t* resource,

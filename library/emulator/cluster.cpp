@@ -144,6 +144,7 @@ void Cluster::prepare_wave(Wave& wave) {
   wave.clock = {};
   wave.clock.set(wave.actor, 1);
   wave.log.clear();
+  wave.tdm_copies.clear();
 
   for (int i = 0; i < size; ++i) {
     Lane& lane = wave.lanes[i];
@@ -177,7 +178,9 @@ void Cluster::retire(Lane& lane) {
   Wave& wave = *lane.wave;
   lane.waits_at = {&kExit};
   if (wave.arrived != 0) report_divergence(wave, lane.waits_at);
-  if (!lane.copies.empty() || !lane.stores.empty()) fault("the lane ends with a copy in flight");
+  if (!lane.copies.empty() || !lane.stores.empty() || !wave.tdm_copies.empty()) {
+    fault("the lane ends with a copy in flight");
+  }
   wave.exited |= lane_bit(lane.index);
   if (wave.exited == wave.all) {
     count_logged_accesses(wave);

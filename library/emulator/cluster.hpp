@@ -23,6 +23,7 @@
 #include "kiln/arch/emulator/device.hpp"
 #include "mbarrier.hpp"
 #include "shared_memory.hpp"
+#include "tdm.hpp"
 #include "warpgroup.hpp"
 
 namespace kiln::emulator {
@@ -71,6 +72,8 @@ struct Lane {
 struct Operands {
   std::array<std::uint32_t, 8 * kMaxWaveSize> a;
   std::array<std::uint32_t, 8 * kMaxWaveSize> b;
+  std::array<std::uint32_t, kMaxWaveSize> a_scales;
+  std::array<std::uint32_t, kMaxWaveSize> b_scales;
   std::array<void*, kMaxWaveSize> d;
   // Safe to read after the instruction: the next one cannot end before every lane has run.
   std::array<std::uint64_t, kMaxWaveSize> results;
@@ -91,6 +94,7 @@ struct Wave {
   Actor actor = 0;
   Clock clock;
   AccessLog log;
+  std::vector<TdmCopy> tdm_copies;  // In flight, oldest first.
   Operands operands;
 
   Access access() const { return {clock, actor, clock[actor], index}; }

@@ -60,6 +60,15 @@ using WmmaLayout = SquareLayout<32, kDepth, kDepth / 4>;
 template <int kDepth>
 using ByteWmmaLayout = SquareLayout<32, kDepth, kDepth == 128 ? 16 : kDepth / 2>;
 
+// v_mfma_scale and v_wmma_scale_f32_16x16x128. Each operand has the layout of its own width. Scales
+// are [m, k / 32] and [k / 32, n], and both lie as the first do; their elements are bytes.
+template <int kWaveSize, int kElementBits>
+struct ScaledLayout : SquareLayout<kWaveSize, 128, kElementBits == 8 ? 16 : 32> {
+  static constexpr int kScaleLanes = kWaveSize == 64 ? 64 : 16;
+
+  static constexpr Position scale(int lane, int i) { return {lane % 16, lane / 16 + i}; }
+};
+
 // mma.m16n8k16.
 struct MmaLayout {
   static constexpr int kM = 16, kN = 8, kK = 16, kLanes = 32;

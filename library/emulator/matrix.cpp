@@ -62,7 +62,7 @@ void multiply(const Instruction& instruction, DataType type, float* d, const std
   constexpr int kRegistersA = Layout::kM * Layout::kK / Layout::kLanes * kElementBytes / 4;
   constexpr int kRegistersB = Layout::kN * Layout::kK / Layout::kLanes * kElementBytes / 4;
   Lane& lane = issue(instruction);
-  if (bytes_of(type) != kElementBytes || is_fnuz(type) != (&instruction == &kSmallMfma32Fnuz))
+  if (bits_of(type) != 8 * kElementBytes || is_fnuz(type) != (&instruction == &kSmallMfma32Fnuz))
     fault(instruction.name, " does not take ", name_of(type));
   Operands& operands = lane.wave->operands;
   std::memcpy(&operands.a[lane.index * kRegistersA], a, kRegistersA * sizeof(*a));

@@ -126,7 +126,7 @@ void global_load_b128_to_lds(std::uint32_t m0, const void* source) {
   ++lane.copy_groups;
 }
 
-// The chip counts loads to registers too, and so can only deliver sooner than this.
+// The chip counts loads from plain pointers too, and so can only deliver sooner than this.
 void s_waitcnt(int counts) {
   const int vmcnt = (counts & 0xf) | (counts >> 14 & 3) << 4;
   deliver_all_but(issue(kWaitCount), vmcnt);

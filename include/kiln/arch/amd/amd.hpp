@@ -121,6 +121,28 @@ struct Amd : AmdWave<kLanes> {
     return Amd::load_global(source_or_zeros(source, valid));
   }
 
+  KILN_DEVICE static std::uint32_t load_global_byte(const std::uint8_t* source) {
+#if defined(KILN_BACKEND_EMULATOR)
+    return *source;
+#else
+    return *global_pointer<std::uint8_t>(source);
+#endif
+  }
+
+  // As load_shared(), in an instruction of its own. The compiler would join two 64-bit reads into
+  // one that has only half of the banks.
+  template <int kWords>
+  KILN_DEVICE static Words<kWords> load_shared_alone(std::uint32_t address) {
+#if !defined(KILN_BACKEND_EMULATOR)
+    if constexpr (kWords == 2) {
+      const Native<std::uint32_t, 2> words =
+          *lds_pointer<volatile Native<std::uint32_t, 2>>(address);
+      return {words[0], words[1]};
+    }
+#endif
+    return Amd::template load_shared<kWords>(address);
+  }
+
   // A vector that is read once, so that caches need not keep it; zeros if it is not valid.
   KILN_DEVICE static Vector stream(const void* source, bool valid) {
 #if defined(KILN_BACKEND_EMULATOR)
@@ -140,6 +162,23 @@ struct Amd : AmdWave<kLanes> {
       return amdgcn::buffer_load_b128(base, bytes, offset);
     } else {
       return offset < bytes ? Amd::load_global(static_cast<const char*>(base) + offset) : Vector{};
+    }
+  }
+  // Likewise a run of four words, or of six that are aligned to 8 bytes.
+  template <int kWords, bool kBuffer = CK_TILE_USE_AMD_BUFFER_LOAD != 0>
+  KILN_DEVICE static Words<kWords> load_guarded_run(const void* base, std::uint32_t bytes,
+                                                    std::uint32_t offset) {
+    if constexpr (kWords == 4) {
+      return load_guarded<kBuffer>(base, bytes, offset);
+    } else if constexpr (kBuffer) {
+      const Vector low = amdgcn::buffer_load_b128(base, bytes, offset);
+      const Words<2> high = amdgcn::buffer_load_b64(base, bytes, offset + sizeof(low));
+      return {low[0], low[1], low[2], low[3], high[0], high[1]};
+    } else {
+      Words<kWords> run{};
+      const void* const source = static_cast<const char*>(base) + offset;
+      if (offset < bytes) __builtin_memcpy(&run, __builtin_assume_aligned(source, 8), sizeof(run));
+      return run;
     }
   }
   template <bool kBuffer = CK_TILE_USE_AMD_BUFFER_STORE != 0>

@@ -47,6 +47,18 @@ KILN_DEVICE Vector buffer_load_b128(const void* base, std::uint32_t bytes, std::
 #endif
 }
 
+// The same for two words.
+KILN_DEVICE Words<2> buffer_load_b64(const void* base, std::uint32_t bytes, std::uint32_t offset) {
+  const auto resource = buffer_resource(base, bytes);
+#if defined(KILN_BACKEND_EMULATOR)
+  Words<2> d;
+  emulator::buffer_load_b64(d.data, resource.data, offset);
+  return d;
+#else
+  return bit_cast<Words<2>>(__builtin_amdgcn_raw_buffer_load_b64(resource, offset, 0, 0));
+#endif
+}
+
 // A vector that lies past the `bytes` is dropped.
 KILN_DEVICE void buffer_store_b128(void* base, std::uint32_t bytes, std::uint32_t offset,
                                    const Vector& vector) {

@@ -35,6 +35,21 @@ struct Gfx950 : Cdna {
     }
   }
 
+  // The same for MX. Each lane of a row brings the scale of one of its four blocks.
+  template <DataType kType>
+  using ScaledOperand = amdgcn::ScaledOperand<kType, kWaveSize>;
+  KILN_DEVICE static std::uint32_t own_scales(std::uint32_t of_row) {
+    return of_row >> StripeLanes::member(lane()) * 8;
+  }
+  template <DataType kA, DataType kB>
+  KILN_DEVICE static void scaled_mma(float* d, const ScaledOperand<kA>& a,
+                                     const ScaledOperand<kB>& b) {
+    amdgcn::mfma_scale_16x16x128(d, b, a);
+  }
+  // After each unswizzled row, so that 128-bit reads of such an operand meet different banks. One
+  // serves eight rows' lanes, and the next lanes of the other eight.
+  static constexpr int kRowPaddingBytes = 32;
+
   // The pairs of an MX block in the plain order, times its scale.
   template <class T, DataType kFormat, int kBits>
   KILN_DEVICE static Words<16> widen_mx(const Words<kBits>& block, float scale) {
@@ -76,6 +91,13 @@ struct Gfx950 : Cdna {
   template <int kPending>
   KILN_DEVICE static void wait_direct_copies() {
     amdgcn::s_waitcnt_vmcnt<kPending>();
+  }
+
+  // Until all of them are in, which were followed by at least so many loads in load_guarded().
+  // Loads that check their own range may be skipped, and so cannot be counted on.
+  template <int kLaterLoads>
+  KILN_DEVICE static void wait_direct_copies_before() {
+    wait_direct_copies<CK_TILE_USE_AMD_BUFFER_LOAD != 0 ? kLaterLoads : 0>();
   }
 
   // A block barrier that leaves direct copies in flight, and that no instruction is moved across.

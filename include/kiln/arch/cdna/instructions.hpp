@@ -5,6 +5,7 @@
 
 #include "kiln/arch/amd/buffer.hpp"
 #include "kiln/arch/amd/instructions.hpp"
+#include "kiln/arch/amd/scaled_operand.hpp"
 #include "kiln/arch/amd/wave.hpp"
 #include "kiln/numeric/basics.hpp"
 #include "kiln/types.hpp"
@@ -156,6 +157,21 @@ KILN_DEVICE void mfma_16x16x128([[maybe_unused]] float* d, [[maybe_unused]] cons
     // Scales that are constant zeros select the opcode that has none.
     return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
         bit_cast<Operand>(a), bit_cast<Operand>(b), c, kFormat, kFormat, 0, 0, 0, 0);
+  });
+#endif
+}
+
+// gfx950. A lane's scale is the lowest byte of its word.
+template <DataType kA, DataType kB>
+KILN_DEVICE void mfma_scale_16x16x128([[maybe_unused]] float* d,
+                                      [[maybe_unused]] const ScaledOperand<kA, 64>& a,
+                                      [[maybe_unused]] const ScaledOperand<kB, 64>& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::mfma_scale_16x16x128(d, a.emulated(), b.emulated());
+#elif defined(__gfx950__)
+  accumulate<Native<float, 4>>(d, [&](auto c) {
+    return __builtin_amdgcn_mfma_scale_f32_16x16x128_f8f6f4(
+        a.native(), b.native(), c, kFormatCode<kA>, kFormatCode<kB>, 0, a.scales, 0, b.scales);
   });
 #endif
 }

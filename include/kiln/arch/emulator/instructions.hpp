@@ -32,9 +32,17 @@ void atomic_add_f32(float* sum, float value);
 std::array<std::uint32_t, 4> make_buffer_rsrc(const void* base, std::uint32_t bytes,
                                               std::uint32_t flags);
 void buffer_load_b128(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset);
+void buffer_load_b64(std::uint32_t* d, const std::uint32_t* resource, std::uint32_t voffset);
 void buffer_store_b128(const std::uint32_t* data, const std::uint32_t* resource,
                        std::uint32_t voffset);
 void buffer_atomic_add_f32(float value, const std::uint32_t* resource, std::uint32_t voffset);
+
+// An operand of a scaled matrix instruction: its elements, and a register of E8M0 bytes.
+struct ScaledOperand {
+  DataType type;  // One of kMxDataTypes.
+  const std::uint32_t* registers;
+  std::uint32_t scales;
+};
 
 // CDNA. `d` is both C and D.
 
@@ -46,6 +54,8 @@ void mfma_16x16x16(DataType type, float* d, const std::uint32_t* a, const std::u
 // An 8-bit type must be one that the chip reads: FNUZ on gfx942, and OCP's on the later ones.
 void mfma_16x16x32(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void mfma_16x16x128(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+// A scale is the lowest byte of its register.
+void mfma_scale_16x16x128(float* d, const ScaledOperand& a, const ScaledOperand& b);
 void ds_read_b64_tr_b16(std::uint32_t* d, std::uint32_t address);
 // gfx950. Lane l's 16 bytes go to m0 + 16 l, at the s_waitcnt that covers them.
 void buffer_load_b128_to_lds(std::uint32_t m0, const std::uint32_t* resource,
@@ -58,9 +68,14 @@ void s_waitcnt(int counts);  // In gfx9's encoding.
 void wmma_16x16x16(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void wmma_16x16x32(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
 void wmma_16x16x128(DataType type, float* d, const std::uint32_t* a, const std::uint32_t* b);
+// The scales are those of lanes 0 to 15.
+void wmma_scale_16x16x128(float* d, const ScaledOperand& a, const ScaledOperand& b);
 void ds_load_tr16_b128(std::uint32_t* d, std::uint32_t address);
 void global_load_async_to_lds_b128(std::uint32_t address, const void* source);
 void s_wait_asynccnt(int pending);
+// The descriptor's first two groups, of four and of eight words.
+void tensor_load_to_lds(const std::uint32_t* group0, const std::uint32_t* group1);
+void s_wait_tensorcnt(int pending);
 
 // sm_80 and later.
 

@@ -5,6 +5,7 @@
 
 #include "kiln/arch/amd/mx_conversions.hpp"
 #include "kiln/arch/rdna/rdna.hpp"
+#include "kiln/arch/rdna/tensor_descriptor.hpp"
 
 namespace kiln::arch {
 
@@ -37,6 +38,18 @@ struct Gfx1250 : Rdna {
       amdgcn::wmma_16x16x128<T::kType>(d, amdgcn::joined<4>(b), amdgcn::joined<4>(a));
     }
   }
+
+  // The same for MX. One lane of a row brings all of its four scales.
+  template <DataType kType>
+  using ScaledOperand = amdgcn::ScaledOperand<kType, kWaveSize>;
+  KILN_DEVICE static std::uint32_t own_scales(std::uint32_t of_row) { return of_row; }
+  template <DataType kA, DataType kB>
+  KILN_DEVICE static void scaled_mma(float* d, const ScaledOperand<kA>& a,
+                                     const ScaledOperand<kB>& b) {
+    amdgcn::wmma_scale_16x16x128(d, b, a);
+  }
+  // After each unswizzled row, so that 128-bit reads of such an operand meet different banks.
+  static constexpr int kRowPaddingBytes = 16;
 
   template <class Tile>
   KILN_DEVICE static Fragment load_a(const Tile& tile, int m, int k) {
@@ -81,6 +94,27 @@ struct Gfx1250 : Rdna {
   KILN_DEVICE static void wait_earlier_copies() {
     wait_copies();
   }
+
+  // As gfx950's. Loads to registers have a count of their own.
+  KILN_DEVICE static void copy_direct(std::uint32_t address, const void* base, std::uint32_t bytes,
+                                      std::uint32_t offset) {
+    copy_async(address + lane() * sizeof(Vector), static_cast<const char*>(base) + offset,
+               offset < bytes);
+  }
+  template <int kLaterLoads>
+  KILN_DEVICE static void wait_direct_copies_before() {
+    wait_copies();
+  }
+
+  // Once for the wave: kRows rows of kRowBytes to shared memory, kPitchBytes apart. What the source
+  // lacks of them becomes zeros.
+  template <int kRows, int kRowBytes, int kPitchBytes>
+  KILN_DEVICE static void copy_tensor(std::uint32_t address, const amdgcn::TensorRows& source) {
+    const auto descriptor =
+        amdgcn::TensorDescriptor::of<kRows, kRowBytes, kPitchBytes>(address, source);
+    amdgcn::tensor_load_to_lds(descriptor.group0, descriptor.group1);
+  }
+  KILN_DEVICE static void wait_tensor_copies() { amdgcn::s_wait_tensorcnt<0>(); }
 
  private:
   KILN_DEVICE static Fragment join(const Vector& low, const Vector& high) {

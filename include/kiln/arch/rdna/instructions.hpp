@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kiln/arch/amd/instructions.hpp"
+#include "kiln/arch/amd/scaled_operand.hpp"
 #include "kiln/arch/amd/wave.hpp"
 #include "kiln/numeric/basics.hpp"
 #include "kiln/types.hpp"
@@ -95,6 +96,24 @@ KILN_DEVICE void wmma_16x16x128([[maybe_unused]] float* d, [[maybe_unused]] cons
 #endif
 }
 
+// Each of the first sixteen lanes brings the four scales of a row.
+template <DataType kA, DataType kB>
+KILN_DEVICE void wmma_scale_16x16x128([[maybe_unused]] float* d,
+                                      [[maybe_unused]] const ScaledOperand<kA, 32>& a,
+                                      [[maybe_unused]] const ScaledOperand<kB, 32>& b) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::wmma_scale_16x16x128(d, a.emulated(), b.emulated());
+#elif defined(__gfx1250__)
+  accumulate<Native<float, 8>>(d, [&](auto c) {
+    constexpr int kFirstLanes = 0;
+    constexpr int kE8m0 = 0;
+    return __builtin_amdgcn_wmma_scale_f32_16x16x128_f8f6f4(
+        kFormatCode<kA>, a.native(), kFormatCode<kB>, b.native(), 0, c, kFirstLanes, kE8m0,
+        a.scales, kFirstLanes, kE8m0, b.scales, false, false);
+  });
+#endif
+}
+
 // Eight lanes give the addresses of an 8×8 block, row by row, and each gets a column.
 KILN_DEVICE Vector ds_load_tr16_b128([[maybe_unused]] std::uint32_t address) {
   Vector d{};
@@ -125,6 +144,28 @@ KILN_DEVICE void s_wait_asynccnt() {
   emulator::s_wait_asynccnt(kPending);
 #elif defined(__gfx1250__)
   __builtin_amdgcn_s_wait_asynccnt(kPending);
+#endif
+}
+
+// The tensor data mover copies a tile of two dimensions, once for the wave. All lanes give the
+// same.
+KILN_DEVICE void tensor_load_to_lds([[maybe_unused]] const Words<4>& group0,
+                                    [[maybe_unused]] const Words<8>& group1) {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::tensor_load_to_lds(group0.data, group1.data);
+#elif defined(__gfx1250__)
+  __builtin_amdgcn_tensor_load_to_lds_d2(bit_cast<Native<int, 4>>(group0),
+                                         bit_cast<Native<int, 8>>(group1), 0);
+#endif
+}
+
+// As s_wait_asynccnt(), for those copies.
+template <int kPending>
+KILN_DEVICE void s_wait_tensorcnt() {
+#if defined(KILN_BACKEND_EMULATOR)
+  emulator::s_wait_tensorcnt(kPending);
+#elif defined(__gfx1250__)
+  __builtin_amdgcn_s_wait_tensorcnt(kPending);
 #endif
 }
 
