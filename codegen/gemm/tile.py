@@ -35,4 +35,6 @@ class Tile:
     @property
     def schedule(self) -> str:
         """As in launch_gemm_<schedule>()."""
-        return "portable" if self.pipeline == "v2" else "specialized"
+        if self.pipeline == "v2":
+            return "portable"
+        return "scaled" if self.family.name in ("gfx950", "gfx1250") else "specialized"

@@ -7,6 +7,7 @@ from codegen.families import FAMILIES
 from codegen.forward.features import DYNAMIC, OFF, ON, Feature
 from codegen.gemm.operands import parse_operands, size_bytes
 from codegen.gemm.portable import portable_rules
+from codegen.gemm.scaled import scaled_rules
 from codegen.gemm.specialized import specialized_rules
 from codegen.gemm.tile import Tile
 from codegen.tile_table import TABLES, Row, read_table
@@ -14,6 +15,7 @@ from codegen.tile_table import TABLES, Row, read_table
 TABLE = TABLES / "gemm.csv"
 
 _FEATURES = {"off": OFF, "on": ON, "dynamic": DYNAMIC}
+_RULES = {"portable": portable_rules, "scaled": scaled_rules, "specialized": specialized_rules}
 
 
 def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
@@ -27,7 +29,7 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     if tile.general:
         yield tile.pipeline == "v2", "a general instance needs a v2 tile"
         yield set(tile.features.values()) == {DYNAMIC}, "a general instance's features are dynamic"
-    yield from portable_rules(tile) if tile.pipeline == "v2" else specialized_rules(tile)
+    yield from _RULES[tile.schedule](tile)
 
 
 def _feature(row: Row, column: str) -> Feature:

@@ -65,12 +65,12 @@ class Instruction:
     @property
     def counter(self) -> str:
         """Which count of loads it raises or waits for. gfx1250 counts those to LDS apart."""
-        return "async" if "async" in self.opcode else "load"
+        return next((each for each in ("async", "tensor") if each in self.opcode), "load")
 
     @property
     def loads_left_in_flight(self) -> int | None:
         """None unless it waits for global loads."""
-        if self.opcode in ("s_wait_loadcnt", "s_wait_asynccnt"):
+        if self.opcode in ("s_wait_loadcnt", "s_wait_asynccnt", "s_wait_tensorcnt"):
             return int(self.operands, 0)
         if self.opcode == "s_wait_loadcnt_dscnt":
             return int(self.operands, 0) >> 8

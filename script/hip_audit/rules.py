@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from hip_audit import gemm_rules
+from hip_audit import gemm_rules, scaled_rules
 from hip_audit.assembly import Kind
 from hip_audit.chips import CHIPS
 from hip_audit.code_objects import Kernel
@@ -47,6 +47,8 @@ def _scores(kernel: Kernel) -> float:
 
 def ceiling(kernel: Kernel) -> float:
     """On the main loop's other instructions per matrix instruction."""
+    if scaled_rules.is_scaled(kernel):
+        return scaled_rules.ceiling(kernel)
     if kernel.is_gemm:
         return gemm_rules.ceiling(kernel)
     costs = _BACKWARD if kernel.has("bwd") else _FORWARD
@@ -122,11 +124,14 @@ def faults(kernel: Kernel) -> Iterator[str]:
     if not products:
         return
 
-    yield from _narrow_instructions(kernel, products)
-    if kernel.has("decode"):  # Memory sets its pace, and its loop of products loads nothing.
-        return
-    if not _loads_whole_vectors(kernel):
-        yield f"does not load {'A and W' if kernel.is_gemm else 'K and V'} 128 bits at a time"
+    if scaled_rules.is_scaled(kernel):
+        yield from scaled_rules.faults(kernel)
+    else:
+        yield from _narrow_instructions(kernel, products)
+        if kernel.has("decode"):  # Memory sets its pace, and its loop of products loads nothing.
+            return
+        if not _loads_whole_vectors(kernel):
+            yield f"does not load {'A and W' if kernel.is_gemm else 'K and V'} 128 bits at a time"
     if kernel.overlap < _least_overlap(kernel):
         yield f"has loads in flight across only {kernel.overlap:.0%} of its matrix instructions"
     if kernel.others_per_product > ceiling(kernel):
