@@ -16,7 +16,7 @@ from codegen.request import Request
 
 EVERY_FAMILY = ",".join(FAMILIES)
 KERNEL = re.compile(
-    r"flatmm_(fp16|bf16|fp8|bf8|any8)(fnuz)?x\w+_b\d+x\d+x\d+_r\d+_o\d+s\d+\w*_v[23]"
+    r"flatmm_(fp16|bf16|fp8|bf8|any8|mxfp[468]|anymx)(fnuz)?x\w+_b\d+x\d+x\d+_r\d+_o\d+s\d+\w*_v[23]"
     r"_(n|any)?blockscale_(n|any)?routed_(n|any)?gated(_general)?_(gfx|sm)\d+"
 )
 
