@@ -9,13 +9,23 @@ from torch import Tensor
 
 import kiln_kernels
 from bench import gemm_reference
-from bench.gemm_inputs import FORMAT, SIZE, Weight, draw_rows, draw_weight, is_8_bit
-from bench.gemm_reference import BF16_SUMS, FP8_SUMS, Scaled
+from bench.gemm_inputs import (
+    FORMAT,
+    SIZE,
+    Weight,
+    check_format,
+    draw_rows,
+    draw_weight,
+    format_words,
+    is_8_bit,
+    is_quantized,
+)
+from bench.gemm_reference import BF16_SUMS, FP8_SUMS, Operand, Scaled
 from bench.race import Call, Inputs, Operation
 from kiln_kernels.testing import Accuracy
 
-SHAPE_HELP = 'such as "m16 n6144 k4096" or "m1 n4096 k4096 fp8 weight-only"'
-_SHAPE = re.compile(f"m{SIZE} n{SIZE} k{SIZE}{FORMAT}( weight-only)?")
+SHAPE_HELP = 'such as "m16 n6144 k4096" or "m1 n4096 k4096 mxfp4 weight-only"'
+_SHAPE = re.compile(f"m{SIZE} n{SIZE} k{SIZE}{FORMAT}")
 
 
 @dataclass(frozen=True)
@@ -33,14 +43,12 @@ class GemmCase:
         if not match:
             raise ValueError(f"{text!r} is not a shape, {SHAPE_HELP}")
         format = match[4] or "bf16"
-        if match[5] and not is_8_bit(format):
-            raise ValueError(f"{text!r}: weight-only needs an 8-bit format")
+        check_format(text, format, bool(match[5]), int(match[3]))
         return cls(int(match[1]), int(match[2]), int(match[3]), format, bool(match[5]))
 
     @property
     def name(self) -> str:
-        format = "" if self.format == "bf16" else f" {self.format}"
-        return f"m{self.m} n{self.n} k{self.k}{format}{' weight-only' * self.weight_only}"
+        return f"m{self.m} n{self.n} k{self.k}{format_words(self.format, self.weight_only)}"
 
     @property
     def flops(self) -> float:
@@ -51,12 +59,12 @@ class GemmCase:
         return "bf16" if self.weight_only else self.format
 
     def case_for(self, contender: str) -> "GemmCase | None":
-        """cuBLAS has the activations' type throughout, and _scaled_mm always format fp8."""
+        """cuBLAS has the activations' type throughout, or bf16 for MX; _scaled_mm always fp8."""
         if contender == "kiln":
             return self
         if is_8_bit(self.x_format) != (contender == "scaled_mm"):
             return None
-        format = "fp8" if contender == "scaled_mm" else self.x_format
+        format = "fp8" if contender == "scaled_mm" else "fp16" if self.format == "fp16" else "bf16"
         return replace(self, format=format, weight_only=False, is_peers=True)
 
     def draw_inputs(self, device: str) -> Inputs:
@@ -64,7 +72,7 @@ class GemmCase:
         return {"x": draw_rows(self.m, self.k, self.x_format, device), "w": w}
 
     def judge(self, inputs: Inputs) -> Callable[[Tensor], Accuracy]:
-        sums = BF16_SUMS if self.is_peers else FP8_SUMS * is_8_bit(self.x_format)
+        sums = BF16_SUMS if self.is_peers else FP8_SUMS * is_quantized(self.x_format)
         x, w = inputs["x"].exact(), inputs["w"].plain.exact()
         return gemm_reference.product(x, w, sums=sums).judge
 
@@ -72,7 +80,7 @@ class GemmCase:
         return CONTENDERS[contender]
 
 
-def _kiln(x: Scaled, w: Weight) -> Tensor:
+def _kiln(x: Operand, w: Weight) -> Tensor:
     return kiln_kernels.flatmm(x.values, w.packed, x.scales)
 
 
@@ -107,6 +115,9 @@ _ODD = [
     "m3001 n2880 k4096",
 ]
 
+_W4 = "mxfp4 weight-only"
+_MX = ("mxfp8 weight-only", "mxfp6 weight-only", "mxfp8", "mxfp6", "mxfp4")
+
 _NAMES = {
     "small": _SMALL,
     "large": _LARGE,
@@ -114,6 +125,10 @@ _NAMES = {
     "fp8-small": [f"{name} fp8" for name in _SMALL],
     "fp8-large": [f"{name} fp8" for name in _LARGE],
     "fp8-odd": [f"{name} fp8" for name in _ODD[1::2]],
+    "mxfp4-few": [f"m{m} {layer} {_W4}" for layer in _LAYERS for m in (1, 16)],
+    **{f"mxfp4-{m}": [f"m{m} {layer} {_W4}" for layer in _LAYERS] for m in (64, 256, 4096)},
+    "mxfp4-odd": [f"{name} {_W4}" for name in _ODD],
+    "mx": [f"m{m} {_LAYERS[1]} {format}" for format in _MX for m in (16, 4096)],
 }
 
 OPERATION = Operation(

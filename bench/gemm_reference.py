@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from bench.mx_reference import Mx
 from kiln_kernels.testing import Accuracy
 
 SCALE_BLOCK = 128
@@ -38,6 +39,14 @@ class Bounded:
         # PyTorch's eps is wrong for one of the 8-bit types.
         half_step = 2.0 ** -(3 if "e5m2" in str(dtype) else 4) if info.bits == 8 else info.eps / 2
         return Bounded(self.value, self.error + half_step * size)
+
+    def in_mx(self, format: str, scale_rule: str) -> "Bounded":
+        """Steps this coarse would bound nothing, so it rounds the values and both their bounds."""
+        margin = self.error.copysign(self.value)
+        middle, *ends = (
+            Mx.of(self.value + side * margin, format, scale_rule).exact() for side in (0, -1, 1)
+        )
+        return Bounded(middle, torch.maximum(*((end - middle).abs() for end in ends)))
 
     def judge(self, out: Tensor) -> Accuracy:
         """Allows for the rounding to the output's type."""
@@ -70,6 +79,10 @@ class Scaled:
         return cls((x.float() / each).to(dtype), scales, block_rows or 1)
 
     @property
+    def shape(self) -> torch.Size:
+        return self.values.shape
+
+    @property
     def nbytes(self) -> int:
         return self.values.nbytes + (0 if self.scales is None else self.scales.nbytes)
 
@@ -90,6 +103,9 @@ class Scaled:
         return values if self.scales is None else values * self.element_scales()
 
 
+Operand = Scaled | Mx
+
+
 def product(x: Tensor | Bounded, w: Tensor, bias: Tensor | None = None, sums: float = 0) -> Bounded:
     """x @ w.T + bias, of float64. `sums` is the relative error of sums beyond float32's.
 
@@ -107,7 +123,7 @@ def product(x: Tensor | Bounded, w: Tensor, bias: Tensor | None = None, sums: fl
 
 
 def grouped_product(
-    x: Tensor, w: Scaled, ends: list[int], bias: Tensor | None = None, sums: float = 0
+    x: Tensor, w: Operand, ends: list[int], bias: Tensor | None = None, sums: float = 0
 ) -> Bounded:
     """Of the rows up to the last end."""
     parts = [
@@ -122,24 +138,25 @@ def grouped_product(
 class Layer:
     """A mixture of experts, with the options of fused_moe()."""
 
-    gate_up: Scaled
-    down: Scaled
+    gate_up: Operand
+    down: Operand
     activation: str = "silu"
     gate_up_bias: Tensor | None = None
     down_bias: Tensor | None = None
     alpha: float = 1.702
     limit: float = 7
+    scale_rule: str = "ocp"
 
     def __call__(
-        self, x: Scaled, ids: Tensor, weights: Tensor, out_dtype: torch.dtype = torch.bfloat16
+        self, x: Operand, ids: Tensor, weights: Tensor, out_dtype: torch.dtype = torch.bfloat16
     ) -> Bounded:
         """Each route's term, and each sum so far, may be rounded to the output's type."""
-        experts, n, _ = self.down.values.shape
+        experts, n, _ = self.down.shape
         exact = x.exact()
         terms = Bounded(*exact.new_zeros(2, *ids.shape, n))
         for expert in ids[(ids >= 0) & (ids < experts)].unique().tolist():
             routes = torch.where(ids == expert)
-            y = self._expert(expert, exact[routes[0]], x.values.dtype)
+            y = self._expert(expert, exact[routes[0]], x)
             weight = weights[routes].double()[:, None]
             terms.value[routes], terms.error[routes] = weight * y.value, weight.abs() * y.error
         total = Bounded(*exact.new_zeros(2, len(ids), n))
@@ -148,20 +165,30 @@ class Layer:
             total = Bounded(total.value + term.value, total.rounded(out_dtype).error + term.error)
         return total
 
-    def _expert(self, expert: int, x: Tensor, x_dtype: torch.dtype) -> Bounded:
-        down_dtype, sums = self.down.values.dtype, FP8_SUMS if x_dtype.itemsize == 1 else 0
+    def _expert(self, expert: int, rows: Tensor, x: Operand) -> Bounded:
+        sums = FP8_SUMS if x.values.itemsize == 1 else 0
         first_bias, second_bias = (
             None if bias is None else bias[expert] for bias in (self.gate_up_bias, self.down_bias)
         )
-        hidden = self._activate(product(x, self.gate_up[expert].exact(), first_bias, sums))
-        if down_dtype.itemsize == 1:
-            hidden = hidden.rounded(x_dtype if x_dtype.itemsize > 1 else torch.bfloat16)
-        if down_dtype.itemsize > 1 or x_dtype.itemsize == 1:
-            hidden = hidden.rounded(down_dtype)
-        return product(hidden, self.down[expert].exact(), second_bias, sums)
+        hidden = self._activate(product(rows, self.gate_up[expert].exact(), first_bias, sums))
+        return product(self._stored(hidden, x), self.down[expert].exact(), second_bias, sums)
+
+    def _stored(self, hidden: Bounded, x: Operand) -> Bounded:
+        """As the second product reads them."""
+        if self.down.values.itemsize > 1:
+            return hidden.rounded(self.down.values.dtype)
+        if x.values.itemsize > 1:
+            return hidden.rounded(x.values.dtype)
+        hidden = hidden.rounded(torch.bfloat16)
+        if not isinstance(self.down, Mx):
+            return hidden.rounded(self.down.values.dtype)
+        if not isinstance(x, Mx):
+            return hidden
+        has_pair = "mxfp6" not in (x.format, self.down.format)
+        return hidden.in_mx(x.format if has_pair else self.down.format, self.scale_rule)
 
     def _activate(self, y: Bounded) -> Bounded:
-        inner = self.down.values.shape[-1]
+        inner = self.down.shape[-1]
         gate, gate_error = y.value[:, :inner], y.error[:, :inner]
         up, up_error = y.value[:, inner:], y.error[:, inner:]
         if y.value.shape[1] == inner:

@@ -42,7 +42,9 @@ enum {
   KILN_DTYPE_E4M3 = 4, /* OCP's FP8 and BF8. */
   KILN_DTYPE_E5M2 = 5,
   KILN_DTYPE_E4M3_FNUZ = 6, /* gfx942's. */
-  KILN_DTYPE_E5M2_FNUZ = 7
+  KILN_DTYPE_E5M2_FNUZ = 7,
+  KILN_DTYPE_E2M3 = 8, /* OCP's FP6 and FP4. They occur only in MX blocks. */
+  KILN_DTYPE_E2M1 = 9
 };
 
 /* v2 is the portable pipeline; v3 is a chip's own schedule. AUTO obeys the environment variable
@@ -366,37 +368,61 @@ kiln_status kiln_merge_attention_states(const kiln_merge_args* args, void* strea
  * each field. Start every argument struct from {sizeof(its type)}. Like attention, each call is
  * enqueued on a hipStream_t or cudaStream_t, and can be captured in a graph. */
 
-/* What one float scale covers: a token or an output channel; or KILN_SCALE_BLOCK columns of one
- * token, or of KILN_SCALE_BLOCK channels. */
-enum { KILN_SCALING_NONE = 0, KILN_SCALING_PER_ROW = 1, KILN_SCALING_PER_BLOCK = 2 };
-enum { KILN_SCALE_BLOCK = 128 };
+/* What one scale covers. mxfp8, mxfp6 and mxfp4 are E4M3, E2M3 and E2M1 with KILN_SCALING_MX. Their
+ * k is a multiple of KILN_MX_BLOCK. A row of 4- or 6-bit elements is a little-endian stream of
+ * bits that starts at a whole byte; its strides still count elements. */
+enum {
+  KILN_SCALING_NONE = 0,
+  KILN_SCALING_PER_ROW = 1, /* A float for a token, or for an output channel. */
+  /* A float for KILN_SCALE_BLOCK columns of one token, or of KILN_SCALE_BLOCK channels. */
+  KILN_SCALING_PER_BLOCK = 2,
+  KILN_SCALING_MX = 3 /* A byte of E8M0 for KILN_MX_BLOCK columns of one row. */
+};
+enum { KILN_SCALE_BLOCK = 128, KILN_MX_BLOCK = 32 };
 
-/* The first is Kiln's and AITER's. The others are Composable Kernel's, and are slower. */
+/* The order of MX scales. A weight's are in tiles of 32 rows, and of 4 or 8 blocks. */
+enum { KILN_MX_SCALES_STRIDED = 1, KILN_MX_SCALES_TILES_4 = 2, KILN_MX_SCALES_TILES_8 = 3 };
+
+/* How a block's largest magnitude sets its MX scale. By OCP's rule it gets the type's highest
+ * exponent, and may saturate. ROUND_UP takes the least scale with which it does not. */
+enum { KILN_MX_RULE_OCP = 0, KILN_MX_RULE_ROUND_UP = 1 };
+
+/* Every target reads them all. kiln_fastest_weight_layout() gives the first or the last; the others
+ * are Composable Kernel's. MX takes the first, and the last two take only MX. */
 enum {
   KILN_WEIGHT_STRIPES_16 = 1,
   KILN_WEIGHT_STRIPES_32 = 2,
   KILN_WEIGHT_STRIPES_16_INTERLEAVED = 3,
-  KILN_WEIGHT_STRIPES_16_NARROW = 4
+  KILN_WEIGHT_STRIPES_16_NARROW = 4,
+  KILN_WEIGHT_STRIPES_16_GATE_UP = 5,
+  KILN_WEIGHT_STRIPES_16_PAIRED = 6
 };
 enum { KILN_WEIGHT_LAYOUT_VERSION = 1 };
 
 /* A view of [groups, n, k] packed elements. It owns no memory. */
 typedef struct kiln_packed_weight {
-  int32_t dtype;   /* fp16, bf16 or an 8-bit type. */
-  int32_t scaling; /* KILN_SCALING_*. Only 8-bit types have scales. */
+  int32_t dtype;   /* Any but fp32. */
+  int32_t scaling; /* KILN_SCALING_*. Only types of 8 bits or fewer have scales. */
   int32_t n;
   int32_t k;
-  int32_t groups;         /* 1 if 0. */
-  int32_t layout;         /* KILN_WEIGHT_STRIPES_16 if 0. */
-  int32_t layout_version; /* KILN_WEIGHT_LAYOUT_VERSION, as it was when the weight was packed. */
-  int32_t reserved;       /* 0 */
-  void* data;             /* Aligned to 16 bytes. */
-  void* scales;           /* Floats: [groups, n], or [groups, ceil(n / 128), ceil(k / 128)]. */
+  int32_t groups;          /* 1 if 0. */
+  int32_t layout;          /* KILN_WEIGHT_STRIPES_16 if 0. */
+  int32_t layout_version;  /* KILN_WEIGHT_LAYOUT_VERSION, as it was when the weight was packed. */
+  int32_t mx_scale_layout; /* For MX: KILN_MX_SCALES_TILES_4 if 0. */
+  void* data;              /* Aligned to 16 bytes. */
+  /* Floats: [groups, n], or [groups, ceil(n / 128), ceil(k / 128)]. Or MX's bytes, aligned to 16.
+   */
+  void* scales;
 } kiln_packed_weight;
 
 /* The bytes that data and scales must have. They depend on no pointer. */
 kiln_status kiln_packed_weight_bytes(const kiln_packed_weight* weight, size_t* data_bytes,
                                      size_t* scale_bytes);
+
+/* The layout in which a target, such as "gfx950", reads weights of this dtype and scaling fastest.
+ * NULL is the current device's target. */
+kiln_status kiln_fastest_weight_layout(const kiln_packed_weight* weight, const char* target,
+                                       int32_t* layout);
 
 /* [groups, n, k] elements in the usual order, with any strides. */
 typedef struct kiln_plain_weight {
@@ -407,6 +433,14 @@ typedef struct kiln_plain_weight {
   int64_t column_stride;
 } kiln_plain_weight;
 
+/* [groups, n, k / 32] MX scales in the usual order, with any strides. */
+typedef struct kiln_plain_mx_scales {
+  void* data; /* Packing only reads it. */
+  int64_t group_stride;
+  int64_t row_stride;
+  int64_t block_stride;
+} kiln_plain_mx_scales;
+
 typedef struct kiln_pack_args {
   size_t struct_size;
   /* If 1, both weights are in the host's memory, the stream is not used, and no device is needed.
@@ -414,10 +448,15 @@ typedef struct kiln_pack_args {
   int32_t on_host;
   kiln_plain_weight plain;
   kiln_packed_weight packed;
+
+  kiln_plain_mx_scales plain_mx_scales; /* If plain has an MX weight's own type. */
+  /* If 1, plain's rows 2j and 2j + 1, and their MX scales, are the packed rows j and n/2 + j. */
+  int32_t interleaved_gates;
+  int32_t mx_scale_rule; /* KILN_MX_RULE_*, if plain is rounded to MX. */
 } kiln_pack_args;
 
-/* Elements of packed's own type only move, and their scales are the caller's to fill. Those of
- * fp16, bf16 or fp32 are scaled, and rounded to nearest even. */
+/* Elements of packed's own type only move, as do MX scales; float scales are the caller's to fill.
+ * Elements of fp16, bf16 or fp32 are scaled, and rounded to nearest even. */
 kiln_status kiln_pack_weight(const kiln_pack_args* args, void* stream);
 
 /* To packed's own type it gives the bare elements, and to any other each times its scale. */
@@ -436,13 +475,20 @@ typedef struct kiln_matrix_output {
   int64_t row_stride;
 } kiln_matrix_output;
 
-/* Of 8-bit activations: the float data[row * row_stride + block * block_stride]. */
+/* Of activations of 8 bits or fewer: data[row * row_stride + block * block_stride], a float or
+ * MX's byte. */
 typedef struct kiln_activation_scales {
   int32_t scaling; /* KILN_SCALING_* */
   void* data;      /* Only kiln_quantize() writes it. */
   int64_t row_stride;
   int64_t block_stride;
 } kiln_activation_scales;
+
+/* For a call with MX activations. */
+typedef struct kiln_mx_options {
+  int32_t scale_layout; /* Of their scales: KILN_MX_SCALES_STRIDED if 0. Tiles have no strides. */
+  int32_t scale_rule;   /* KILN_MX_RULE_*, for kiln_quantize() and kiln_fused_moe(). */
+} kiln_mx_options;
 
 typedef struct kiln_quantize_args {
   size_t struct_size;
@@ -451,9 +497,11 @@ typedef struct kiln_quantize_args {
   kiln_matrix_input source; /* fp16, bf16 or fp32. */
   kiln_matrix_output values;
   kiln_activation_scales scales;
+  kiln_mx_options mx;
 } kiln_quantize_args;
 
-/* Rounds to an 8-bit type. Each scale makes its largest element the type's largest. */
+/* Rounds to an 8-bit type, or to MX. Each float scale makes its largest element the type's largest.
+ */
 kiln_status kiln_quantize(const kiln_quantize_args* args, void* stream);
 
 /* Which of the weight's groups multiplies each row. Rows of no group are left untouched. */
@@ -477,8 +525,9 @@ enum { KILN_SCHEDULE_AUTO = 0, KILN_SCHEDULE_TILE_PER_BLOCK = 1, KILN_SCHEDULE_P
 typedef struct kiln_gemm_args {
   size_t struct_size;
   int32_t m;
-  kiln_matrix_input
-      a; /* [m, weight.k] of the weight's type, or of fp16 or bf16 if that has 8 bits. */
+  /* [m, weight.k] of the weight's type, or of fp16 or bf16 if that is narrower. MX activations need
+   * an MX weight, and may also pair mxfp8 with mxfp4, either way round. */
+  kiln_matrix_input a;
   kiln_packed_weight weight;
   kiln_matrix_output c; /* [m, weight.n] of fp16, bf16 or fp32. */
 
@@ -490,6 +539,7 @@ typedef struct kiln_gemm_args {
   int32_t schedule; /* KILN_SCHEDULE_* */
   int32_t pipeline; /* KILN_PIPELINE_* */
   kiln_workspace workspace;
+  kiln_mx_options mx;
 } kiln_gemm_args;
 
 /* The workspace that lets this call use its fastest schedule. A split_k of 2 or more needs it. */
@@ -578,6 +628,7 @@ typedef struct kiln_moe_gemm_args {
   kiln_matrix_input bias;
   int32_t pipeline;
   kiln_workspace workspace; /* KILN_MOE_DOWN is much faster with it. */
+  kiln_mx_options mx;
 } kiln_moe_gemm_args;
 
 /* One of a layer's two products. */
@@ -601,6 +652,7 @@ typedef struct kiln_fused_moe_args {
   kiln_activation_scales x_scales;
   kiln_matrix_input gate_up_bias;
   kiln_matrix_input down_bias;
+  kiln_mx_options mx; /* The rule is for the activations between two MX products. */
 } kiln_fused_moe_args;
 
 /* A whole layer: the sort and both products. */

@@ -3,12 +3,14 @@
 #include "kiln/gemm.hpp"
 
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "gemm_call.hpp"
 #include "kiln/host/pack_validation.hpp"
+#include "kiln/host/runtime.hpp"
 
 namespace kiln::c_api {
 namespace {
@@ -16,12 +18,22 @@ namespace {
 static_assert(KILN_SCALING_NONE == static_cast<int>(Scaling::kNone));
 static_assert(KILN_SCALING_PER_ROW == static_cast<int>(Scaling::kPerRow));
 static_assert(KILN_SCALING_PER_BLOCK == static_cast<int>(Scaling::kPerBlock));
-static_assert(KILN_SCALE_BLOCK == kScaleBlock);
+static_assert(KILN_SCALING_MX == static_cast<int>(Scaling::kMx));
+static_assert(KILN_SCALE_BLOCK == kScaleBlock && KILN_MX_BLOCK == kMxBlock);
+static_assert(KILN_DTYPE_E2M3 == static_cast<int>(DataType::kE2m3));
+static_assert(KILN_DTYPE_E2M1 == static_cast<int>(DataType::kE2m1));
+static_assert(KILN_MX_SCALES_STRIDED == static_cast<int>(MxScaleLayout::kStrided));
+static_assert(KILN_MX_SCALES_TILES_4 == static_cast<int>(MxScaleLayout::kTiles4));
+static_assert(KILN_MX_SCALES_TILES_8 == static_cast<int>(MxScaleLayout::kTiles8));
+static_assert(KILN_MX_RULE_OCP == static_cast<int>(MxScaleRule::kOcp));
+static_assert(KILN_MX_RULE_ROUND_UP == static_cast<int>(MxScaleRule::kRoundUp));
 static_assert(KILN_WEIGHT_STRIPES_16 == static_cast<int>(WeightLayout::kStripes16));
 static_assert(KILN_WEIGHT_STRIPES_32 == static_cast<int>(WeightLayout::kStripes32));
 static_assert(KILN_WEIGHT_STRIPES_16_INTERLEAVED ==
               static_cast<int>(WeightLayout::kStripes16Interleaved));
 static_assert(KILN_WEIGHT_STRIPES_16_NARROW == static_cast<int>(WeightLayout::kStripes16Narrow));
+static_assert(KILN_WEIGHT_STRIPES_16_GATE_UP == static_cast<int>(WeightLayout::kStripes16GateUp));
+static_assert(KILN_WEIGHT_STRIPES_16_PAIRED == static_cast<int>(WeightLayout::kStripes16Paired));
 static_assert(KILN_WEIGHT_LAYOUT_VERSION == kWeightLayoutVersion);
 static_assert(KILN_GROUPING_NONE == static_cast<int>(Grouping::kNone));
 static_assert(KILN_GROUPING_ENDS == static_cast<int>(Grouping::kEnds));
@@ -53,22 +65,45 @@ kiln_status with_weights(const kiln_pack_args* given, const Body& body) noexcept
     PackedWeight packed;
     KILN_RETURN_IF_ERROR(read_struct(given, kFirstPackSize, c));
     KILN_RETURN_IF_ERROR(to_weight("packed", c.packed, packed));
-    const PlainWeight<Data> plain{.dtype = static_cast<DataType>(c.plain.dtype),
-                                  .data = c.plain.data,
-                                  .row_stride = c.plain.row_stride,
-                                  .column_stride = c.plain.column_stride,
-                                  .group_stride = c.plain.group_stride};
+    PlainWeight<Data> plain{.dtype = static_cast<DataType>(c.plain.dtype),
+                            .data = c.plain.data,
+                            .row_stride = c.plain.row_stride,
+                            .column_stride = c.plain.column_stride,
+                            .group_stride = c.plain.group_stride,
+                            .interleaved_gates = c.interleaved_gates != 0,
+                            .scale_rule = static_cast<MxScaleRule>(c.mx_scale_rule)};
+    if (const kiln_plain_mx_scales& scales = c.plain_mx_scales; scales.data != nullptr) {
+      plain.mx_scales = {static_cast<std::uint8_t*>(scales.data), scales.row_stride,
+                         scales.block_stride, scales.group_stride};
+    }
     return body(plain, packed, c.on_host != 0);
   });
+}
+
+// Of the target with that name, or with none, of the current device.
+Status find_family(const char* name, Family& family) {
+  Device device;
+  if (name == nullptr) {
+    int index = 0;
+    KILN_RETURN_IF_ERROR(runtime::current_device(index));
+    KILN_RETURN_IF_ERROR(runtime::describe_device(index, device));
+  } else if (const auto target = parse_target(name)) {
+    device.target = *target;
+  } else {
+    return invalid_argument("target", '"' + std::string(name) + "\" is not one of Kiln's");
+  }
+  family = family_of(device.target);
+  return {};
 }
 
 Status convert(const kiln_gemm_args* given, GemmCall& call) {
   kiln_gemm_args c;
   KILN_RETURN_IF_ERROR(read_struct(given, kFirstGemmSize, c));
+  KILN_RETURN_IF_ERROR(check_no_rule(c.mx));
   call.general_only = c.pipeline == KILN_PIPELINE_GENERAL;
   call.args = {.m = c.m,
                .a = to_matrix(c.a),
-               .a_scales = to_scales(c.a_scales),
+               .a_scales = to_scales(c.a_scales, c.mx),
                .c = to_matrix(c.c),
                .bias = to_matrix(c.bias),
                .groups = {static_cast<Grouping>(c.groups.grouping), c.groups.indices},
@@ -130,7 +165,23 @@ kiln_status kiln_packed_weight_bytes(const kiln_packed_weight* weight, size_t* d
     KILN_RETURN_IF_ERROR(c_api::to_weight("weight", *weight, native));
     KILN_RETURN_IF_ERROR(kiln::host::check_weight_shape("weight", native));
     *data_bytes = kiln::packed_bytes(native);
-    *scale_bytes = kiln::scale_count(native) * sizeof(float);
+    *scale_bytes =
+        kiln::scale_count(native) * (weight->scaling == KILN_SCALING_MX ? 1 : sizeof(float));
+    return {};
+  });
+}
+
+kiln_status kiln_fastest_weight_layout(const kiln_packed_weight* weight, const char* target,
+                                       int32_t* layout) {
+  return c_api::guarded([&]() -> kiln::Status {
+    KILN_RETURN_IF_ERROR(c_api::require(weight, "weight"));
+    KILN_RETURN_IF_ERROR(c_api::require(layout, "layout"));
+    kiln::PackedWeight native;
+    kiln::Family family{};
+    KILN_RETURN_IF_ERROR(c_api::to_weight("weight", *weight, native));
+    KILN_RETURN_IF_ERROR(kiln::host::check_weight_shape("weight", {.format = native.format}));
+    KILN_RETURN_IF_ERROR(c_api::find_family(target, family));
+    *layout = static_cast<int32_t>(kiln::fastest_layout(native.format, family));
     return {};
   });
 }
@@ -159,7 +210,8 @@ kiln_status kiln_quantize(const kiln_quantize_args* args, void* stream) {
                            .k = c.k,
                            .source = c_api::to_matrix(c.source),
                            .values = c_api::to_matrix(c.values),
-                           .scales = c_api::to_scales<float>(c.scales)},
+                           .scales = c_api::to_scales<float>(c.scales, c.mx),
+                           .scale_rule = static_cast<kiln::MxScaleRule>(c.mx.scale_rule)},
                           stream);
   });
 }

@@ -70,13 +70,14 @@ Status convert(const kiln_moe_sort_args* given, MoeSortArgs& args) {
 Status convert(const kiln_moe_gemm_args* given, ProductCall& call) {
   kiln_moe_gemm_args c;
   KILN_RETURN_IF_ERROR(read_struct(given, kFirstProductSize, c));
+  KILN_RETURN_IF_ERROR(check_no_rule(c.mx));
   call.general_only = c.pipeline == KILN_PIPELINE_GENERAL;
   call.args = {.stage = static_cast<MoeStage>(c.stage),
                .tokens = c.tokens,
                .top_k = c.top_k,
                .sorted = to_sorted<decltype(call.args.sorted)>(c.sorted),
                .a = to_matrix(c.a),
-               .a_scales = to_scales(c.a_scales),
+               .a_scales = to_scales(c.a_scales, c.mx),
                .c = to_matrix(c.c),
                .bias = to_matrix(c.bias),
                .workspace = to_workspace(c.workspace),
@@ -91,12 +92,13 @@ Status convert(const kiln_fused_moe_args* given, FusedMoeArgs& args) {
   if (c.pipeline == KILN_PIPELINE_GENERAL) return refuse_general("a whole layer");
   args = {.routes = to_routes(c.routes),
           .x = to_matrix(c.x),
-          .x_scales = to_scales(c.x_scales),
+          .x_scales = to_scales(c.x_scales, c.mx),
           .gate_up_bias = to_matrix(c.gate_up_bias),
           .down_bias = to_matrix(c.down_bias),
           .out = to_matrix(c.out),
           .workspace = to_workspace(c.workspace),
-          .pipeline = to_pipeline(c.pipeline)};
+          .pipeline = to_pipeline(c.pipeline),
+          .scale_rule = static_cast<MxScaleRule>(c.mx.scale_rule)};
   KILN_RETURN_IF_ERROR(to_weight("gate_up", c.gate_up, args.gate_up));
   KILN_RETURN_IF_ERROR(to_weight("down", c.down, args.down));
   return convert(c.activation, args.activation);

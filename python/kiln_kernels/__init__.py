@@ -6,6 +6,7 @@ Importing this package loads no library and touches no device: the first call do
 from kiln_kernels._attention import flash_attn_func, flash_attn_varlen_func
 from kiln_kernels._dispatch import Choice, force_pipeline, record_choices
 from kiln_kernels._gemm import flatmm, grouped_flatmm
+from kiln_kernels._gpt_oss import GptOssExperts
 from kiln_kernels._kvcache import flash_attn_with_kvcache
 from kiln_kernels._library import LibraryInfo, current_target, library_info
 from kiln_kernels._merge import merge_attention_states
@@ -21,6 +22,7 @@ from kiln_kernels._weight import PackedWeight, pack_weight
 
 __all__ = [
     "Choice",
+    "GptOssExperts",
     "LibraryInfo",
     "PackedWeight",
     "current_target",

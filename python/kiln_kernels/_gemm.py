@@ -11,9 +11,10 @@ from torch import Tensor
 from kiln_kernels import _checks, _dispatch, _launch, _library, _operands
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._fields import contiguous_channels, current_stream, strided
+from kiln_kernels._layouts import WEIGHT_FORMAT
 from kiln_kernels._library import Library
-from kiln_kernels._operands import MATRIX_FORMAT, SCALES_FORMAT, Scales, matrix
-from kiln_kernels._weight import WEIGHT_FORMAT, PackedWeight, weight_fields
+from kiln_kernels._operands import MATRIX_FORMAT, SCALES_FORMAT, Activations, matrix
+from kiln_kernels._weight import PackedWeight, weight_fields
 
 _ARGS = struct.Struct(
     "Ni"  # struct_size, m
@@ -33,10 +34,9 @@ class _Product(NamedTuple):
     """A checked call. It keeps alive the tensors that its struct points at."""
 
     m: int
-    rows: Tensor
+    x: Activations
     packed: PackedWeight
     out: Tensor
-    scales: Scales
     bias: Tensor | None
     grouping: int = 0
     indices: Tensor | None = None
@@ -46,10 +46,10 @@ class _Product(NamedTuple):
     def packer(self) -> _launch.Pack:
         fields = (
             *(_ARGS.size, self.m),
-            *matrix(self.rows),
+            *self.x.fields,
             *weight_fields(self.packed),
             *_operands.output_matrix(self.out),
-            *self.scales.fields(),
+            *self.x.scales.fields(),
             *matrix(self.bias),
             *(self.grouping, *strided(self.indices, 0)),
             *(self.split_k, self.schedule, _dispatch.forced_pipeline.get()),
@@ -71,12 +71,13 @@ def flatmm(
     """x @ w.T + bias, summed in float32 in a fixed order.
 
     Args:
-        x: [..., K] of the weight's type. An 8-bit weight also takes float16 and bfloat16.
+        x: [..., K] of the weight's type. A narrower weight also takes float16 and bfloat16. An MX
+            weight takes quantize()'s values: of its own format, or "mxfp8" with "mxfp4".
         packed: [N, K].
         x_scale: What a float8 `x` is multiplied by, in float32: [..., 1] or [...] for each token,
-            [..., ⌈K/128⌉] for each 128 columns of one, or one number for all.
+            [..., ⌈K/128⌉] for each 128 columns of one, or one number for all. For MX, quantize()'s.
         bias: [N] of float16, bfloat16 or float32.
-        out_dtype: One of those three. The default is x's type, or bfloat16 if that is float8.
+        out_dtype: One of those three. The default is x's type, or bfloat16 if x is quantised.
         split_k: The parts that each sum is cut into, up to 64. 0 leaves it to Kiln.
         schedule: "auto", "tile_per_block" or "persistent".
 
@@ -164,11 +165,10 @@ def _check(
 ) -> _Product:
     _operands.check_x(x, library.info)
     _operands.check_weight("packed", packed, x, weight_axes)
-    _operands.check_pair(x, "packed", packed)
-    scales = _operands.checked_scales(x_scale, x)
+    activations = _operands.checked_activations(x, x_scale, "packed", packed)
     bias = _operands.checked_bias("bias", bias, x, packed)
-    rows, out = _operands.as_rows(x), _operands.new_output(x, packed.shape[-2], out_dtype)
-    return _Product(rows.shape[0], rows, packed, out, scales, bias)
+    out = _operands.new_output(x, packed.shape[-2], out_dtype)
+    return _Product(activations.rows.shape[0], activations, packed, out, bias)
 
 
 @runs_eagerly

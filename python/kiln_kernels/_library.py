@@ -82,6 +82,7 @@ class Library:
         self.append_kv = dll.kiln_append_kv
         self.merge_attention_states = dll.kiln_merge_attention_states
         self.packed_weight_bytes = dll.kiln_packed_weight_bytes
+        self.fastest_weight_layout = dll.kiln_fastest_weight_layout
         self.pack_weight = dll.kiln_pack_weight
         self.unpack_weight = dll.kiln_unpack_weight
         self.quantize = dll.kiln_quantize

@@ -5,11 +5,12 @@ import struct
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _dispatch, _launch, _library, _operands
+from kiln_kernels import _checks, _dispatch, _launch, _library, _mx, _operands
 from kiln_kernels._compile import runs_eagerly
-from kiln_kernels._formats import FLOATS
-from kiln_kernels._operands import MATRIX_FORMAT, SCALES_FORMAT, as_rows, matrix
-from kiln_kernels._weight import WEIGHT_FORMAT, PackedWeight, weight_fields
+from kiln_kernels._formats import FLOATS, MX, MX_FORMATS
+from kiln_kernels._layouts import WEIGHT_FORMAT
+from kiln_kernels._operands import MATRIX_FORMAT, MX_OPTIONS_FORMAT, SCALES_FORMAT, as_rows, matrix
+from kiln_kernels._weight import PackedWeight, weight_fields
 
 _ARGS = struct.Struct(
     "N"  # struct_size
@@ -18,6 +19,7 @@ _ARGS = struct.Struct(
     "PN"  # workspace
     "i2f i"  # activation, pipeline
     f"{SCALES_FORMAT} {MATRIX_FORMAT} {MATRIX_FORMAT}"  # x_scales, gate_up_bias, down_bias
+    f"{MX_OPTIONS_FORMAT}"
 )
 _ARGUMENTS = {
     "routes": "topk_ids",
@@ -46,6 +48,7 @@ def fused_moe(
     alpha: float | None = None,
     limit: float | None = None,
     out_dtype: torch.dtype | None = None,
+    scale_rule: str = "ocp",
 ) -> Tensor:
     """Each token's weighted sum, over its experts, of down(activation(gate_up(x))).
 
@@ -61,6 +64,8 @@ def fused_moe(
             most `limit` and u within ±`limit`.
         gate_up_bias, down_bias: [experts, that weight's rows], or one row for all.
         alpha, limit: For "swiglu": 1.702 and 7 by default.
+        scale_rule: As in quantize(). If x and `down` are both MX, so are the values between the
+            two products.
 
     Returns:
         [..., N]
@@ -68,24 +73,27 @@ def fused_moe(
     library = _library.load()
     _operands.check_x(x, library.info)
     _check_weights(x, gate_up, down)
+    activations = _operands.checked_activations(x, x_scale, "gate_up", gate_up)
     _check_routes(x, topk_ids, topk_weights)
     chosen = _check_activation(activation, alpha=alpha, limit=limit)
-    scales = _operands.checked_scales(x_scale, x)
+    scales = activations.scales
+    rule = _mx.check_rule(scale_rule, scales.scaling == MX and down.format in MX_FORMATS)
     gate_up_bias = _operands.checked_bias("gate_up_bias", gate_up_bias, x, gate_up)
     down_bias = _operands.checked_bias("down_bias", down_bias, x, down)
     out = _operands.new_output(x, down.shape[1], out_dtype)
 
-    rows, ids, weights = as_rows(x), as_rows(topk_ids), as_rows(topk_weights)
+    ids, weights = as_rows(topk_ids), as_rows(topk_weights)
     before_workspace = (
         _ARGS.size,
         *(*ids.shape, ids.dtype == torch.int64, ids.data_ptr(), ids.stride()[0], *matrix(weights)),
-        *matrix(rows),
+        *activations.fields,
         *(*weight_fields(gate_up), *weight_fields(down)),
         *_operands.output_matrix(out),
     )
     after_workspace = (
         *(*chosen, _dispatch.forced_pipeline.get()),
         *(*scales.fields(), *matrix(gate_up_bias), *matrix(down_bias)),
+        *(0, rule),
     )
 
     def pack(*workspace: int) -> tuple[bytes]:
@@ -98,7 +106,6 @@ def fused_moe(
 def _check_weights(x: Tensor, gate_up: PackedWeight, down: PackedWeight) -> None:
     _operands.check_weight("gate_up", gate_up, x, ("experts", "2·I", "K"))
     _operands.check_weight("down", down, x, ("experts", "N", "I"))
-    _operands.check_pair(x, "gate_up", gate_up)
     experts, _, inner = down.shape
     if gate_up.shape[:2] not in ((experts, 2 * inner), (experts, inner)):
         raise ValueError(

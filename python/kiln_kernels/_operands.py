@@ -6,21 +6,29 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _formats
+from kiln_kernels import _checks, _formats, _mx
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._fields import contiguous_channels
-from kiln_kernels._formats import FLOATS, NO_SCALES, PER_BLOCK, PER_ROW
+from kiln_kernels._formats import FLOATS, MX, MX_BLOCK, MX_FORMATS, NO_SCALES, PER_BLOCK, PER_ROW
 from kiln_kernels._library import LibraryInfo
 from kiln_kernels._weight import PackedWeight
 
 MATRIX_FORMAT = "0qiPq"  # kiln_matrix_input or kiln_matrix_output
 SCALES_FORMAT = "0qiP2q"  # kiln_activation_scales
+MX_OPTIONS_FORMAT = "2i"  # kiln_mx_options
 
-_ACTIVATION_DTYPES = (torch.float16, torch.bfloat16, *_formats.E4M3, *_formats.E5M2)
+_ACTIVATION_DTYPES = (
+    torch.float16,
+    torch.bfloat16,
+    *_formats.E4M3,
+    *_formats.E5M2,
+    *_mx.FP4_DTYPES,
+)
+_MX_PARTNERS = {"mxfp8": ("mxfp8", "mxfp4"), "mxfp6": ("mxfp6",), "mxfp4": ("mxfp4", "mxfp8")}
 
 
 class Scales(NamedTuple):
-    """Of 8-bit activations."""
+    """Of activations of 8 bits or fewer."""
 
     scaling: int = NO_SCALES
     values: Tensor | None = None  # [rows, blocks]
@@ -29,8 +37,14 @@ class Scales(NamedTuple):
         if self.values is None:
             return NO_SCALES, 0, 0, 0
         row_stride, block_stride = self.values.stride()
-        per_block = self.scaling == PER_BLOCK
-        return self.scaling, self.values.data_ptr(), row_stride, block_stride if per_block else 0
+        per_row = self.scaling == PER_ROW
+        return self.scaling, self.values.data_ptr(), row_stride, 0 if per_row else block_stride
+
+
+class Activations(NamedTuple):
+    rows: Tensor
+    fields: tuple[int, ...]  # kiln_matrix_input
+    scales: Scales
 
 
 def matrix(rows: Tensor | None) -> tuple[int, int, int]:
@@ -76,15 +90,48 @@ def check_weight(name: str, packed: PackedWeight, x: Tensor, axes: tuple[str, ..
         )
 
 
-def check_pair(x: Tensor, name: str, packed: PackedWeight) -> None:
-    if x.shape[-1] != packed.shape[-1]:
-        raise ValueError(f"x: {list(x.shape)} must match {name}'s {list(packed.shape)} in K")
+def checked_activations(
+    x: Tensor, x_scale: Tensor | None, name: str, packed: PackedWeight
+) -> Activations:
+    """For a product with the weight that is called `name`."""
+    is_mx = packed.format in MX_FORMATS
+    if is_mx and x.itemsize == 1:
+        return _checked_mx(x, x_scale, name, packed)
     if x.dtype != packed.dtype and not (x.itemsize == 2 and packed.dtype.itemsize == 1):
         hint = f". quantize() takes dtype={name}.dtype" if packed.dtype.itemsize == 1 else ""
+        if x.dtype in _mx.FP4_DTYPES:
+            hint = ". MX activations need an MX weight"
         raise TypeError(f"x: is {x.dtype}, but {name} is {packed.dtype}{hint}")
+    if x.shape[-1] != packed.shape[-1]:
+        raise ValueError(f"x: {list(x.shape)} must match {name}'s {list(packed.shape)} in K")
+    rows = as_rows(x)
+    return Activations(rows, matrix(rows), _checked_floats(x_scale, x))
 
 
-def checked_scales(x_scale: Tensor | None, x: Tensor) -> Scales:
+def _checked_mx(x: Tensor, x_scale: Tensor | None, name: str, packed: PackedWeight) -> Activations:
+    """The type and the width of x tell its format."""
+    if x_scale is None:
+        raise ValueError(f"x_scale: must come with an x of {x.dtype}, as {name} is {packed.format}")
+    check_operand("x_scale", x_scale, x, _mx.SCALE_DTYPES)
+    *outer, width = x.shape
+    blocks, partners = packed.shape[-1] // MX_BLOCK, _MX_PARTNERS[packed.format]
+    if list(x_scale.shape) != [*outer, blocks]:
+        raise ValueError(
+            f"x_scale: must be {[*outer, blocks]} for x's {list(x.shape)} and {name}'s "
+            f"{list(packed.shape)}, not {list(x_scale.shape)}"
+        )
+    for format in map(MX_FORMATS.__getitem__, partners):
+        if width == blocks * format.block_bytes and x.dtype in _mx.value_dtypes(format):
+            rows, (stride,) = _mx.strided_bytes(as_rows(x.view(torch.uint8)), format)
+            scales = Scales(MX, x_scale.view(torch.uint8).reshape(len(rows), blocks))
+            return Activations(rows, (format.mx_element, rows.data_ptr(), stride), scales)
+    raise TypeError(
+        f"x: is {list(x.shape)} of {x.dtype}, but {name} takes 16 bits or the values of "
+        f"{' or '.join(partners)}, with a K of {packed.shape[-1]}"
+    )
+
+
+def _checked_floats(x_scale: Tensor | None, x: Tensor) -> Scales:
     if x_scale is None:
         return Scales()
     check_operand("x_scale", x_scale, x, (torch.float32,))

@@ -1,46 +1,61 @@
-"""Rounds activations to 8 bits."""
+"""Rounds activations to 8 bits, or to MX."""
 
 import struct
 
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _formats, _library, _operands
+from kiln_kernels import _checks, _formats, _library, _mx, _operands
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._fields import current_stream
-from kiln_kernels._operands import MATRIX_FORMAT, SCALES_FORMAT, as_rows
+from kiln_kernels._formats import MX, MX_BLOCK, PER_BLOCK
+from kiln_kernels._operands import MATRIX_FORMAT, MX_OPTIONS_FORMAT, SCALES_FORMAT, as_rows
 
 _ARGS = struct.Struct(
     "N2i"  # struct_size, m, k
     f"{MATRIX_FORMAT} {MATRIX_FORMAT} {SCALES_FORMAT}"  # source, values, scales
+    f"{MX_OPTIONS_FORMAT}"
 )
 _FORMATS = {name: format for name, format in _formats.FORMATS.items() if format.scaling}
 
 
 @runs_eagerly
-def quantize(x: Tensor, format: str, *, dtype: torch.dtype | None = None) -> tuple[Tensor, Tensor]:
-    """Gives float8 values, and the float32 scales that they are to be multiplied by.
+def quantize(
+    x: Tensor, format: str, *, dtype: torch.dtype | None = None, scale_rule: str = "ocp"
+) -> tuple[Tensor, Tensor]:
+    """Gives values, and the scales that they are to be multiplied by.
 
     Args:
         x: [..., K] of float16, bfloat16 or float32.
-        format: "fp8" or "bf8", whose scales are [..., 1]; or "fp8_block", with [..., ⌈K/128⌉].
+        format: "fp8" or "bf8" give float8, and float32 scales [..., 1]; "fp8_block" has
+            [..., ⌈K/128⌉]. "mxfp8" gives float8, "mxfp6" [..., 3K/4] bytes and "mxfp4" [..., K/2];
+            their scales are [..., K/32] bytes of E8M0.
         dtype: Which kind of float8, such as a PackedWeight's. The default is the device's own.
+        scale_rule: For MX. With "ocp" a block's largest magnitude gets the type's highest exponent,
+            and may saturate. "round_up" takes the least scale with which it does not.
     """
     library = _library.load()
     known = _checks.check_choice("format", format, _FORMATS)
     _operands.check_x(x, library.info, _formats.FLOATS)
+    rule = _mx.check_rule(scale_rule, known.scaling == MX)
     *outer, k = x.shape
     if k == 0:
         raise ValueError(f"x: {list(x.shape)} has no columns")
-    values = x.new_empty(x.shape, dtype=known.choose_dtype(dtype, x.device))
-    blocks = _formats.blocks(k) if known.scaling == _formats.PER_BLOCK else 1
-    scales = x.new_empty((*outer, blocks), dtype=torch.float32)
+    if known.scaling == MX:
+        _mx.check_columns("x", k)
+        scales = x.new_empty((*outer, k // MX_BLOCK), dtype=torch.uint8)
+        width = k // MX_BLOCK * known.block_bytes
+    else:
+        blocks = _formats.blocks(k) if known.scaling == PER_BLOCK else 1
+        scales, width = x.new_empty((*outer, blocks), dtype=torch.float32), k
+    values = x.new_empty((*outer, width), dtype=known.choose_dtype(dtype, x.device))
     rows = as_rows(x)
     args = _ARGS.pack(
         *(_ARGS.size, len(rows), k),
         *_operands.matrix(rows),
-        *_operands.output_matrix(values),
+        *(known.element(values.dtype), values.data_ptr(), k),
         *_operands.Scales(known.scaling, as_rows(scales)).fields(),
+        *(0, rule),
     )
     if status := library.quantize(args, current_stream(x)):
         library.raise_error(status, {"m": "x", "k": "x", "source": "x"})

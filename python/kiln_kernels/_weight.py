@@ -1,6 +1,5 @@
 """Weights in the order that the matrix instructions read."""
 
-import ctypes
 import os
 import struct
 from dataclasses import dataclass, field, replace
@@ -9,45 +8,49 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _library, _shuffled, _weight_file
+from kiln_kernels import _checks, _layouts, _library, _mx, _shuffled, _weight_file
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._fields import current_stream
-from kiln_kernels._formats import FLOATS, FORMATS, PER_ROW
+from kiln_kernels._formats import FLOATS, FORMATS, MX, MX_BLOCK, MX_FORMATS, NO_SCALES, PER_ROW
+from kiln_kernels._layouts import WEIGHT_FORMAT
 
-WEIGHT_FORMAT = "0q8i2P"  # kiln_packed_weight
 _PACK_ARGS = struct.Struct(
     "Ni"  # struct_size, on_host
     "0qiP3q"  # plain
     f"{WEIGHT_FORMAT}"  # packed
+    "P3q 2i"  # plain_mx_scales, interleaved_gates, mx_scale_rule
 )
-_STRIPES_16 = 1
 
 
 @dataclass(frozen=True, eq=False)
 class PackedWeight:
-    """An [N, K] or [experts, N, K] weight, from pack_weight(), load() or from_shuffled().
+    """An [N, K] or [experts, N, K] weight, from pack_weight() or one of the class methods.
 
     One packing serves every target, and any number of tokens.
     """
 
     format: str
-    dtype: torch.dtype  # Of the elements. It tells the two kinds of an 8-bit format apart.
+    # Of the elements, or uint8 for those under a byte. It tells the two kinds of float8 apart.
+    dtype: torch.dtype
     shape: torch.Size
     data: Tensor = field(repr=False)  # Bytes.
-    scales: Tensor | None = field(repr=False)  # float32: [..., N], or [..., ⌈N/128⌉, ⌈K/128⌉].
-    layout: str = _weight_file.LAYOUT
-    layout_version: int = _weight_file.LAYOUT_VERSION
+    # float32: [..., N], or [..., ⌈N/128⌉, ⌈K/128⌉]. MX has bytes, in tiles.
+    scales: Tensor | None = field(repr=False)
+    layout: str = _layouts.PLAIN
+    layout_version: int = _layouts.VERSION
 
     def __post_init__(self) -> None:
         """The kernels see only addresses, so the parts must agree here."""
         format = _checks.check_choice("format", self.format, FORMATS)
         _checks.check_dtype("dtype", self.dtype, format.dtypes)
         _check_shape("shape", self.shape)
-        _weight_file.check_layout(self.layout, self.layout_version)
-        size = _data_bytes(self.format, self.dtype, self.shape)
+        _layouts.check(self.format, self.layout, self.layout_version)
+        size, scale_bytes = _layouts.count_bytes(self.format, self.dtype, self.shape, self.layout)
         _check_part("data", self.data, torch.uint8, (size,), self.data)
-        if format.scaling:
+        if format.scaling == MX:
+            _check_part("scales", self.scales, torch.uint8, (scale_bytes,), self.data)
+        elif format.scaling:
             shape = format.weight_scales_shape(self.shape)
             _check_part("scales", self.scales, torch.float32, shape, self.data)
         elif self.scales is not None:
@@ -72,7 +75,7 @@ class PackedWeight:
     def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
         """Each element times its scale, in the usual order.
 
-        By default a 16-bit weight keeps its type, and an 8-bit one gives float32.
+        By default a 16-bit weight keeps its type, and any other gives float32.
         """
         if dtype is None:
             dtype = self.dtype if self.scales is None else torch.float32
@@ -82,10 +85,22 @@ class PackedWeight:
         _move(_library.load().unpack_weight, plain, self)
         return plain
 
+    @runs_eagerly
+    def to_mx(self) -> tuple[Tensor, Tensor]:
+        """An MX weight's values and scales in the usual order, as quantize() gives them."""
+        if self.format not in MX_FORMATS:
+            raise ValueError(f"format: is {self.format}, which is not MX")
+        _check_device("packed", self.data)
+        *rows, k = self.shape
+        scales = self.data.new_empty((*rows, k // MX_BLOCK))
+        values = self.data.new_empty((*rows, k // MX_BLOCK * FORMATS[self.format].block_bytes))
+        _move(_library.load().unpack_weight, values, self, scales)
+        return values.view(self.dtype), scales
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a safetensors file. It replaces an earlier one only once it is complete."""
-        stored = _weight_file.Stored(self.format, self.dtype, self.shape, self.data, self.scales)
-        _weight_file.write(path, stored)
+        parts = self.format, self.dtype, self.shape, self.data, self.scales, self.layout
+        _weight_file.write(path, _weight_file.Stored(*parts))
 
     @classmethod
     def load(
@@ -94,15 +109,46 @@ class PackedWeight:
         """Reads what save() wrote, on any target.
 
         The default device is the one that the kernels run on, or the host if there is no GPU.
+        There, an MX weight is packed again if another layout is faster.
         """
         stored = _weight_file.read(path)
         try:
             packed = cls(*stored)
         except (TypeError, ValueError, NotImplementedError) as error:
             raise ValueError(f"{path}: is not a valid packed weight: {error}") from None
-        if device is None:
-            device = _library.load().info.device_type if torch.cuda.is_available() else "cpu"
-        return packed.to(device)
+        packed = packed.to(default_device() if device is None else device)
+        is_served = packed.device.type == _library.load().info.device_type
+        if is_served and packed.layout != _layouts.choose(None, packed.format, packed.device):
+            return cls.from_mx(*packed.to_mx(), packed.format)
+        return packed
+
+    @classmethod
+    @runs_eagerly
+    def from_mx(
+        cls,
+        blocks: Tensor,
+        scales: Tensor,
+        format: str,
+        *,
+        interleaved_gates: bool = False,
+        layout: str | None = None,
+    ) -> "PackedWeight":
+        """Packs a weight that is already in MX. Every code and scale stays as it is.
+
+        Args:
+            blocks: [..., N, K/32, B] or [..., N, K/32 · B] bytes. A block's B are 32 in "mxfp8", 24
+                in "mxfp6" and 16 in "mxfp4", and hold its first element in their lowest bits.
+            scales: [N, K/32] or [experts, N, K/32] bytes of E8M0.
+            interleaved_gates, layout: As for pack_weight().
+        """
+        known = _checks.check_choice("format", format, MX_FORMATS)
+        values, shape = _mx.checked_weight(blocks, scales, known)
+        _check_shape("blocks", shape)
+        _check_device("blocks", values)
+        interleaved = _check_gates(interleaved_gates, shape)
+        packed = _allocate(format, known.dtypes[0], shape, values.device, layout)
+        _move(_library.load().pack_weight, values, packed, scales, interleaved)
+        return packed
 
     @classmethod
     def from_shuffled(
@@ -116,15 +162,24 @@ class PackedWeight:
             layout: Nothing in `w` tells it. "stripes16" is Kiln's own, so the result shares w's
                 memory. "stripes32", "stripes16_interleaved" and "stripes16_narrow" are reordered.
         """
-        dtypes = _checks.check_choice("format", format, FORMATS).dtypes
-        _check_plain(w, dtypes)
+        known = _checks.check_choice("format", format, FORMATS)
+        if known.scaling == MX:
+            raise NotImplementedError(f"format: give an {format} weight to from_mx(), unshuffled")
+        _check_plain(w, known.dtypes)
         scales = _given_scales(scales, w, format)
         return cls(format, w.dtype, w.shape, _shuffled.in_own_layout(w, layout), scales)
 
 
 @runs_eagerly
 def pack_weight(
-    w: Tensor, format: str, *, scales: Tensor | None = None, dtype: torch.dtype | None = None
+    w: Tensor,
+    format: str,
+    *,
+    scales: Tensor | None = None,
+    dtype: torch.dtype | None = None,
+    interleaved_gates: bool = False,
+    scale_rule: str = "ocp",
+    layout: str | None = None,
 ) -> PackedWeight:
     """Packs a weight where it is, on the device or on the host. Both give the same bits.
 
@@ -132,64 +187,110 @@ def pack_weight(
 
     Args:
         w: [N, K] or [experts, N, K], with any strides. float16, bfloat16 and float32 are rounded to
-            the format. float8 is taken as it is, and needs `scales`.
-        format: "bf16" or "fp16"; "fp8" or "bf8", with a scale for each output channel; or
-            "fp8_block", with one for each 128×128 block.
+            the format. float8 is taken as it is, and needs `scales`. For a weight that is already
+            in MX there is PackedWeight.from_mx().
+        format: "bf16" or "fp16"; "fp8" or "bf8", with a scale for each output channel;
+            "fp8_block", with one for each 128×128 block; or "mxfp8", "mxfp6" or "mxfp4", with a
+            power of two for each 32 columns of a row. Their K is a multiple of 32.
         scales: What a float8 `w` is multiplied by. For "fp8_block", [..., ⌈N/128⌉, ⌈K/128⌉].
             Otherwise [..., N], [..., N, 1], [..., 1, 1] or one number in a tensor.
         dtype: Which kind of float8 to round to. The default is the device's own: FNUZ on gfx942,
-            and OCP's elsewhere.
+            and OCP's elsewhere. MX is always OCP's.
+        interleaved_gates: w's even rows are gates and its odd rows up values. The result has the
+            gates first, as fused_moe() takes them.
+        scale_rule: For MX, as in quantize().
+        layout: For MX, "stripes16" or "stripes16_paired". The default is the device's fastest.
     """
     known = _checks.check_choice("format", format, FORMATS)
-    _check_plain(w, (*FLOATS, *known.dtypes) if known.scaling else FLOATS)
+    _check_plain(w, FLOATS if known.scaling in (NO_SCALES, MX) else (*FLOATS, *known.dtypes))
+    interleaved = _check_gates(interleaved_gates, w.shape)
+    rule = _mx.check_rule(scale_rule, known.scaling == MX)
+    if known.scaling == MX:
+        _mx.check_columns("w", w.shape[-1])
     if w.itemsize == 1:
         if dtype not in (None, w.dtype):
             raise TypeError(f"dtype: is {dtype}, but w is already quantised to {w.dtype}")
         dtype, scales = w.dtype, _given_scales(scales, w, format)
+        if interleaved and known.scaling != PER_ROW:
+            raise ValueError(f"interleaved_gates: would part the rows of w's blocks in {format}")
+        if interleaved and scales is not None:
+            scales = gates_first(scales)
     elif scales is not None:
         raise ValueError(f"scales: are for a weight that is already quantised, but w is {w.dtype}")
-    else:
-        dtype = known.choose_dtype(dtype, w.device)
-        if known.scaling:
-            scales = w.new_empty(known.weight_scales_shape(w.shape), dtype=torch.float32)
-    data = w.new_empty(_data_bytes(format, dtype, w.shape), dtype=torch.uint8)
-    packed = PackedWeight(format, dtype, w.shape, data, scales)
-    _move(_library.load().pack_weight, w, packed)
+    packed = _allocate(
+        format, known.choose_dtype(dtype, w.device), w.shape, w.device, layout, scales
+    )
+    _move(_library.load().pack_weight, w, packed, None, interleaved, rule)
     return packed
 
 
 def weight_fields(packed: PackedWeight) -> tuple[int, ...]:
     """kiln_packed_weight."""
+    leading = _layouts.leading_fields(packed.format, packed.dtype, packed.shape, packed.layout)
     scales = 0 if packed.scales is None else packed.scales.data_ptr()
-    return *_sizes(packed.format, packed.dtype, packed.shape), packed.data.data_ptr(), scales
+    return *leading, packed.data.data_ptr(), scales
 
 
-def _sizes(format: str, dtype: torch.dtype, shape: torch.Size) -> tuple[int, ...]:
-    """The fields before the pointers."""
-    groups = shape[0] if len(shape) == 3 else 1
-    layout = _STRIPES_16, _weight_file.LAYOUT_VERSION
-    return DTYPES[dtype], FORMATS[format].scaling, shape[-2], shape[-1], groups, *layout, 0
+def default_device() -> str:
+    """The one that the kernels run on, or the host if there is no GPU."""
+    return _library.load().info.device_type if torch.cuda.is_available() else "cpu"
 
 
-def _data_bytes(format: str, dtype: torch.dtype, shape: torch.Size) -> int:
-    library = _library.load()
-    weight = struct.pack(WEIGHT_FORMAT, *_sizes(format, dtype, shape), 0, 0)
-    data, scales = ctypes.c_size_t(), ctypes.c_size_t()
-    if status := library.packed_weight_bytes(weight, ctypes.byref(data), ctypes.byref(scales)):
-        library.raise_error(status, {"weight": "w"})
-    return data.value
+def gates_first(channels: Tensor) -> Tensor:
+    """Reorders [..., N] as interleaved_gates does a weight's rows."""
+    return torch.cat([channels[..., ::2], channels[..., 1::2]], -1)
 
 
-def _move(function: Any, plain: Tensor, packed: PackedWeight) -> None:
-    """Packs or unpacks."""
-    strides = plain.stride() if plain.ndim == 3 else (0, *plain.stride())
+def _allocate(
+    format: str,
+    dtype: torch.dtype,
+    shape: torch.Size,
+    device: torch.device,
+    layout: str | None,
+    scales: Tensor | None = None,
+) -> PackedWeight:
+    known, layout = FORMATS[format], _layouts.choose(layout, format, device)
+    data_bytes, scale_bytes = _layouts.count_bytes(format, dtype, shape, layout)
+    if known.scaling == MX:
+        scales = torch.empty(scale_bytes, dtype=torch.uint8, device=device)
+    elif known.scaling and scales is None:
+        scales = torch.empty(known.weight_scales_shape(shape), dtype=torch.float32, device=device)
+    data = torch.empty(data_bytes, dtype=torch.uint8, device=device)
+    return PackedWeight(format, dtype, shape, data, scales, layout)
+
+
+def _move(
+    function: Any,
+    plain: Tensor,
+    packed: PackedWeight,
+    mx_scales: Tensor | None = None,
+    interleaved_gates: bool = False,
+    scale_rule: int = 0,
+) -> None:
+    """Packs or unpacks. With `mx_scales`, `plain` has the bytes of MX values."""
+    no_groups = (0,) * (3 - plain.ndim)
+    scales: tuple[int, ...]
+    if mx_scales is None:
+        element, strides, scales = DTYPES[plain.dtype], plain.stride(), (0, 0, 0, 0)
+    else:
+        known = FORMATS[packed.format]
+        plain, outer = _mx.strided_bytes(plain, known)
+        element, strides = known.mx_element, (*outer, 1)
+        scales = mx_scales.data_ptr(), *no_groups, *mx_scales.stride()
     args = _PACK_ARGS.pack(
         *(_PACK_ARGS.size, plain.is_cpu),
-        *(DTYPES[plain.dtype], plain.data_ptr(), *strides),
+        *(element, plain.data_ptr(), *no_groups, *strides),
         *weight_fields(packed),
+        *(*scales, interleaved_gates, scale_rule),
     )
     if status := function(args, current_stream(plain)):
-        _library.load().raise_error(status, {"source": "w"})
+        _library.load().raise_error(status, {"source": "w" if mx_scales is None else "blocks"})
+
+
+def _check_gates(interleaved_gates: bool, shape: torch.Size) -> bool:
+    if _checks.check_flag("interleaved_gates", interleaved_gates) and shape[-2] % 2:
+        raise ValueError(f"interleaved_gates: needs an even N, not {shape[-2]}")
+    return bool(interleaved_gates)
 
 
 def _given_scales(scales: Tensor | None, w: Tensor, format: str) -> Tensor | None:

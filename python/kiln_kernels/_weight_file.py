@@ -14,13 +14,10 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from kiln_kernels._formats import FORMATS
-
-LAYOUT = "stripes16"
-LAYOUT_VERSION = 1
+from kiln_kernels._layouts import LAYOUTS, NEWER, VERSION
 
 _KIND = "kiln.packed_weight"
 _DESCRIPTION = ("format", "dtype", "shape", "layout", "layout_version")  # In the checksum's order.
-_NEWER = "which this version of Kiln does not know. Upgrade Kiln, or pack the weight again"
 
 
 class Stored(NamedTuple):
@@ -31,11 +28,7 @@ class Stored(NamedTuple):
     shape: torch.Size
     data: Tensor
     scales: Tensor | None
-
-
-def check_layout(layout: object, version: object) -> None:
-    if (layout, version) != (LAYOUT, LAYOUT_VERSION):
-        raise ValueError(f"layout: is {layout!r} in version {version!r}, {_NEWER}")
+    layout: str
 
 
 def write(path: str | os.PathLike[str], weight: Stored) -> None:
@@ -49,8 +42,8 @@ def write(path: str | os.PathLike[str], weight: Stored) -> None:
         "format": weight.format,
         "dtype": _name_of(weight.dtype),
         "shape": json.dumps(list(weight.shape)),
-        "layout": LAYOUT,
-        "layout_version": str(LAYOUT_VERSION),
+        "layout": weight.layout,
+        "layout_version": str(VERSION),
     }
     metadata["checksum"] = _checksum(metadata, tensors)
 
@@ -101,10 +94,10 @@ def _check_description(metadata: dict[str, str], names: set[str]) -> None:
     for key in (*_DESCRIPTION, "checksum"):
         if key not in metadata:
             raise ValueError(f"is corrupt: its metadata lacks {key!r}")
-    known = {"layout_version": [str(LAYOUT_VERSION)], "layout": [LAYOUT], "format": list(FORMATS)}
+    known = {"layout_version": [str(VERSION)], "layout": list(LAYOUTS), "format": list(FORMATS)}
     for key, values in known.items():
         if metadata[key] not in values:
-            raise ValueError(f"has {key} {metadata[key]!r}, {_NEWER}")
+            raise ValueError(f"has {key} {metadata[key]!r}, {NEWER}")
     if names not in ({"data"}, {"data", "scales"}):
         raise ValueError(f"is corrupt: it holds the tensors {sorted(names)}")
 
@@ -118,7 +111,8 @@ def _verified(metadata: dict[str, str], tensors: dict[str, Tensor]) -> Stored:
     except (KeyError, TypeError, ValueError):
         described = ", ".join(f"{key} {metadata[key]}" for key in ("format", "dtype", "shape"))
         raise ValueError(f"is not a valid packed weight: it has {described}") from None
-    return Stored(metadata["format"], dtype, shape, tensors["data"], tensors.get("scales"))
+    parts = tensors["data"], tensors.get("scales")
+    return Stored(metadata["format"], dtype, shape, *parts, metadata["layout"])
 
 
 def _checksum(metadata: dict[str, str], tensors: dict[str, Tensor]) -> str:
