@@ -53,7 +53,8 @@ class Bounded:
         errors = (out.double() - self.value.view(out.shape)).abs().view(self.value.shape)
         ok = bool((errors <= self.rounded(out.dtype).error).all())
         least = (self.value.to(out.dtype) - self.value).abs()
-        return Accuracy(*(float(each.max()) if out.numel() else 0 for each in (errors, least)), ok)
+        error, plain_error = (float(each.max()) if out.numel() else 0 for each in (errors, least))
+        return Accuracy(error, plain_error, ok)
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ class Element(NamedTuple):
         codes = torch.arange(2 ** (self.bits - 1), device=device)
         exponents, fractions = codes >> self.fraction_bits, codes % 2**self.fraction_bits
         steps = fractions + (exponents > 0) * 2**self.fraction_bits
-        values = steps * _power(
+        values: Tensor = steps * _power(
             exponents.clamp_min(1) - 1 + self.least_exponent - self.fraction_bits
         )
         return values.masked_fill(values > self.largest, math.nan)
@@ -109,4 +109,4 @@ def _regrouped(fields: Tensor, bits: int, new_bits: int) -> Tensor:
         for width in (bits, new_bits)
     )
     words = (fields.int().unflatten(-1, (-1, len(places))) << places).sum(-1, dtype=torch.int32)
-    return (words[..., None] >> new_places & 2**new_bits - 1).flatten(-2)
+    return (words[..., None] >> new_places & (1 << new_bits) - 1).flatten(-2)

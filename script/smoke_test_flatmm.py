@@ -38,6 +38,23 @@ _ACTIVATIONS = tuple(f"-activation={name}" for name in ("silu", "gelu", "gelu_ta
 _GATES = ("-gemm_kind=gemm1_gate_only", "-gemm_kind=gemm1_gate_up")
 _DOWN = "-gemm_kind=gemm2"
 
+_MX_PAIRS = tuple(f"-mx_prec={pair}" for pair in ("fp4", "fp6", "fp8", "fp8xfp4", "fp4xfp8"))
+_MIXED = ("-mixed_prec=bf16xfp4", "-mixed_prec=fp16xfp4")
+_MX_LAYOUTS = ("-native_layout=0", "-native_layout=1")
+_MX_OPTIONS = ("-warp_tile=0", "-warp_tile=1", "-persistent=1", "-split_k=3", "-workspace=0")
+_MX_SHAPES = (
+    "-m=1 -n=256 -k=768 -repeat=2",
+    "-m=128 -n=128 -k=256",
+    "-m=70 -n=136 -k=320 -stride_a=384 -stride_c=144",
+    "-m=33 -n=71 -k=160 -stride_a=164 -stride_b=168 -stride_c=75",
+)
+_MX_ROUTES = (
+    "-NumTokens=1 -N=256 -K=256 -repeat=2",
+    "-NumTokens=40 -experts=4 -TopK=2 -N=128 -K=384",
+    "-NumTokens=9 -experts=13 -TopK=5 -N=96 -K=96 -block_m=16 -bias=0 -stride_A=99 -stride_C=101",
+)
+_MX_KINDS = (*_GATES, _DOWN, "-gemm_kind=gemm1_split_k")
+
 
 def _grouped(mode: str, groups: tuple[str, ...]) -> list[list[str]]:
     options = ("-split_k=1", "-split_k=2", *_OTHER_SHUFFLES)
@@ -69,6 +86,11 @@ EXAMPLES = {
             cross((*_GATES, _DOWN), ("-prec=bf16", "-prec=fp8"), _OTHER_SHUFFLES, _ROUTES),
         ],
     },
+    "tile_example_mx_flatmm": {"mx": [cross(_MX_PAIRS, _MX_LAYOUTS, _MX_OPTIONS, _MX_SHAPES)]},
+    "tile_example_mixed_prec_flatmm": {
+        "mixed": [cross(_MIXED, _MX_LAYOUTS, _MX_OPTIONS, _MX_SHAPES)]
+    },
+    "tile_example_a16w4_moe_flatmm": {"a16w4": [cross(_MIXED, _MX_LAYOUTS, _MX_KINDS, _MX_ROUTES)]},
 }
 
 

@@ -9,6 +9,11 @@ namespace ck_tile {
 
 using index_t = std::int32_t;
 
+// An MX scale: 2^(data − 127), or NaN for 255.
+struct e8m0_t {
+  std::uint8_t data;
+};
+
 // Rounds up. The divisor is positive.
 template <class A, class B>
 constexpr auto integer_divide_ceil(A dividend, B divisor) {

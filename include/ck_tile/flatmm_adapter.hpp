@@ -14,6 +14,16 @@
 
 namespace kiln::upstream {
 
+inline FlatmmFormatName format_name(const flatmm_traits& traits) {
+  return {traits.data_type, traits.warp_tile, FlatmmKernel::kDense, traits.native_layout};
+}
+inline FlatmmFormatName format_name(const grouped_flatmm_traits& traits) {
+  return {traits.data_type, traits.warp_tile, FlatmmKernel::kGrouped};
+}
+inline FlatmmFormatName format_name(const moe_flatmm_traits& traits) {
+  return {traits.data_type, traits.warp_tile, kernel_of(traits.kind), traits.native_layout};
+}
+
 // Null if there are none. `needed` of them will be read.
 inline Status floats_of(const char* name, const ScalePointer& scales, std::int64_t needed,
                         const float*& data) {
@@ -34,10 +44,42 @@ inline Status floats_of(const char* name, const ScalePointer& scales, std::int64
   return {};
 }
 
+// Upstream's clients point at E8M0 bytes with several types.
+inline Status check_mx_scales(const char* name, const ScalePointer& scales, bool is_mx) {
+  if (is_mx ? scales.rows == 1 && scales.columns == kMxBlock : scales.rows == -1) return {};
+  return invalid_argument(name, is_mx ? "must be a FlatmmScalePointer<1, 32> for an MX type"
+                                      : "must be a FlatmmScalePointer<-1>: only B has MX scales");
+}
+
+template <class Args>
+Status set_mx_scales(const FlatmmFormat& format, const Product& call, Args& native) {
+  KILN_RETURN_IF_ERROR(check_mx_scales("scale_m", call.scale_m, format.has_mx_a()));
+  KILN_RETURN_IF_ERROR(check_mx_scales("scale_n", call.scale_n, true));
+  if (format.has_mx_a()) {
+    native.a_scales = {.scaling = Scaling::kMx,
+                       .mx_data = static_cast<const std::uint8_t*>(call.scale_m.ptr),
+                       .mx_layout = format.mx_scale_layout};
+  }
+  native.weight.format.scaling = Scaling::kMx;
+  native.weight.mx_scales = static_cast<std::uint8_t*>(const_cast<void*>(call.scale_n.ptr));
+  native.weight.mx_scale_layout = format.mx_scale_layout;
+  return {};
+}
+
 // Sets the fields that GemmArgs and MoeGemmArgs share.
 template <class Args>
 Status set_operands(const FlatmmFormat& format, const Product& call, std::int64_t a_rows,
                     index_t groups, Args& native) {
+  native.a = {format.a, call.a_ptr, call.stride_A};
+  native.weight = {.format = {format.b},
+                   .n = call.N,
+                   .k = call.K,
+                   .groups = groups,
+                   .data = const_cast<void*>(call.b_ptr),  // A product only reads its weight.
+                   .layout = format.layout};
+  native.c = {format.c, call.c_ptr, call.stride_C};
+  if (format.mx) return set_mx_scales(format, call, native);
+
   const float* a_scales = nullptr;
   const float* b_scales = nullptr;
   KILN_RETURN_IF_ERROR(floats_of("scale_m", call.scale_m, a_rows, a_scales));
@@ -45,16 +87,9 @@ Status set_operands(const FlatmmFormat& format, const Product& call, std::int64_
   const auto scaling = [](const float* scales) {
     return scales != nullptr ? Scaling::kPerRow : Scaling::kNone;
   };
-  native.a = {format.a, call.a_ptr, call.stride_A};
   native.a_scales = {scaling(a_scales), a_scales};
-  native.weight = {.format = {format.b, scaling(b_scales)},
-                   .n = call.N,
-                   .k = call.K,
-                   .groups = groups,
-                   .data = const_cast<void*>(call.b_ptr),  // A product only reads its weight.
-                   .scales = const_cast<float*>(b_scales),
-                   .layout = format.layout};
-  native.c = {format.c, call.c_ptr, call.stride_C};
+  native.weight.format.scaling = scaling(b_scales);
+  native.weight.scales = const_cast<float*>(b_scales);
   return {};
 }
 
@@ -71,8 +106,7 @@ inline Status append_product(const FlatmmFormat& format, const Product& call, Gr
 inline Status to_native(const flatmm_traits& traits, const Product& call, Stream /*stream*/,
                         std::vector<GemmArgs>& natives) {
   FlatmmFormat format;
-  KILN_RETURN_IF_ERROR(
-      resolve_flatmm_format(traits.data_type, traits.warp_tile, true, call.c_ptr, format));
+  KILN_RETURN_IF_ERROR(resolve_flatmm_format(format_name(traits), call.c_ptr, format));
   KILN_RETURN_IF_ERROR(append_product(format, call, {}, 1, natives));
   if (traits.persistent) natives.back().schedule = GemmSchedule::kPersistent;
   return {};
@@ -104,8 +138,7 @@ inline Status to_native(const grouped_flatmm_traits& traits, const GroupedProduc
   KILN_RETURN_IF_ERROR(masked ? check_group_count(traits, call.group_count)
                               : check_contiguous(traits, call));
   FlatmmFormat format;
-  KILN_RETURN_IF_ERROR(
-      resolve_flatmm_format(traits.data_type, traits.warp_tile, false, call.product.c_ptr, format));
+  KILN_RETURN_IF_ERROR(resolve_flatmm_format(format_name(traits), call.product.c_ptr, format));
   return append_product(format, call.product, {call.grouping, call.M_indices},
                         masked ? call.group_count : traits.group_count, natives);
 }
@@ -113,11 +146,10 @@ inline Status to_native(const grouped_flatmm_traits& traits, const GroupedProduc
 inline Status stage_of(ck_tile::MoeFlatmmKind kind, MoeStage& stage) {
   using enum ck_tile::MoeFlatmmKind;
   switch (kind) {
+    case kFFN_gemm1_split_k:
     case kFFN_gemm1_gate_only: stage = MoeStage::kGateOnly; return {};
     case kFFN_gemm1_gate_up: stage = MoeStage::kGateUp; return {};
     case kFFN_gemm2: stage = MoeStage::kDown; return {};
-    case kFFN_gemm1_split_k:
-      return {StatusCode::kUnsupported, "kind: kFFN_gemm1_split_k is not supported"};
   }
   return invalid_argument("kind",
                           std::to_string(static_cast<int>(kind)) + " is not a MoeFlatmmKind");
@@ -135,16 +167,17 @@ inline Status to_native(const moe_flatmm_traits& traits, const RoutedProduct& ca
   const Product& product = call.product;
   MoeGemmArgs& native = natives.emplace_back();
   FlatmmFormat format;
-  KILN_RETURN_IF_ERROR(
-      resolve_flatmm_format(traits.data_type, traits.warp_tile, false, product.c_ptr, format));
+  KILN_RETURN_IF_ERROR(resolve_flatmm_format(format_name(traits), product.c_ptr, format));
   KILN_RETURN_IF_ERROR(stage_of(traits.kind, native.stage));
   KILN_RETURN_IF_ERROR(host::check_at_least("k_batch", product.k_batch, 1));
-  KILN_RETURN_IF_ERROR(host::check_limit("k_batch", product.k_batch, 1));
+  // Upstream's split kind gives the bare sums. Its k_batch is the most parts that one may have.
+  const bool bare = traits.kind == ck_tile::MoeFlatmmKind::kFFN_gemm1_split_k;
+  KILN_RETURN_IF_ERROR(host::check_limit("k_batch", product.k_batch, bare ? kMaxSplitK : 1));
   KILN_RETURN_IF_ERROR(check_padded_zeros("n_padded_zeros", call.n_padded_zeros, product.N));
   KILN_RETURN_IF_ERROR(check_padded_zeros("k_padded_zeros", call.k_padded_zeros, product.K));
   const float* bias = nullptr;
-  KILN_RETURN_IF_ERROR(
-      floats_of("exp_bias", call.exp_bias, std::int64_t{call.NumExperts} * product.N, bias));
+  const std::int64_t biases = bare ? 0 : std::int64_t{call.NumExperts} * product.N;
+  KILN_RETURN_IF_ERROR(floats_of("exp_bias", call.exp_bias, biases, bias));
   const bool down = native.stage == MoeStage::kDown;
   const auto* weights = down ? static_cast<const float*>(call.p_sorted_expert_weights) : nullptr;
   if (down && weights == nullptr && product.M > 0) {
@@ -156,7 +189,7 @@ inline Status to_native(const moe_flatmm_traits& traits, const RoutedProduct& ca
   native.sorted = {traits.block_m,           product.M,           call.p_sorted_token_ids,
                    call.p_sorted_expert_ids, call.p_max_token_id, weights};
   if (bias != nullptr) native.bias = {DataType::kFp32, bias, product.N};
-  if (!down) native.activation = traits.activation;
+  if (!down) native.activation = bare ? Activation{ActivationKind::kNone} : traits.activation;
   return set_operands(format, product, std::int64_t{call.NumTokens} * (down ? call.TopK : 1),
                       call.NumExperts, native);
 }

@@ -40,6 +40,34 @@ struct NativeApi<RoutedProduct> {
   }
 };
 
+// For MX × MX, warp_tile names one of gfx1250's two pipelines. It is null on other chips, and if
+// that pipeline cannot serve the call.
+inline const GemmInstance* named_instance(const flatmm_traits& traits, const GemmArgs& args) {
+  Device device;
+  if (args.a_scales.scaling != Scaling::kMx || !device_holding(args.c.data, device).ok() ||
+      family_of(device.target) != Family::kGfx1250) {
+    return nullptr;
+  }
+  for (const auto& [instance, refusal] : explain_gemm(args).candidates) {
+    const GemmConfig& config = instance->config;
+    if (refusal == nullptr && config.pipeline == Pipeline::kV3 &&
+        config.tensor_copies == (traits.warp_tile == 1)) {
+      return instance;
+    }
+  }
+  return nullptr;
+}
+
+// In place of NativeApi, for one product on that instance.
+struct OnInstance {
+  const GemmInstance& instance;
+
+  GemmChoice explain(const GemmArgs& args) const { return {explain_gemm(args).status, &instance}; }
+  Status launch(std::span<const GemmArgs> calls, Stream stream) const {
+    return gemm(calls[0], instance, stream);
+  }
+};
+
 // gemm_list() puts "calls[g]." before the field at fault, and "calls[g]: " before other reasons.
 inline Status without_call_index(const Status& status) {
   const std::string& text = status.message();
@@ -50,24 +78,23 @@ inline Status without_call_index(const Status& status) {
   return in_group({status.code(), reason}, text.substr(first, end - first));
 }
 
-template <class Call, class Args>
-Status run_natives(const std::vector<Args>& calls, const ck_tile::stream_config& config,
-                   float& milliseconds) {
-  using Api = NativeApi<Call>;
+template <class Api, class Args>
+Status run_natives(const Api& api, const std::vector<Args>& calls,
+                   const ck_tile::stream_config& config, float& milliseconds) {
   const void* output = nullptr;
   if (config.log_level_ > 0 || config.time_kernel_) {
     for (std::size_t g = 0; g < calls.size(); ++g) {
-      const Status status = log_choice(config, Api::explain(calls[g]));
+      const Status status = log_choice(config, api.explain(calls[g]));
       if (!status.ok())
-        return std::is_same_v<Call, ProductList> ? in_group(status, std::to_string(g)) : status;
+        return std::is_same_v<Api, NativeApi<ProductList>> ? in_group(status, std::to_string(g))
+                                                           : status;
       if (output == nullptr) output = calls[g].c.data;
     }
   }
-  if (!config.time_kernel_ || CK_TILE_TIME_KERNEL == 0)
-    return Api::launch(calls, config.stream_id_);
+  if (!config.time_kernel_ || CK_TILE_TIME_KERNEL == 0) return api.launch(calls, config.stream_id_);
   Rotation<Args> rotation;
   KILN_RETURN_IF_ERROR(rotation.prepare(calls, config, output));
-  const auto launch = [&](Stream stream) { return Api::launch(rotation.next(), stream); };
+  const auto launch = [&](Stream stream) { return api.launch(rotation.next(), stream); };
   return time_launch(config, output, launch, milliseconds);
 }
 
@@ -80,8 +107,14 @@ float run_flatmm(const Traits& traits, const Call& call, const ck_tile::stream_c
     KILN_RETURN_IF_ERROR(validate_timing(config));
     KILN_RETURN_IF_ERROR(to_native(traits, call, config.stream_id_, natives));
     for (auto& native : natives) native.workspace = workspace;  // They run one after another.
-    return with_renamed_fields(without_call_index(run_natives<Call>(natives, config, milliseconds)),
-                               flatmm_field<Call>);
+    const auto run = [&](const auto& api) {
+      return with_renamed_fields(
+          without_call_index(run_natives(api, natives, config, milliseconds)), flatmm_field<Call>);
+    };
+    if constexpr (std::is_same_v<Call, Product>) {
+      if (const auto* named = named_instance(traits, natives[0])) return run(OnInstance{*named});
+    }
+    return run(NativeApi<Call>{});
   }();
   return result_of(status, milliseconds);
 }

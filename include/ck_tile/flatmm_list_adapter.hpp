@@ -69,8 +69,7 @@ inline Status to_native(const grouped_flatmm_traits& traits, const ProductList& 
   KILN_RETURN_IF_ERROR(host::check_at_least("group_count", list.group_count, 0));
   KILN_RETURN_IF_ERROR(check_group_count(traits, list.group_count));
   FlatmmFormat format;
-  KILN_RETURN_IF_ERROR(
-      resolve_flatmm_format(traits.data_type, traits.warp_tile, false, nullptr, format));
+  KILN_RETURN_IF_ERROR(resolve_flatmm_format(format_name(traits), nullptr, format));
   if (list.group_count == 0) return {};
 
   std::vector<const void*> a, b;
@@ -91,8 +90,7 @@ inline Status to_native(const grouped_flatmm_traits& traits, const ProductList& 
   for (index_t g = 0; g < list.group_count; ++g) {
     const Product product{a[g],        b[g],        c[g],         m[g],       n[g],      k[g],
                           stride_a[g], stride_c[g], list.k_batch, scale_m[g], scale_n[g]};
-    KILN_RETURN_IF_ERROR(
-        resolve_flatmm_format(traits.data_type, traits.warp_tile, false, c[g], format));
+    KILN_RETURN_IF_ERROR(resolve_flatmm_format(format_name(traits), c[g], format));
     KILN_RETURN_IF_ERROR(
         in_group(append_product(format, product, {}, 1, natives), std::to_string(g)));
   }

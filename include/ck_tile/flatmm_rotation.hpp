@@ -42,10 +42,13 @@ class Rotation {
   Status move_to_copies(Args& call) {
     const std::int64_t rows = host::operands_of(call).a_rows;
     if (rows == 0 || call.weight.n == 0 || call.weight.k == 0) return {};
-    const std::int64_t element = bytes_of(call.a.dtype);
-    const std::int64_t reach = (rows - 1) * call.a.row_stride * element;
+    const int bits = bits_of(call.a.dtype);
+    const std::int64_t reach = bytes_for((rows - 1) * call.a.row_stride, bits);
     KILN_RETURN_IF_ERROR(move_to_copy(call.a.data, std::min<std::int64_t>(reach, 0),
-                                      std::abs(reach) + call.weight.k * element));
+                                      std::abs(reach) + bytes_for(call.weight.k, bits)));
+    if (call.weight.mx_scales != nullptr) {
+      KILN_RETURN_IF_ERROR(move_to_copy(call.weight.mx_scales, 0, scale_count(call.weight)));
+    }
     return move_to_copy(call.weight.data, 0, host::count_packed_bytes(call.weight));
   }
 
@@ -53,11 +56,11 @@ class Rotation {
   // serves it.
   template <class Data>
   Status move_to_copy(Data*& pointer, std::int64_t offset, std::size_t bytes) {
-    const std::byte* source = static_cast<const std::byte*>(pointer) + offset;
+    const std::byte* source = reinterpret_cast<const std::byte*>(pointer) + offset;
     const std::size_t skew = reinterpret_cast<std::uintptr_t>(source) % 256;
     KILN_RETURN_IF_ERROR(allocate(copies_.emplace_back(), skew + bytes));
     std::byte* copy = static_cast<std::byte*>(copies_.back().get()) + skew;
-    pointer = copy - offset;
+    pointer = reinterpret_cast<Data*>(copy - offset);
     copied_bytes_ += bytes;
     return runtime::copy(copy, source, bytes);
   }

@@ -113,7 +113,7 @@ TEST(FlatmmRefusal, OfExperts) {
   const auto refused = spoiler(x, moe_flatmm<RowScales, RowScales, RowScales>,
                                moe_flatmm_traits{"fp8", 0, kFFN_gemm2, 16},
                                ClientRoutes::args(x, std::vector<float>(96)));
-  EXPECT_REFUSED("kind: ", traits.kind = kFFN_gemm1_split_k);
+  EXPECT_REFUSED("kind: ", traits.kind = static_cast<ck_tile::MoeFlatmmKind>(4));
   EXPECT_REFUSED("block_m: ", traits.block_m = 24);
   EXPECT_REFUSED("k_batch: ", args.k_batch = 2);
   EXPECT_REFUSED("M: ", args.M = -1);

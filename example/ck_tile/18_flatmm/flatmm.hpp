@@ -16,8 +16,12 @@
 
 struct flatmm_traits {
   std::string data_type{};
-  int warp_tile = 0;  // Upstream's flag, from 0 to 3. It says how B is shuffled.
+  // Upstream's flag, from 0 to 3. It says how B is shuffled. MX types take 0 or 1, with one
+  // shuffle; for MX × MX on gfx1250, 1 asks for the tensor data mover.
+  int warp_tile = 0;
   bool persistent = false;
+  // For MX types: B has kiln::fastest_layout(), and all scales are in kTiles4.
+  bool native_layout = false;
 };
 
 struct grouped_flatmm_traits {
@@ -32,7 +36,8 @@ struct moe_flatmm_traits {
   int warp_tile = 0;
   ck_tile::MoeFlatmmKind kind = ck_tile::MoeFlatmmKind::kFFN_gemm1_gate_only;
   int block_m = 64;  // The sort's block: the rows that one of p_sorted_expert_ids stands for.
-  kiln::Activation activation{};  // Of the gemm1 kinds.
+  kiln::Activation activation{};  // Of gate_only and gate_up.
+  bool native_layout = false;
 };
 
 template <class ScaleM, class ScaleN>

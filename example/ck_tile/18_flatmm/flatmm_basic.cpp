@@ -1,4 +1,4 @@
-// tile_example_flatmm_basic. programs/basic.cpp has its flags and its call.
+// tile_example_flatmm_basic. programs/dense.cpp has its flags and its call.
 #include "programs/programs.hpp"
 
 int main(int argc, char** argv) {

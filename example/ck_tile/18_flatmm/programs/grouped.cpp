@@ -37,15 +37,13 @@ std::vector<int> read_sizes(const CommandLine& line, std::string_view name, int 
 GroupedSizes read_grouped_sizes(const CommandLine& line, GroupedMode mode) {
   const int count = line.integer("group_count", 1, kMostGroups);
   const auto the_last = [](int /*i*/, int last) { return last; };
-  const auto pattern =
-      line.choice<Pattern>("init", {{"0", Pattern::kUniform}, {"1", Pattern::kOnes}});
   GroupedSizes sizes{
       count,
       read_sizes(line, "Ms", 0, count, [](int i, int /*last*/) { return 256 + 64 * i; }),
       read_sizes(line, "Ns", 1, count, the_last),
       read_sizes(line, "Ks", 1, count, the_last),
       line.integer("split_k", 1, kMaxSplitK),
-      {.pattern = pattern, .a = {-1, 1}, .scales = {-1, 1}}};
+      {.pattern = read_pattern(line), .a = {-1, 1}, .scales = {-1, 1}}};
   for (const auto& [name, values] : {std::pair{"Ns", sizes.n}, {"Ks", sizes.k}}) {
     if (mode != GroupedMode::kList && std::ranges::count(values, values.front()) != count) {
       line.reject(name, "only -mode=general takes different values");
@@ -60,9 +58,9 @@ GroupedSizes read_grouped_sizes(const CommandLine& line, GroupedMode mode) {
 template <class Args>
 void set_grouped_call(Problem& problem, const GroupedSizes& sizes, const Args& args) {
   const Settings& settings = problem.settings;
-  problem.set_call(grouped_flatmm<Args>,
-                   grouped_flatmm_traits{settings.data_type, settings.warp_tile, sizes.count},
-                   args);
+  problem.set_call(
+      grouped_flatmm<Args>,
+      grouped_flatmm_traits{settings.name.data_type, settings.name.warp_tile, sizes.count}, args);
 }
 
 // One A and one C of `rows` rows serve all groups.
@@ -71,8 +69,9 @@ const Operands& add_stacked(Problem& problem, const CommandLine& line, const Gro
   const int n = sizes.n.front();
   if (std::int64_t{sizes.count} * n > kLargestSize)
     line.reject("Ns", "makes more than 2^30 rows in all");
-  problem.add_product(with_strides({rows, rows, sizes.count, n, sizes.k.front(), n}, line),
-                      sizes.inputs);
+  problem.add_product(
+      with_strides({rows, rows, sizes.count, n, sizes.k.front(), n}, line, problem.settings),
+      sizes.inputs);
   return problem.products.front();
 }
 
@@ -132,8 +131,9 @@ void add_contiguous(Problem& problem, const CommandLine& line, const GroupedSize
 void add_list(Problem& problem, const CommandLine& line, const GroupedSizes& sizes) {
   for (int g = 0; g < sizes.count; ++g) {
     const int m = sizes.m[g];
-    problem.add_product(with_strides({m, m, 1, sizes.n[g], sizes.k[g], sizes.n[g]}, line),
-                        sizes.inputs);
+    problem.add_product(
+        with_strides({m, m, 1, sizes.n[g], sizes.k[g], sizes.n[g]}, line, problem.settings),
+        sizes.inputs);
   }
   problem.answer = reference::gemm;
   const auto array_of = [&](const auto& field) {
@@ -162,7 +162,7 @@ Problem make_grouped_problem(const CommandLine& line) {
   const auto mode = line.choice<GroupedMode>(
       "mode", {{"masked", kMasked}, {"contiguous", kContiguous}, {"general", kList}});
   const GroupedSizes sizes = read_grouped_sizes(line, mode);
-  Problem problem = start_dense_problem(line, false);
+  Problem problem = start_dense_problem(line, upstream::FlatmmKernel::kGrouped);
   (mode == kMasked       ? add_masked
    : mode == kContiguous ? add_contiguous
                          : add_list)(problem, line, sizes);
@@ -173,7 +173,7 @@ Problem make_grouped_problem(const CommandLine& line) {
   problem.heading += "Perf: ";
   problem.trailer = "Grouped Gemm";
   problem.json = {{"name", "grouped_flatmm"},
-                  {"prec", problem.settings.data_type},
+                  {"prec", problem.settings.name.data_type},
                   {"mode", line.text("mode")},
                   {"group_count", sizes.count}};
   return problem;
@@ -183,14 +183,16 @@ Problem make_grouped_problem(const CommandLine& line) {
 
 const Program& grouped_program() {
   static const Program program{
-      with_dense_flags({{"mode", "masked", "masked, contiguous, or general for a list"},
-                        {"group_count", "3", "the products"},
-                        {"Ms", "1,1,1", "each group's rows; missing ones are 256, 320 and so on"},
-                        {"Ns", "5120,5120,5120", "each group's N; the last repeats"},
-                        {"Ks", "6144,6144,6144", "each group's K; the last repeats"},
-                        {"max_m", "4096", "the rows that a masked group has room for"},
-                        {"init", "0", "0: uniform; 1: ones"}},
-                       "grouped_flatmm.json"),
+      with_common_flags(
+          with_prec_flags(
+              {{"mode", "masked", "masked, contiguous, or general for a list"},
+               {"group_count", "3", "the products"},
+               {"Ms", "1,1,1", "each group's rows; missing ones are 256, 320 and so on"},
+               {"Ns", "5120,5120,5120", "each group's N; the last repeats"},
+               {"Ks", "6144,6144,6144", "each group's K; the last repeats"},
+               {"max_m", "4096", "the rows that a masked group has room for"},
+               {"init", "0", "0: uniform; 1: ones"}}),
+          "grouped_flatmm.json"),
       make_grouped_problem};
   return program;
 }

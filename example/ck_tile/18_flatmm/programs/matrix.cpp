@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <new>
 
+#include "kiln/packed_layout.hpp"
 #include "kiln/reference/format.hpp"
 
 namespace kiln::example {
@@ -52,7 +53,7 @@ std::vector<float> draw_floats(std::size_t count, Interval interval, Random& ran
 Matrix Matrix::poisoned(DataType dtype, std::int64_t rows, int columns, int stride) {
   if (static_cast<double>(rows) * stride > 0x1p48) throw std::bad_alloc();
   return {dtype, rows, columns, stride,
-          std::vector<std::uint8_t>(rows * stride * bytes_of(dtype), poison_of(dtype))};
+          std::vector<std::uint8_t>(bytes_for(rows * stride, bits_of(dtype)), poison_of(dtype))};
 }
 
 void Matrix::fill(Pattern pattern, Interval interval, Random& random) {

@@ -27,9 +27,10 @@ struct Matrix {
   int stride;
   std::vector<std::uint8_t> bytes{};
 
-  // Every element starts as NaN.
+  // Every element starts as NaN, if the type has one.
   static Matrix poisoned(DataType dtype, std::int64_t rows, int columns, int stride);
 
+  // These two are for elements of whole bytes.
   void fill(Pattern pattern, Interval interval, Random& random);
   // The elements that are no longer NaN, but for the columns of these rows.
   std::size_t written_outside(std::span<const std::int64_t> written_rows) const;

@@ -1,6 +1,7 @@
-// tile_example_moe_flatmm: one product of a mixture of experts.
+// The programs of one product of a mixture of experts: moe_flatmm and a16w4_moe_flatmm.
 #include <set>
 #include <sstream>
+#include <string_view>
 #include <vector>
 
 #include "kiln/kernel/gemm/sorted_row.hpp"
@@ -33,69 +34,57 @@ auto routed_answer(const Routing& routing, const moe_flatmm_traits& traits,
          .weight = operands.weight,
          .c = operands.c,
          .bias = {DataType::kFp32, bias.empty() ? nullptr : bias.data(), operands.weight.n},
-         .activation = traits.activation},
+         .activation = traits.kind == Kind::kFFN_gemm1_split_k ? Activation{ActivationKind::kNone}
+                                                               : traits.activation},
         arithmetic);
   };
+}
+
+Kind read_kind(const CommandLine& line) {
+  return line.choice<Kind>("gemm_kind", {{"gemm1_gate_only", Kind::kFFN_gemm1_gate_only},
+                                         {"gemm1_gate_up", Kind::kFFN_gemm1_gate_up},
+                                         {"gemm2", Kind::kFFN_gemm2},
+                                         {"gemm1_split_k", Kind::kFFN_gemm1_split_k}});
 }
 
 moe_flatmm_traits read_moe_traits(const CommandLine& line, const Settings& settings) {
   using enum ActivationKind;
   const moe_flatmm_traits traits{
-      settings.data_type,
-      settings.warp_tile,
-      line.choice<Kind>("gemm_kind", {{"gemm1_gate_only", Kind::kFFN_gemm1_gate_only},
-                                      {"gemm1_gate_up", Kind::kFFN_gemm1_gate_up},
-                                      {"gemm2", Kind::kFFN_gemm2}}),
+      settings.name.data_type,
+      settings.name.warp_tile,
+      read_kind(line),
       line.integer("block_m", 16, 1024),
       {line.choice<ActivationKind>(
           "activation",
-          {{"silu", kSilu}, {"gelu", kGelu}, {"gelu_tanh", kGeluTanh}, {"swiglu", kSwiglu}})}};
+          {{"silu", kSilu}, {"gelu", kGelu}, {"gelu_tanh", kGeluTanh}, {"swiglu", kSwiglu}})},
+      settings.name.native_layout};
   if (traits.block_m % 16 != 0) line.reject("block_m", "must be a multiple of 16");
-  if (traits.kind == Kind::kFFN_gemm2 && !line.is_default("activation")) {
-    line.reject("activation", "gemm2 has none");
+  const bool activates = traits.kind != Kind::kFFN_gemm2 && traits.kind != Kind::kFFN_gemm1_split_k;
+  if (!activates && !line.is_default("activation")) {
+    line.reject("activation", line.text("gemm_kind") + " has none");
   }
   return traits;
 }
 
-ProductShape read_routed_shape(const CommandLine& line, const Routing& routing, Kind kind) {
+ProductShape read_routed_shape(const CommandLine& line, const Settings& settings,
+                               const Routing& routing, Kind kind) {
   const int n = line.integer("N", 1, kLargestSize);
-  const int k = line.integer("K", 1, kLargestSize);
+  const int k = read_depth(line, "K", settings);
   const bool gated = kind == Kind::kFFN_gemm1_gate_up;
   const bool down = kind == Kind::kFFN_gemm2;
   if (gated && n % 2 != 0) line.reject("N", "must be even for gemm1_gate_up");
+  if (settings.format.layout == WeightLayout::kStripes16GateUp && n % 32 != 0) {
+    line.reject("N", "must be a multiple of 32 for upstream's shuffle; try -native_layout=1");
+  }
   return with_strides(
       {down ? routing.count() : routing.tokens, down ? routing.tokens : routing.count(),
        routing.num_experts, n, k, gated ? n / 2 : n},
-      line, {"stride_A", "stride_B", "stride_C"});
+      line, settings, {"stride_A", "stride_B", "stride_C"});
 }
 
-Problem make_moe_problem(const CommandLine& line) {
-  Routing routing = read_routing(line);
-  Problem problem = start_problem(line, "validate", false);
-  problem.settings.run.stream.rotating_count_ = line.integer("rotating_count", 1);
-  const moe_flatmm_traits traits = read_moe_traits(line, problem.settings);
-  const ProductShape shape = read_routed_shape(line, routing, traits.kind);
-  const bool has_bias = line.boolean("bias");
-
-  draw_routes(routing, problem.random);
-  problem.add_product(shape, {.pattern = Pattern::kUniform, .a = {0, 1}, .scales = {0, 1}});
-  const std::vector<float> bias =
-      draw_floats(has_bias ? std::int64_t{shape.groups} * shape.n : 0, {-1, 1}, problem.random);
-  const SortedRoutes<int, float> sorted = sort_on_device(routing, traits.block_m, problem.pool);
-  problem.answer = routed_answer(routing, traits, bias);
-
-  with_scale_type(problem.settings.scaled, [&]<class Scales>(Scales) {
-    with_scale_type(has_bias, [&]<class Bias>(Bias) {
-      const auto& [a, b, c, scale_m, scale_n] = problem.products.front().device;
-      const ck_tile::MoeFlatmmHostArgs<Scales, Scales, Bias> args(
-          sorted.rows, sorted.weights, sorted.experts, sorted.used_rows, a, b, c, routing.tokens,
-          routing.num_experts, routing.top_k, 1, sorted.capacity, shape.n, shape.k, shape.stride_a,
-          shape.stride_b, shape.stride_c, scale_m, scale_n, problem.pool.upload(bias));
-      problem.set_call(moe_flatmm<Scales, Scales, Bias>, traits, args);
-    });
-  });
-
-  // Only real routes count, and only the experts that they reach.
+// Only real routes count as work, and only the experts that they reach.
+void describe(Problem& problem, const CommandLine& line, const Routing& routing, const char* name) {
+  const ProductShape& shape = problem.products.front().shape;
   const double busy = std::set(routing.experts.begin(), routing.experts.end()).size();
   problem.count_work(2.0 * routing.count() * shape.n * shape.k, 1.0 * shape.a_rows * shape.k,
                      busy * shape.n * shape.k, 1.0 * shape.c_rows * shape.c_columns);
@@ -104,41 +93,122 @@ Problem make_moe_problem(const CommandLine& line) {
           << "\n  num_tokens: " << routing.tokens << "\n  topk: " << routing.top_k << "\nPerf: ";
   problem.heading = heading.str();
   problem.trailer = "Moe Gemm";
-  problem.json = {{"name", "moe_flatmm"},
-                  {"prec", traits.data_type},
+  problem.json = {{"name", name},
+                  {"prec", problem.settings.name.data_type},
                   {"gemm_kind", line.text("gemm_kind")},
                   {"experts", routing.num_experts},
                   {"NumTokens", routing.tokens},
                   {"TopK", routing.top_k},
                   {"N", shape.n},
                   {"K", shape.k}};
+}
+
+// Gives a problem that has its settings all the rest.
+void add_routed_product(Problem& problem, const CommandLine& line, Pattern pattern, int k_batch) {
+  Settings& settings = problem.settings;
+  Routing routing = read_routing(line);
+  settings.run.stream.rotating_count_ = line.integer("rotating_count", 1);
+  const moe_flatmm_traits traits = read_moe_traits(line, settings);
+  const ProductShape shape = read_routed_shape(line, settings, routing, traits.kind);
+  const bool is_bare = traits.kind == Kind::kFFN_gemm1_split_k;
+  const bool has_bias = line.boolean("bias") && !is_bare;
+  if (is_bare && line.boolean("bias") && !line.is_default("bias")) {
+    line.reject("bias", "gemm1_split_k has none");
+  }
+
+  draw_routes(routing, problem.random);
+  problem.add_product(shape, {.pattern = pattern, .a = {0, 1}, .scales = {0, 1}});
+  const std::vector<float> bias =
+      draw_floats(has_bias ? std::int64_t{shape.groups} * shape.n : 0, {-1, 1}, problem.random);
+  const SortedRoutes<int, float> sorted = sort_on_device(routing, traits.block_m, problem.pool);
+  problem.answer = routed_answer(routing, traits, bias);
+  describe(problem, line, routing, settings.format.mx ? "a16w4_moe_flatmm" : "moe_flatmm");
+
+  const Operands& operands = problem.products.front();
+  const auto set_call = [&]<class ScaleM, class ScaleN>(ScaleM scale_m, ScaleN scale_n) {
+    with_scale_type(has_bias, [&]<class Bias>(Bias) {
+      const ck_tile::MoeFlatmmHostArgs<ScaleM, ScaleN, Bias> args(
+          sorted.rows, sorted.weights, sorted.experts, sorted.used_rows, operands.device.a,
+          operands.device.b, operands.device.c, routing.tokens, routing.num_experts, routing.top_k,
+          k_batch, sorted.capacity, shape.n, shape.k, shape.stride_a, shape.stride_b,
+          shape.stride_c, scale_m, scale_n, problem.pool.upload(bias));
+      problem.set_call(moe_flatmm<ScaleM, ScaleN, Bias>, traits, args);
+    });
+  };
+  if (settings.format.mx) {
+    set_call(ck_tile::FlatmmScalePointer<-1>{}, operands.device_mx.scale_n);
+    return;
+  }
+  with_scale_type(settings.scaled, [&]<class Scales>(Scales) {
+    set_call(Scales(operands.device.scale_m), Scales(operands.device.scale_n));
+  });
+}
+
+Problem make_moe_problem(const CommandLine& line) {
+  Problem problem = start_problem(line, "validate", upstream::kernel_of(read_kind(line)));
+  add_routed_product(problem, line, Pattern::kUniform, 1);
   return problem;
+}
+
+Problem make_a16w4_problem(const CommandLine& line) {
+  const Kind kind = read_kind(line);
+  const int k_batch = line.integer("k_batch", 1, kMaxSplitK);
+  if (k_batch > 1 && kind != Kind::kFFN_gemm1_split_k) {
+    line.reject("k_batch", "is for -gemm_kind=gemm1_split_k");
+  }
+  line.ignore({"k_batch"}, "because one block adds up each of a routed product's sums");
+  Problem problem = start_mx_problem(line, "validate", upstream::kernel_of(kind), true);
+  add_routed_product(problem, line, read_pattern(line), k_batch);
+  return problem;
+}
+
+// The defaults in which the two programs differ.
+struct RoutedDefaults {
+  std::string_view kind, bias, activation, block_m;
+};
+
+std::vector<Flag> with_routed_flags(const RoutedDefaults& defaults, std::vector<Flag> own) {
+  own.insert(
+      own.begin(),
+      {{"gemm_kind", defaults.kind, "gemm1_gate_only, gemm1_gate_up, gemm2 or gemm1_split_k"},
+       {"experts", "8", "the matrices in B"},
+       {"NumTokens", "128", "the tokens"},
+       {"TopK", "3", "the experts that each token takes"},
+       {"N", "4096", "each expert's rows"},
+       {"K", "4096", "and its columns"},
+       {"bias", defaults.bias, "a bias for each expert"},
+       {"activation", defaults.activation, "of the gates: silu, gelu, gelu_tanh or swiglu"},
+       {"block_m", defaults.block_m, "the rows that the sort pads each expert to"},
+       {"stride_A", "", "between A's rows; empty is no padding"},
+       {"stride_B", "", "between B's, before its shuffle"},
+       {"stride_C", "", "between C's"},
+       {"validate", "1", "0: no check; 1 or 2: check on the CPU"},
+       {"repeat", "10", "timed runs"},
+       {"rotating_count", "50", "the copies of A and B that runs take turns on"}});
+  return own;
 }
 
 }  // namespace
 
 const Program& moe_program() {
+  static const std::vector<Flag> own{{"prec", "fp16", upstream::kFlatmmTypeNames},
+                                     {"scale", "1", "scales for each row of A and each channel"}};
   static const Program program{
-      with_common_flags(
-          {{"gemm_kind", "gemm1_gate_only", "gemm1_gate_only, gemm1_gate_up or gemm2"},
-           {"experts", "8", "the matrices in B"},
-           {"NumTokens", "128", "the tokens"},
-           {"TopK", "3", "the experts that each token takes"},
-           {"N", "4096", "each expert's rows"},
-           {"K", "4096", "and its columns"},
-           {"prec", "fp16", upstream::kFlatmmTypeNames},
-           {"scale", "1", "scales for each row of A and each channel"},
-           {"bias", "0", "a bias for each expert"},
-           {"activation", "silu", "of gemm1: silu, gelu, gelu_tanh or swiglu"},
-           {"block_m", "64", "the rows that the sort pads each expert to"},
-           {"stride_A", "", "between A's rows; empty is no padding"},
-           {"stride_B", "", "between B's, before its shuffle"},
-           {"stride_C", "", "between C's"},
-           {"validate", "1", "0: no check; 1 or 2: check on the CPU"},
-           {"repeat", "10", "timed runs"},
-           {"rotating_count", "50", "the copies of A and B that runs take turns on"}},
-          "moe_flatmm.json"),
+      with_common_flags(with_routed_flags({"gemm1_gate_only", "0", "silu", "64"}, own),
+                        "moe_flatmm.json"),
       make_moe_problem};
+  return program;
+}
+
+const Program& a16w4_moe_program() {
+  static const std::vector<Flag> own{
+      {"mixed_prec", "bf16xfp4", upstream::kMixedTypeNames},
+      {"init", "0", "0: every code, and a scale for each block; 1: ones"},
+      {"k_batch", "1", "for gemm1_split_k, the most parts that a sum may have"}};
+  static const Program program{with_common_flags(with_mx_flags(with_routed_flags(
+                                                     {"gemm1_gate_up", "1", "swiglu", "32"}, own)),
+                                                 "a16w4_moe_flatmm.json"),
+                               make_a16w4_problem};
   return program;
 }
 

@@ -40,10 +40,9 @@ class DevicePool {
 // The flags that all programs have.
 struct Settings {
   RunOptions run;
-  std::string data_type;
-  int warp_tile = 0;
+  upstream::FlatmmFormatName name;
   upstream::FlatmmFormat format;
-  bool scaled = false;
+  bool scaled = false;  // By floats.
   bool has_workspace = false;
 };
 
@@ -65,14 +64,18 @@ struct Inputs {
   Interval scales;
 };
 
+using MxScales = ck_tile::FlatmmScalePointer<1, kMxBlock, ck_tile::e8m0_t>;
+
 // One A, B and C. B is shuffled.
 struct Operands {
   ProductShape shape;
   Matrix a;
-  std::vector<std::uint8_t> b;
   Matrix c;
-  std::vector<float> scale_m;
-  std::vector<float> scale_n;
+  std::vector<std::uint8_t> b{};
+  std::vector<float> scale_m{};
+  std::vector<float> scale_n{};
+  std::vector<std::uint8_t> mx_scale_m{};  // Only the device's copy is shuffled.
+  std::vector<std::uint8_t> mx_scale_n{};
 
   struct {
     const void* a;
@@ -80,7 +83,11 @@ struct Operands {
     void* c;
     const float* scale_m;
     const float* scale_n;
-  } device;
+  } device{};
+  struct {
+    MxScales scale_m;
+    MxScales scale_n;
+  } device_mx{};
 
   // As the reference takes them. It does not go through upstream's structs, so that a fault on that
   // path shows.

@@ -8,6 +8,9 @@ struct Program;
 const Program& basic_program();
 const Program& grouped_program();
 const Program& moe_program();
+const Program& mx_program();
+const Program& mixed_prec_program();
+const Program& a16w4_moe_program();
 
 int run_flatmm_program(const Program& program, int argc, const char* const* argv);
 
