@@ -134,9 +134,10 @@ def _checked_mx(x: Tensor, x_scale: Tensor | None, name: str, packed: PackedWeig
 def _checked_floats(x_scale: Tensor | None, x: Tensor) -> Scales:
     if x_scale is None:
         return Scales()
-    check_operand("x_scale", x_scale, x, (torch.float32,))
+    _checks.check_dense("x_scale", x_scale)
     if x.itemsize != 1:
-        raise ValueError(f"x_scale: is for float8 activations, but x is {x.dtype}")
+        raise ValueError(f"x_scale: is for float8 or MX activations, but x is {x.dtype}")
+    check_operand("x_scale", x_scale, x, (torch.float32,))
     *outer, k = x.shape
     rows, blocks, given = math.prod(outer), _formats.blocks(k), list(x_scale.shape)
     if x_scale.numel() == 1:

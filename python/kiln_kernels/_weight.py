@@ -12,7 +12,7 @@ from kiln_kernels import _checks, _layouts, _library, _mx, _shuffled, _weight_fi
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._fields import current_stream
-from kiln_kernels._formats import FLOATS, FORMATS, MX, MX_BLOCK, MX_FORMATS, NO_SCALES, PER_ROW
+from kiln_kernels._formats import FLOATS, FORMATS, MX, MX_BLOCK, MX_FORMATS, PER_BLOCK, PER_ROW
 from kiln_kernels._layouts import WEIGHT_FORMAT
 
 _PACK_ARGS = struct.Struct(
@@ -202,7 +202,9 @@ def pack_weight(
         layout: For MX, "stripes16" or "stripes16_paired". The default is the device's fastest.
     """
     known = _checks.check_choice("format", format, FORMATS)
-    _check_plain(w, FLOATS if known.scaling in (NO_SCALES, MX) else (*FLOATS, *known.dtypes))
+    if known.scaling == MX and isinstance(w, Tensor) and w.itemsize == 1:
+        raise TypeError(f"w: is {w.dtype}; PackedWeight.from_mx() takes what is already in MX")
+    _check_plain(w, (*FLOATS, *known.dtypes) if known.scaling in (PER_ROW, PER_BLOCK) else FLOATS)
     interleaved = _check_gates(interleaved_gates, w.shape)
     rule = _mx.check_rule(scale_rule, known.scaling == MX)
     if known.scaling == MX:

@@ -163,10 +163,87 @@ static void test_bad_calls(void) {
   EXPECT_STATUS(a.dtype = KILN_DTYPE_FP16, KILN_INVALID_ARGUMENT, "a.dtype:");
   EXPECT_STATUS(weight.layout = 9, KILN_INVALID_ARGUMENT, "weight.layout:");
   EXPECT_STATUS(weight.layout_version = 0, KILN_INVALID_ARGUMENT, "weight.layout_version:");
-  EXPECT_STATUS(weight.reserved = 1, KILN_UNSUPPORTED, "weight:");
+  EXPECT_STATUS(weight.mx_scale_layout = KILN_MX_SCALES_TILES_4, KILN_INVALID_ARGUMENT,
+                "weight.mx_scale_layout:");
+  EXPECT_STATUS(mx.scale_rule = KILN_MX_RULE_ROUND_UP, KILN_INVALID_ARGUMENT, "mx.scale_rule:");
+  EXPECT_STATUS(mx.scale_layout = KILN_MX_SCALES_TILES_4, KILN_INVALID_ARGUMENT,
+                "a_scales.mx_layout:");
   EXPECT_STATUS(schedule = 3, KILN_INVALID_ARGUMENT, "schedule:");
   EXPECT_STATUS(pipeline = 1, KILN_INVALID_ARGUMENT, "pipeline:");
   EXPECT(isnan(element(args.c, 0, 0)));
+}
+
+static void test_a_caller_from_before_mx(void) {
+  kiln_gemm_args args = make_call(1);
+  args.struct_size = offsetof(kiln_gemm_args, mx);
+  memset(&args.mx, 0xFF, sizeof args.mx);
+  EXPECT(kiln_gemm(&args, NULL) == KILN_OK && row_is(args.c, 0, 0));
+}
+
+static void test_fastest_layouts(void) {
+  kiln_packed_weight weight = {.dtype = KILN_DTYPE_E2M1, .scaling = KILN_SCALING_MX};
+  int32_t layout = 0;
+  EXPECT(kiln_fastest_weight_layout(&weight, "gfx950", &layout) == KILN_OK);
+  EXPECT(layout == KILN_WEIGHT_STRIPES_16);
+  EXPECT(kiln_fastest_weight_layout(&weight, "sm_90a", &layout) == KILN_OK);
+  EXPECT(layout == KILN_WEIGHT_STRIPES_16_PAIRED);
+  EXPECT_REFUSAL(kiln_fastest_weight_layout(&weight, "sm_1", &layout), KILN_INVALID_ARGUMENT,
+                 "target:");
+  weight.dtype = KILN_DTYPE_BF16;
+  EXPECT_REFUSAL(kiln_fastest_weight_layout(&weight, NULL, &layout), KILN_INVALID_ARGUMENT,
+                 "weight.format.");
+}
+
+enum { kMxK = 3 * KILN_MX_BLOCK };
+
+/* Each block has its own power of two, and then MX holds these exactly. */
+static float mx_at(int row, int column) {
+  return ldexpf((float)((row * 5 + column * column) % 7 - 3), (row + column / KILN_MX_BLOCK) % 3);
+}
+
+static void test_mx(void) {
+  float plain[kN * kMxK];
+  for (int i = 0; i < kN * kMxK; ++i) plain[i] = mx_at(i / kMxK, i % kMxK);
+  void* const source = upload(plain, sizeof plain);
+  for (int32_t order = KILN_MX_SCALES_TILES_4; order <= KILN_MX_SCALES_TILES_8; ++order) {
+    const size_t tile_bytes = order == KILN_MX_SCALES_TILES_4 ? 128 : 256;
+    size_t data_bytes = 0, scale_bytes = 0;
+    kiln_pack_args pack = {.struct_size = sizeof pack, .interleaved_gates = 1};
+    pack.plain = (kiln_plain_weight){KILN_DTYPE_FP32, source, 0, kMxK, 1};
+    pack.packed = (kiln_packed_weight){.dtype = KILN_DTYPE_E2M1,
+                                       .scaling = KILN_SCALING_MX,
+                                       .n = kN,
+                                       .k = kMxK,
+                                       .layout_version = KILN_WEIGHT_LAYOUT_VERSION,
+                                       .mx_scale_layout = order};
+    EXPECT(kiln_fastest_weight_layout(&pack.packed, NULL, &pack.packed.layout) == KILN_OK);
+    EXPECT(kiln_packed_weight_bytes(&pack.packed, &data_bytes, &scale_bytes) == KILN_OK);
+    EXPECT(data_bytes == 32 * kMxK / 2 && scale_bytes == tile_bytes);
+    pack.packed.data = poison(data_bytes);
+    pack.packed.scales = poison(scale_bytes);
+    EXPECT(kiln_pack_weight(&pack, NULL) == KILN_OK);
+
+    kiln_quantize_args quantize = {.struct_size = sizeof quantize, .m = kM, .k = kMxK};
+    quantize.source = (kiln_matrix_input){KILN_DTYPE_FP32, source, kMxK};
+    quantize.values = (kiln_matrix_output){KILN_DTYPE_E4M3, poison((size_t)kM * kMxK), kMxK};
+    quantize.scales = (kiln_activation_scales){KILN_SCALING_MX, poison(tile_bytes), 0, 0};
+    quantize.mx = (kiln_mx_options){order, KILN_MX_RULE_ROUND_UP};
+    EXPECT(kiln_quantize(&quantize, NULL) == KILN_OK);
+
+    kiln_gemm_args args = {.struct_size = sizeof args, .m = kM, .weight = pack.packed};
+    args.a = (kiln_matrix_input){KILN_DTYPE_E4M3, quantize.values.data, kMxK};
+    args.a_scales = quantize.scales;
+    args.mx.scale_layout = order;
+    args.c = make_c(kM, kN);
+    EXPECT(kiln_gemm(&args, NULL) == KILN_OK);
+    for (int i = 0; i < kM * kN; ++i) {
+      const int row = i / kN, channel = i % kN;
+      const int source_row = channel % (kN / 2) * 2 + channel / (kN / 2);
+      float sum = 0;
+      for (int j = 0; j < kMxK; ++j) sum += mx_at(row, j) * mx_at(source_row, j);
+      EXPECT(element(args.c, row, channel) == sum);
+    }
+  }
 }
 
 static const int32_t kRouteExperts[kRoutes] = {1, 0, -1, 1, 0, 1};
@@ -253,9 +330,16 @@ static void test_layer(void) {
 }
 
 int main(void) {
-  void (*const tests[])(void) = {
-      test_packing,   test_quantize,           test_gemm, test_groups_and_lists,
-      test_bad_calls, test_sort_and_one_stage, test_layer};
+  void (*const tests[])(void) = {test_packing,
+                                 test_quantize,
+                                 test_gemm,
+                                 test_groups_and_lists,
+                                 test_bad_calls,
+                                 test_sort_and_one_stage,
+                                 test_layer,
+                                 test_a_caller_from_before_mx,
+                                 test_fastest_layouts,
+                                 test_mx};
   for (size_t i = 0; i < sizeof tests / sizeof *tests; ++i) {
     tests[i]();
     while (buffer_count > 0) release(buffers[--buffer_count]);

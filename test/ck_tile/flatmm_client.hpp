@@ -167,7 +167,8 @@ struct ClientRoutes {
     return {data_type, kTokens * (down ? kTopK : 1), kTokens * (down ? 1 : kTopK), 3};
   }
 
-  static auto args(Client& x, const std::vector<float>& bias) {
+  template <class ScaleM, class ScaleN>
+  static auto args(Client& x, const std::vector<float>& bias, ScaleM scale_m, ScaleN scale_n) {
     std::vector<int> rows(48, kTokens | kTopK << 24);
     std::vector<float> weights(48);
     for (int route = 0; route < kTokens * kTopK; ++route) {
@@ -175,10 +176,14 @@ struct ClientRoutes {
       rows[row] = route / kTopK | route % kTopK << 24;
       weights[row] = kWeight[route];
     }
-    return ck_tile::MoeFlatmmHostArgs<RowScales, RowScales, RowScales>(
+    return ck_tile::MoeFlatmmHostArgs<ScaleM, ScaleN, RowScales>(
         x.pool.upload(rows), x.pool.upload(weights), x.pool.upload(std::vector{0, 2, 1}),
         x.pool.upload(std::vector{32}), x.a, x.b, x.c, kTokens, 3, kTopK, 1, 48, x.n, x.k,
-        x.stride_a, x.k, x.stride_c, x.scale_m, x.scale_n, x.pool.upload(bias));
+        x.stride_a, x.k, x.stride_c, scale_m, scale_n, x.pool.upload(bias));
+  }
+
+  static auto args(Client& x, const std::vector<float>& bias) {
+    return args<RowScales, RowScales>(x, bias, x.scale_m, x.scale_n);
   }
 };
 

@@ -1,4 +1,4 @@
-// The three FLATMM programs: their lines, their refusals, and that their check can fail.
+// The FLATMM programs: their lines, their refusals, and that their check can fail.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -67,6 +67,11 @@ const FlatmmExample kGrouped{"tile_example_grouped_flatmm", example::grouped_pro
                              "-Ms=2,0,3 -Ns=32 -Ks=64"};
 const FlatmmExample kMoe{"tile_example_moe_flatmm", example::moe_program(),
                          "-NumTokens=5 -experts=4 -N=32 -K=64"};
+const FlatmmExample kMx{"tile_example_mx_flatmm", example::mx_program(), "-m=3 -n=40 -k=64"};
+const FlatmmExample kMixed{"tile_example_mixed_prec_flatmm", example::mixed_prec_program(),
+                           "-m=3 -n=40 -k=64"};
+const FlatmmExample kA16w4{"tile_example_a16w4_moe_flatmm", example::a16w4_moe_program(),
+                           "-NumTokens=5 -experts=4 -N=32 -K=64"};
 
 const std::string kRates = "[0-9.e+-]+ ms, [0-9.e+-]+ TFlops, [0-9.e+-]+ GB/s, ";
 const std::string kCorrect =
@@ -89,12 +94,22 @@ TEST(FlatmmPrograms, PrintUpstreamsLines) {
               MatchesRegex("Launching kernel, flatmm_[a-z0-9_]+\nmoe_flatmm:\n  num_experts: 4\n  "
                            "num_tokens: 5\n  topk: 3\nPerf: " +
                            kRates + "Moe Gemm" + kCorrect));
+  EXPECT_THAT(kMx.run("-mx_prec=fp6 -verbose=1").out,
+              MatchesRegex("Launching kernel, flatmm_[a-z0-9_]+\nRun MX_Flatmm kernel with "
+                           "DataType = fp6xfp6 M =3 N =40 K =64 StrideA =64 StrideB =64 "
+                           "StrideC =40 : " +
+                           kRates + kCorrect));
 }
 
 TEST(FlatmmPrograms, TakeUpstreamsOtherValues) {
   for (const char* flags :
        {"-init=1 -scale=1 -v=2", "-init=2 -warp_tile=1 -wave_tile=32", "-m=0"}) {
     EXPECT_THAT(kBasic.run(flags).out, testing::EndsWith("is:correct\n")) << flags;
+  }
+  for (const Outcome& outcome : {kMx.run("-init=1 -mx_prec=fp8xfp4 -v=2"), kMx.run("-m=0"),
+                                 kMixed.run("-init=1"), kMoe.run("-gemm_kind=gemm1_split_k"),
+                                 kA16w4.run("-init=1 -gemm_kind=gemm1_split_k -k_batch=2")}) {
+    EXPECT_THAT(outcome.out, testing::EndsWith("is:correct\n")) << outcome.err;
   }
   EXPECT_THAT(kGrouped.run("-mode=contiguous -init=1 -group_count=5").out,
               testing::AllOf(HasSubstr("Total M: 896\n"), testing::EndsWith("is:correct\n")));
@@ -123,6 +138,14 @@ TEST(FlatmmPrograms, RefuseByNameAndExitWithOne) {
         "-gemm_kind=gemm2 -activation=gelu", "-stride_C=31"}) {
     expect_refused(kMoe, flags);
   }
+  for (const char* flags : {"-mx_prec=fp6xfp4", "-mx_prec=bf16xfp4", "-k=48", "-warp_tile=2",
+                            "-stride_a=65", "-mx_prec=fp6 -stride_b=66", "-native_layout=2"}) {
+    expect_refused(kMx, flags);
+  }
+  expect_refused(kMixed, "-mixed_prec=fp8xfp4");
+  for (const char* flags : {"-K=40", "-k_batch=2", "-native_layout=0 -N=48"}) {
+    expect_refused(kA16w4, flags);
+  }
   const Outcome help = kMoe.run("-?");
   EXPECT_EQ(help.exit_code, 1);
   EXPECT_THAT(help.out, HasSubstr("-NumTokens=128"));
@@ -136,7 +159,10 @@ TEST(FlatmmPrograms, FailOnAPlantedMismatchInEveryMode) {
                                                              {kGrouped, "-mode=general"},
                                                              {kMoe, "-gemm_kind=gemm1_gate_only"},
                                                              {kMoe, "-gemm_kind=gemm1_gate_up"},
-                                                             {kMoe, "-gemm_kind=gemm2"}};
+                                                             {kMoe, "-gemm_kind=gemm2"},
+                                                             {kMx, "-mx_prec=fp4xfp8"},
+                                                             {kMixed, "-mixed_prec=fp16xfp4"},
+                                                             {kA16w4, "-gemm_kind=gemm1_gate_up"}};
   for (const auto& [example, flags] : modes) {
     EXPECT_EQ(example.run_spoilt(flags, 1, 0).exit_code, 0) << flags;
     const Outcome outcome = example.run_spoilt(flags, 1, 1 << 6);
@@ -161,6 +187,9 @@ TEST(FlatmmPrograms, CountOnlyRealRows) {
   const example::Work moe = kMoe.problem("-NumTokens=1 -gemm_kind=gemm1_gate_up").work;
   EXPECT_EQ(moe.flops, 2 * 3 * 32 * 64);
   EXPECT_EQ(moe.bytes, (64 + 3 * 32 * 64 + 3 * 16) * 2);
+  const example::Work mx = kMx.problem("-mx_prec=fp8xfp4").work;
+  EXPECT_EQ(mx.flops, 2 * 3 * 40 * (64 + 2));
+  EXPECT_EQ(mx.bytes, 3 * (64 + 2) + 40 * (32 + 2) + 3 * 40 * 2);
 }
 
 TEST(FlatmmPrograms, DrawVariedInputsFromTheSeed) {
@@ -171,6 +200,12 @@ TEST(FlatmmPrograms, DrawVariedInputsFromTheSeed) {
   EXPECT_GT(std::set(a.begin(), a.end()).size(), 20U);
   EXPECT_EQ(a, a_with("-seed=5"));
   EXPECT_NE(a, a_with("-seed=6"));
+
+  const example::Problem mx = kMx.problem("-m=64 -k=128");
+  const std::vector<std::uint8_t>& pairs = mx.products[0].a.bytes;
+  const std::vector<std::uint8_t>& scales = mx.products[0].mx_scale_m;
+  EXPECT_EQ(std::set(pairs.begin(), pairs.end()).size(), 256U);
+  EXPECT_EQ(std::set(scales.begin(), scales.end()).size(), 4U);
 }
 
 }  // namespace

@@ -67,11 +67,29 @@ TEST(FlatmmRefusal, OfScalesForBlocks) {
   EXPECT_THAT(last_error().message(), testing::StartsWith("scale_m: "));
 }
 
+// As older clients do, this one points at its E8M0 bytes with floats.
+TEST(FlatmmRefusal, OfAnMxCall) {
+  using Blocks = ck_tile::FlatmmScalePointer<1, 32>;
+  const Client x;
+  const auto refused =
+      spoiler(x, flatmm<Blocks, Blocks>, flatmm_traits{"fp4xfp4"}, x.dense_args<Blocks>());
+  EXPECT_REFUSED("warp_tile: must be from 0 to 1", traits.warp_tile = 2);
+  EXPECT_REFUSED("K: ", args.K = 48);
+  EXPECT_REFUSED("stride_A: ", args.stride_A = 65);
+  EXPECT_REFUSED("scale_m: is null", args.scale_m = nullptr);
+  EXPECT_REFUSED("scale_n: is null", args.scale_n = nullptr);
+  EXPECT_REFUSED("scale_m: must be a FlatmmScalePointer<-1>", traits.data_type = "bf16xfp4");
+  EXPECT_REFUSED("native_layout: ", (traits = {.data_type = "fp8", .native_layout = true}));
+  spoiler(x, flatmm<RowScales, RowScales>, flatmm_traits{"fp8xfp8"}, x.dense_args())(
+      "scale_m: must be a FlatmmScalePointer<1, 32>", [](auto&...) {});
+}
+
 TEST(FlatmmRefusal, OfMaskedGroups) {
   Client x({.a_rows = 4, .groups = 2});
   auto valid = x.masked_args({1, 2});
   const auto refused =
       spoiler(x, grouped_flatmm<decltype(valid)>, grouped_flatmm_traits{"fp8"}, valid);
+  EXPECT_REFUSED("data_type: this call takes", traits.data_type = "bf16xfp4");
   EXPECT_REFUSED("group_count: is 3 in the traits", traits.group_count = 3);
   EXPECT_REFUSED("group_count: must be at least 1", args.group_count = 0);
   EXPECT_REFUSED("M_indices: is null", args.M_indices = nullptr);
@@ -114,6 +132,7 @@ TEST(FlatmmRefusal, OfExperts) {
                                moe_flatmm_traits{"fp8", 0, kFFN_gemm2, 16},
                                ClientRoutes::args(x, std::vector<float>(96)));
   EXPECT_REFUSED("kind: ", traits.kind = static_cast<ck_tile::MoeFlatmmKind>(4));
+  EXPECT_REFUSED("data_type: this call takes", traits.data_type = "fp8xfp4");
   EXPECT_REFUSED("block_m: ", traits.block_m = 24);
   EXPECT_REFUSED("k_batch: ", args.k_batch = 2);
   EXPECT_REFUSED("M: ", args.M = -1);

@@ -257,6 +257,8 @@ def test_gemm_grids_keep_few_and_many_rows_apart():
     assert [len(grids[name]) for name in ("small", "large", "fp8-small", "fp8-large")] == [9, 6] * 2
     assert all(case.m <= 64 for case in [*grids["small"], *grids["fp8-small"]])
     assert all(case.m > 64 for case in [*grids["large"], *grids["fp8-large"]])
+    assert {case.m for case in grids["mxfp4-few"]} == {1, 16}
+    assert {case.tokens for case in gemm_experts.OPERATION.grids["mxfp4-few"]} == {16, 256}
     for operation in (gemm_dense.OPERATION, gemm_experts.OPERATION):
         cases = [case for grid in operation.grids.values() for case in grid]
         assert [operation.parse(case.name) for case in cases] == cases
@@ -268,7 +270,11 @@ def test_gemm_grids_keep_few_and_many_rows_apart():
         ("gemm", "m5 n48 k144", "cublas"),
         ("gemm", "m5 n48 k144 fp8_block", "scaled_mm"),
         ("gemm", "m5 n48 k144 fp8 weight-only", "cublas"),
+        ("gemm", "m5 n48 k160 mxfp4 weight-only", "cublas"),
+        ("gemm", "m5 n48 k160 mxfp6", "cublas"),
         ("experts", "e4 top2 t3 n32 k48", "grouped_mm"),
+        ("experts", "e4 top2 t3 n32 k64 mxfp4 weight-only", "grouped_mm"),
+        ("experts", "e4 top2 t3 n64 k64 mxfp8 layer", "kiln-gemms"),
         ("experts", "e4 top2 t3 n32 k48 layer", "kiln-gemms"),
         ("experts", "e4 top2 t3 n32 k48 fp8 layer", "kiln-gemms"),
     ],
@@ -285,6 +291,7 @@ def test_gemm_is_checked_and_timed(run, operation, shape, peer):
     ("operation", "shape", "function"),
     [
         ("gemm", "m5 n48 k144 fp8", "flatmm"),
+        ("gemm", "m5 n48 k160 mxfp4 weight-only", "flatmm"),
         ("experts", "e4 top2 t3 n32 k48", "grouped_flatmm"),
         ("experts", "e4 top2 t3 n32 k48 layer", "fused_moe"),
     ],

@@ -19,11 +19,16 @@ pytestmark = pytest.mark.gpu
 EXPERTS = 8
 
 
-@pytest.fixture(params=["flatmm", "split_k", "fp8", "packing", "grouped", "list", "moe", "fp8_moe"])
+@pytest.fixture(
+    params=[
+        *("flatmm", "split_k", "fp8", "packing", "grouped", "list", "moe", "fp8_moe"),
+        *("mxfp4_flatmm", "mxfp4", "mxfp4_packing", "mxfp4_moe"),
+    ]
+)
 def function(request, randn):
     """A function of x [40, 2048]. Its groups and routes depend on x's values."""
     w, experts = randn(256, 2048), randn(EXPERTS, 256, 2048) / 45
-    format = "fp8" if "fp8" in request.param else "bf16"
+    format = next((name for name in ("fp8", "mxfp4") if name in request.param), "bf16")
     dense, gate_up = pack_weight(w, format), pack_weight(experts, format)
     down = pack_weight(randn(EXPERTS, 512, 128), format)
 
@@ -31,8 +36,8 @@ def function(request, randn):
         with force_pipeline("v2"):
             return flatmm(x, dense, split_k=4)
 
-    def fp8(x):
-        values, scales = quantize(x, "fp8")
+    def quantized(x):
+        values, scales = quantize(x, format)
         return flatmm(values, dense, scales)
 
     def grouped(x):
@@ -42,18 +47,22 @@ def function(request, randn):
 
     def moe(x):
         weights, ids = x[:, :EXPERTS].topk(2)
-        x, x_scale = quantize(x, "fp8") if format == "fp8" else (x, None)
+        x, x_scale = quantize(x, format) if format != "bf16" else (x, None)
         return fused_moe(x, gate_up, down, ids, weights, x_scale=x_scale)
 
     return {
         "flatmm": lambda x: flatmm(x, dense),
         "split_k": split_k,
-        "fp8": fp8,
+        "fp8": quantized,
         "packing": lambda x: pack_weight(x, "fp8_block").dequantize(),
         "grouped": grouped,
         "list": lambda x: torch.cat(grouped_flatmm([x[:3], x[3:]], [dense, dense])),
         "moe": moe,
         "fp8_moe": moe,
+        "mxfp4_flatmm": lambda x: flatmm(x, dense),
+        "mxfp4": quantized,
+        "mxfp4_packing": lambda x: pack_weight(x, "mxfp4").dequantize(),
+        "mxfp4_moe": moe,
     }[request.param]
 
 
@@ -93,11 +102,13 @@ def peak_bytes(work):
     return result, torch.cuda.memory_stats()["requested_bytes.all.peak"] - before
 
 
-@pytest.mark.parametrize("format", ["bf16", "fp8"])
-def test_no_call_copies_a_weight_or_a_view(randn, format):
+@pytest.mark.parametrize(
+    ("format", "size"), [("bf16", 2), ("fp8", 1 + 4 / 2048), ("mxfp4", 17 / 32)]
+)
+def test_no_call_copies_a_weight_or_a_view(randn, format, size):
     w, x = randn(2048, 2048).T, randn(2, 4, 4096)[..., 2048:]
     packed, peak = peak_bytes(lambda: pack_weight(w, format))
-    assert peak == packed.nbytes == (w.nbytes if format == "bf16" else w.numel() + 4 * 2048)
+    assert peak == packed.nbytes == w.numel() * size
     with record_choices() as choices:
         out, peak = peak_bytes(lambda: flatmm(x, packed))
     assert peak == out.nbytes + choices[0].workspace_bytes < packed.nbytes
