@@ -18,7 +18,6 @@ from bench.gemm_inputs import (
     draw_weight,
     format_words,
     is_8_bit,
-    is_quantized,
 )
 from bench.gemm_reference import BF16_SUMS, FP8_SUMS, Operand, Scaled
 from bench.race import Call, Inputs, Operation
@@ -72,7 +71,7 @@ class GemmCase:
         return {"x": draw_rows(self.m, self.k, self.x_format, device), "w": w}
 
     def judge(self, inputs: Inputs) -> Callable[[Tensor], Accuracy]:
-        sums = BF16_SUMS if self.is_peers else FP8_SUMS * is_quantized(self.x_format)
+        sums = BF16_SUMS if self.is_peers else FP8_SUMS * is_8_bit(self.x_format)
         x, w = inputs["x"].exact(), inputs["w"].plain.exact()
         return gemm_reference.product(x, w, sums=sums).judge
 

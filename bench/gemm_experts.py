@@ -20,7 +20,7 @@ from bench.gemm_inputs import (
     draw_rows,
     draw_weight,
     format_words,
-    is_quantized,
+    is_8_bit,
 )
 from bench.gemm_reference import FP8_SUMS, Bounded, Layer, Operand, Scaled, grouped_product
 from bench.gpu import Output
@@ -103,7 +103,7 @@ class ExpertsCase:
             return layer(inputs["x"], inputs["ids"], inputs["weights"]).judge
 
         def expect(x: str, w: str) -> Bounded:
-            ends, sums = inputs["ends"].tolist(), FP8_SUMS * is_quantized(self.x_format)
+            ends, sums = inputs["ends"].tolist(), FP8_SUMS * is_8_bit(self.x_format)
             return grouped_product(inputs[x].exact(), inputs[w].plain, ends, sums=sums)
 
         expected = [expect("x", "w"), *([expect("hidden", "down")] if self.is_layer else [])]

@@ -52,13 +52,13 @@ def is_8_bit(format: str) -> bool:
     return format in DTYPES and DTYPES[format].itemsize == 1
 
 
-def is_quantized(format: str) -> bool:
+def _is_quantized(format: str) -> bool:
     return is_8_bit(format) or format in ELEMENTS
 
 
 def check_format(text: str, format: str, weight_only: bool, *depths: int) -> None:
     """Of the shape named `text`. `depths` are the K of its products."""
-    if weight_only and not is_quantized(format):
+    if weight_only and not _is_quantized(format):
         raise ValueError(f"{text!r}: weight-only needs an 8-bit or MX format")
     if format in ELEMENTS and any(k % MX_BLOCK for k in depths):
         raise ValueError(f"{text!r}: in {format}, each K must be a multiple of {MX_BLOCK}")
@@ -70,4 +70,4 @@ def format_words(format: str, weight_only: bool) -> str:
 
 
 def _drawn_dtype(format: str) -> torch.dtype:
-    return torch.bfloat16 if is_quantized(format) else DTYPES[format]
+    return torch.bfloat16 if _is_quantized(format) else DTYPES[format]

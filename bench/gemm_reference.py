@@ -167,7 +167,7 @@ class Layer:
         return total
 
     def _expert(self, expert: int, rows: Tensor, x: Operand) -> Bounded:
-        sums = FP8_SUMS if x.values.itemsize == 1 else 0
+        sums = FP8_SUMS if isinstance(x, Scaled) and x.values.itemsize == 1 else 0
         first_bias, second_bias = (
             None if bias is None else bias[expert] for bias in (self.gate_up_bias, self.down_bias)
         )

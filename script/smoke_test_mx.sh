@@ -5,9 +5,8 @@ set -uo pipefail
 
 usage() {
   cat <<END
-usage: smoke_test_mx.sh [--small] [--logs=FOLDER] [PROGRAM]
+usage: smoke_test_mx.sh [--logs=FOLDER] [PROGRAM]
   PROGRAM   tile_example_mx_flatmm, or its folder; default: the one under the current folder
-  --small   only the smaller shape
   --logs    where the logs go; default: mx_smoke_logs beside the program
 END
 }
@@ -19,11 +18,10 @@ refuse() {
 }
 
 example=tile_example_mx_flatmm
-program= logs= shapes=2
+program= logs=
 for argument; do
   case $argument in
     -h | --help) usage && exit ;;
-    --small) shapes=1 ;;
     --logs=?*) logs=${argument#*=} ;;
     -*) refuse "$argument: is not an option; see --help" ;;
     *) [[ -z $program ]] && program=$argument || refuse "$argument: name only one program" ;;
@@ -50,7 +48,7 @@ for pair in fp4xfp4 fp8xfp8 fp6xfp6 fp8xfp4 fp4xfp8; do
       fp4xfp4/0) sizes=(128x512x256 512x1024x1024) ;;
       *) sizes=(128x256x256 512x768x1024) ;;
     esac
-    for size in "${sizes[@]:0:shapes}"; do
+    for size in "${sizes[@]}"; do
       IFS=x read -r m n k <<<"$size"
       log=$logs/${pair}_warp_tile${warp_tile}_$size.log
       verdict=passed

@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from bench.gemm_reference import FP8_SUMS, Layer, Scaled, grouped_product, product
+from bench.gemm_reference import Layer, Scaled, grouped_product, product
 from bench.mx_reference import ELEMENTS, Mx
 from kiln_kernels import (
     PackedWeight,
@@ -51,12 +51,8 @@ def same_mx(parts, expected):
     )
 
 
-def sums_of(x):
-    return FP8_SUMS * isinstance(x, Mx)
-
-
 def is_right(out, x, w, bias=None):
-    return product(x.exact().flatten(0, -2), w.exact(), bias, sums_of(x)).judge(out).ok
+    return product(x.exact().flatten(0, -2), w.exact(), bias).judge(out).ok
 
 
 @pytest.mark.parametrize("scale_rule", ["ocp", "round_up"])
@@ -159,7 +155,7 @@ def test_views_of_activations_and_split_sums(draw, format, gap):
 def test_groups_and_lists(draw, randn, device, x_format, format):
     x, w, bias = draw(x_format, 30, 96), draw(format, 3, 40, 96), randn(3, 40)
     packed, ends = pack(w), [10, 20, 30]
-    expected = grouped_product(x.exact(), w, ends, bias, sums_of(x))
+    expected = grouped_product(x.exact(), w, ends, bias)
     out = grouped_flatmm(x.values, packed, torch.tensor(ends, device=device).int(), x.scales, bias)
     assert expected.judge(out).ok
 
