@@ -47,12 +47,18 @@ class HostAsGpu:
         return 1.0
 
 
+def scaled_mm_on_host(a, b, a_scales, b_scales, out_dtype):
+    """PyTorch's own takes scales for rows on only some CPUs."""
+    return (a.float() @ b.float() * a_scales * b_scales).to(out_dtype)
+
+
 @pytest.fixture
 def run(monkeypatch, tmp_path, device):
     """Runs the command on one small shape. Gives its exit code and the shape's entries."""
     monkeypatch.setattr(race, "ROTATED_BYTES", 1)
     if device == "cpu":
         monkeypatch.setattr(cli, "open_gpu", HostAsGpu)
+        monkeypatch.setattr(torch, "_scaled_mm", scaled_mm_on_host)
 
     def run_shape(shape, *flags):
         code = cli.main(["--out", str(tmp_path), "--rounds", "2", "--shape", shape, *flags])
