@@ -13,20 +13,35 @@ inline std::int64_t most_rows(const GemmParams& params) {
          (params.groups.grouping == Grouping::kMasked ? params.weight.groups : 1);
 }
 
+// Of one column of a tile's A and W.
+inline int column_bits(const GemmConfig& config) {
+  return config.block_m * bits_of(config.a_dtype) + config.block_n * bits_of(config.w_dtype);
+}
+
+// The parts of a sum are cut at multiples of this.
+inline int part_unit(const GemmConfig& config) { return std::max(config.block_k, kScaleBlock); }
+
 // Whether each part has a step, and the ring has room for the parts' sums.
 inline bool can_split(const GemmConfig& config, const GemmParams& params, int parts) {
   constexpr int kMostParts = 8;  // A cluster's blocks.
-  const int room = config.stages * (config.block_m + config.block_n) * 128;
+  const int room = config.stages * config.block_k * column_bits(config) / 8;
   const int sums = round_up(config.block_m / 16, parts) * 16 * config.block_n * 4;
-  return parts == 1 ||
-         (parts <= kMostParts && parts <= tiles_over(params.weight.k, kScaleBlock) && sums <= room);
+  return parts == 1 || (parts <= kMostParts &&
+                        parts <= tiles_over(params.weight.k, part_unit(config)) && sums <= room);
 }
 
 // Why an instance of the call's types and features cannot serve it, or null.
 inline const char* specialized_refusal(const GemmConfig& config, const GemmCall& call) {
   const GemmParams& params = call.params;
   const PackedWeight& weight = params.weight;
-  if (weight.layout != WeightLayout::kStripes16) return "it needs stripes of 16 rows";
+  if (config.mx) {
+    if (weight.layout != WeightLayout::kStripes16Paired) return "it needs paired stripes";
+    if (weight.mx_scale_layout != MxScaleLayout::kTiles4)
+      return "it needs scales in tiles of 4 blocks";
+    if (params.is_gated() && params.c_columns() % 32 != 0) return "it needs a multiple of 32 gates";
+  } else if (weight.layout != WeightLayout::kStripes16) {
+    return "it needs stripes of 16 rows";
+  }
   if (!has_vector_rows(params.a, weight.k) || params.a.row_stride == 0) {
     return "it needs A in rows of whole, aligned 16-byte vectors, in rising order";
   }

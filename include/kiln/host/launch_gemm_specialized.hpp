@@ -13,19 +13,34 @@
 namespace kiln {
 namespace host {
 
-// [group][vector][stripe][the stripe's 16 rows' vectors], so that a box is one step of one slab.
+// Of [group][stripe][piece][the piece's bytes], with the stripes inside the pieces, so that a box
+// is one step of one slab.
+inline arch::TensorMapSpec striped_map_spec(const void* data, std::uint64_t groups,
+                                            std::uint64_t stripes, std::uint64_t pieces,
+                                            std::uint32_t piece_bytes, std::uint32_t box_stripes,
+                                            std::uint32_t box_pieces) {
+  return {.address = reinterpret_cast<std::uintptr_t>(data),
+          .extents = {piece_bytes / 2, stripes, pieces, groups},
+          .stride_bytes = {pieces * piece_bytes, piece_bytes, stripes * pieces * piece_bytes},
+          .box = {piece_bytes / 2, box_stripes, box_pieces, 1},
+          .swizzled = false};
+}
+
 template <class Stages>
 arch::TensorMapSpec weight_map_spec(const PackedWeight& weight) {
-  constexpr std::uint32_t kPieceBytes = Stages::kStripeRows * sizeof(Vector);
   const PackedLayout layout = PackedLayout::of(weight);
-  const auto stripes = static_cast<std::uint64_t>(layout.rows / Stages::kStripeRows);
-  const auto vectors = static_cast<std::uint64_t>(layout.columns / layout.vector_elements);
-  return {.address = reinterpret_cast<std::uintptr_t>(weight.data),
-          .extents = {kPieceBytes / 2, stripes, vectors, static_cast<std::uint64_t>(weight.groups)},
-          .stride_bytes = {vectors * kPieceBytes, kPieceBytes, stripes * vectors * kPieceBytes},
-          .box = {kPieceBytes / 2, Stages::kSlabChannels / Stages::kStripeRows,
-                  Stages::kStepVectors, 1},
-          .swizzled = false};
+  return striped_map_spec(weight.data, weight.groups, layout.rows / Stages::kStripeRows,
+                          layout.columns / layout.vector_elements,
+                          Stages::kStripeRows * Stages::kVectorBytes,
+                          Stages::kSlabChannels / Stages::kStripeRows, Stages::kStepVectors);
+}
+
+template <class Stages>
+arch::TensorMapSpec scale_map_spec(const PackedWeight& weight) {
+  constexpr int kRows = MxScaleOffsets::kTileRows;
+  return striped_map_spec(weight.mx_scales, weight.groups, tiles_over(weight.n, kRows),
+                          tiles_over(weight.k, Stages::kQuadColumns), kRows * 4,
+                          Stages::kSlabChannels / kRows, Stages::kStepQuads);
 }
 
 inline arch::TensorMapSpec token_map_spec(const GemmParams& call, int box_rows) {
@@ -53,6 +68,10 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
 
   KILN_RETURN_IF_ERROR(
       host::make_tensor_map(params.w, "weight", host::weight_map_spec<Stages>(call.weight)));
+  if constexpr (Stages::kMx) {
+    KILN_RETURN_IF_ERROR(host::make_tensor_map(params.w_scales, "weight.mx_scales",
+                                               host::scale_map_spec<Stages>(call.weight)));
+  }
   if constexpr (!Stages::kRouted) {
     KILN_RETURN_IF_ERROR(
         host::make_tensor_map(params.a, "a", host::token_map_spec(call, params.box_rows)));

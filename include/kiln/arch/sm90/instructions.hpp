@@ -222,6 +222,28 @@ KILN_DEVICE std::uint32_t prmt(std::uint32_t word) {
 #endif
 }
 
+// Two bytes of a word, each in a half of its own.
+KILN_DEVICE std::uint32_t prmt_to_halves(std::uint32_t word, int half) {
+#if defined(KILN_BACKEND_EMULATOR)
+  const std::uint32_t bytes = word >> 16 * half;
+  return (bytes & 0xffU) | (bytes & 0xff00U) << 8;
+#else
+  return __byte_perm(word, 0, 0x4140 + 0x0202 * half);
+#endif
+}
+
+// Written like this, it becomes part of the packed instruction that uses it.
+KILN_DEVICE std::uint32_t mov_twice(std::uint32_t word, int half) {
+#if defined(KILN_BACKEND_EMULATOR)
+  return (word >> 16 * half & 0xffffU) * 0x10001U;
+#else
+  Array<std::uint16_t, 2> halves;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(word));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(word) : "h"(halves[half]));
+  return word;
+#endif
+}
+
 template <int kCount>
 KILN_DEVICE void red_add(float* sums, const float* terms) {
   if constexpr (kCount == 2) {
@@ -328,6 +350,12 @@ KILN_DEVICE void wgmma_wait_group() {
 KILN_DEVICE void pin([[maybe_unused]] float& value) {
 #if !defined(KILN_BACKEND_EMULATOR)
   asm volatile("" : "+f"(value)::"memory");
+#endif
+}
+
+KILN_DEVICE void pin([[maybe_unused]] std::uint32_t& word) {
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm volatile("" : "+r"(word)::"memory");
 #endif
 }
 

@@ -103,6 +103,19 @@ struct Sm90 : Sm80 {
     return ptx::cvt_f16x4<T>(kByParity ? ptx::prmt<0x3120>(word) : word);
   }
 
+  // Of a word's half 0 or 1: that half in both, and its two bytes as a pair of 16-bit integers.
+  KILN_DEVICE static std::uint32_t twice(std::uint32_t word, int half) {
+    return ptx::mov_twice(word, half);
+  }
+  KILN_DEVICE static std::uint32_t bytes_to_halves(std::uint32_t word, int half) {
+    return ptx::prmt_to_halves(word, half);
+  }
+
+  // Each lane names a vector in shared memory. Word i of lane 4r + q is word q of lane 8i + r's.
+  KILN_DEVICE static Vector load_across_quads(std::uint32_t address) {
+    return ptx::ldmatrix_x4<false>(address);
+  }
+
   // Numbered barriers among some of a block's threads. Number 0 is sync_block().
   KILN_DEVICE static void sync_some(int number, int threads) { ptx::bar_sync(number, threads); }
   KILN_DEVICE static void signal_some(int number, int threads) { ptx::bar_arrive(number, threads); }

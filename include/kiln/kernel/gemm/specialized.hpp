@@ -4,9 +4,11 @@
 // the weights' channels are its rows and the tokens its columns: few tokens then cost few cycles.
 //
 // The first group of a block finds the tiles (specialized_scout.hpp) and loads them
-// (specialized_producer.hpp). One or two consumer groups multiply (specialized_consumer.hpp) and
-// store (specialized_epilogue.hpp). Each of those has one or two slabs of 64 channels, and a lane
-// holds block_m / 2 registers for each slab. specialized_stages.hpp has all that they share.
+// (specialized_producer.hpp). The consumer groups multiply (specialized_consumer.hpp) and store
+// (specialized_epilogue.hpp). Each of those has one or two slabs of 64 channels, and a lane holds
+// block_m / 2 registers for each slab. specialized_stages.hpp has all that they share.
+//
+// The rows may come from registers, which is where MX weights are decoded (specialized_mx.hpp).
 #pragma once
 
 #include "kiln/kernel/gemm/specialized_consumer.hpp"
@@ -23,13 +25,13 @@ struct SpecializedGemm {
   using Params = SpecializedGemmParams;
 
   static constexpr const char* kName = Instance::kName;
-  static constexpr int kThreads = (1 + Stages::kGroups) * Arch::kGroupThreads;
+  static constexpr int kThreads = (1 + Stages::kAllGroups) * Arch::kGroupThreads;
   static constexpr int kBlocksPerCu = Instance::kConfig.blocks_per_cu;
   static constexpr int kSharedBytes = Stages::kBytes;
   static constexpr bool kStartsEarly = true;
 
   // Three groups start with 168 registers a lane. A smaller tile needs no more than it starts with.
-  static constexpr bool kMovesRegisters = Stages::kGroups == 2 && kBlocksPerCu == 1;
+  static constexpr bool kMovesRegisters = Stages::kAllGroups == 2 && kBlocksPerCu == 1;
   static constexpr int kProducerRegisters = Stages::kRouted ? 56 : 40;
   static constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
 
@@ -38,6 +40,7 @@ struct SpecializedGemm {
     if (Arch::thread_index() == 0) Stages::init(params.cluster.sharers);
     if (Arch::thread_index() == Arch::kWaveSize) {
       Arch::prefetch_map(params.w);
+      if constexpr (Stages::kMx) Arch::prefetch_map(params.w_scales);
       if constexpr (!Stages::kRouted) Arch::prefetch_map(params.a);
     }
     Arch::sync_block();

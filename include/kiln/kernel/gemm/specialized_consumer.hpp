@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/gemm/specialized_epilogue.hpp"
+#include "kiln/kernel/gemm/specialized_mx.hpp"
 #include "kiln/kernel/gemm/specialized_stages.hpp"
 #include "kiln/tile/group_mma.hpp"
 
@@ -17,7 +18,10 @@ class GemmConsumer {
 
  public:
   KILN_DEVICE GemmConsumer(const SpecializedGemmParams& params, int group)
-      : params_(params), seat_(params), group_(group) {}
+      : params_(params),
+        seat_(params),
+        group_(Stages::kTeams > 1 ? group % Stages::kGroups : group),
+        team_(Stages::kTeams > 1 ? group / Stages::kGroups : 0) {}
 
   KILN_DEVICE void run() {
     auto jobs = Stages::jobs();
@@ -25,25 +29,31 @@ class GemmConsumer {
     Arch::await_earlier_launches();
     for (GemmJob job = jobs.receive(); job.rows > 0; job = jobs.receive()) {
       Sums sums{};
-      multiply_at_least<kWidthStep>(job.rows, sums);
-      epilogue.run(job, sums);
+      if constexpr (Stages::kMx) {
+        decode_and_multiply(job.rows, sums);
+      } else if constexpr (sizeof(typename Stages::Element) == 2) {
+        with_width(job.rows, [&]<int kWidth>() { multiply<kWidth>(sums); });
+      } else {
+        with_width(job.rows, [&]<int kWidth>() { multiply_and_promote<kWidth>(sums); });
+      }
+      if (team_ == 0) epilogue.run(job, sums);
     }
     epilogue.drain();
   }
 
  private:
-  // A product's time follows its width, so a tile with few tokens runs a narrower loop.
+  // A product's time follows its width, so a tile with few tokens runs narrower ones.
   static constexpr int kWidthStep = max_of(Stages::kTokens / 4, Stages::kChunkTokens);
 
-  template <int kWidth>
-  KILN_DEVICE void multiply_at_least(int tokens, Sums& sums) {
-    if constexpr (kWidth < Stages::kTokens) {
-      if (tokens > kWidth) return multiply_at_least<kWidth + kWidthStep>(tokens, sums);
-    }
-    if constexpr (sizeof(typename Stages::Element) == 2) {
-      multiply<kWidth>(sums);
+  template <int kLeast = kWidthStep, int kMost = Stages::kTokens, class Run>
+  KILN_DEVICE static void with_width(int tokens, Run run) {
+    constexpr int kMiddle = (kLeast + kMost) / 2 / kWidthStep * kWidthStep;
+    if constexpr (kLeast == kMost) {
+      run.template operator()<kLeast>();
+    } else if (tokens <= kMiddle) {
+      with_width<kLeast, kMiddle>(tokens, run);
     } else {
-      multiply_and_promote<kWidth>(sums);
+      with_width<kMiddle + kWidthStep, kMost>(tokens, run);
     }
   }
 
@@ -69,6 +79,43 @@ class GemmConsumer {
     Arch::template wait_products<0>();
     release(behind);
     pin(sums);
+  }
+
+  // A batch's products run while the next batch is decoded, and the one after that is read. All
+  // widths share the loop: ptxas would give each copy its own registers for operands.
+  KILN_DEVICE void decode_and_multiply(int tokens, Sums& sums) {
+    using Batches = MxBatches<Stages>;
+    Batches batches(group_, team_);
+    Array<typename Batches::Operands, 2> operands;
+    auto ahead = ring_;
+    ahead.wait();
+    batches.read(ahead.stage(), 0);
+    pin(sums);
+    int step = seat_.steps.first;
+    KILN_NO_UNROLL
+    do {
+      const std::uint32_t stage = ahead.stage();
+      ahead.skip();
+      KILN_UNROLL
+      for (int batch = 0; batch < Batches::kCount; ++batch) {
+        batches.decode(batch, operands[batch % 2]);
+        if (batch + 1 < Batches::kCount) {
+          batches.read(stage, batch + 1);
+        } else if (step + 1 < seat_.steps.end) {
+          ahead.wait();
+          batches.read(ahead.stage(), 0);
+        }
+        with_width(tokens, [&]<int kWidth>() {
+          batches.template start<kWidth>(stage, batch, operands[batch % 2], sums);
+        });
+        Arch::template wait_products<1>();
+        if (batch == 0 && step > seat_.steps.first) release(ring_);
+      }
+    } while (++step < seat_.steps.end);
+    Arch::template wait_products<0>();
+    pin(sums);
+    if constexpr (Stages::kTeams > 1) add_up_teams<Stages>(ring_.stage(), team_, sums);
+    release(ring_);
   }
 
   KILN_DEVICE static void pin(Sums& sums) {
@@ -153,7 +200,8 @@ class GemmConsumer {
 
   const SpecializedGemmParams& params_;
   GemmSeat<Stages> seat_;
-  int group_;
+  int group_;  // In its team.
+  int team_;
   typename Stages::Ring ring_ = Stages::ring();
 };
 

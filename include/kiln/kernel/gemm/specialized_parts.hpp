@@ -13,6 +13,48 @@ namespace kiln {
 template <class Stages>
 using SlabSums = Array<GroupAccumulator<typename Stages::Arch, Stages::kTokens>, Stages::kSlabs>;
 
+// Gives the first team the sums of all. They meet in a stage that each has waited for, and that
+// none has released.
+template <class Stages>
+KILN_DEVICE void add_up_teams(std::uint32_t stage, int team, SlabSums<Stages>& sums) {
+  using Arch = typename Stages::Arch;
+  using Four = Array<float, 4>;
+  constexpr int kThreads = Stages::kGroups * Arch::kGroupThreads;  // Of a team.
+  constexpr int kSlabVectors = Stages::kTokens / 8;
+  constexpr int kVectors = Stages::kSlabs * kSlabVectors;  // Of a lane.
+  static_assert((Stages::kTeams - 1) * kVectors * kThreads * sizeof(Vector) <= Stages::kStepBytes,
+                "the teams' sums do not fit a stage: raise block_k");
+  const std::uint32_t first = Stages::slab(stage, 0) + static_cast<unsigned>(Arch::thread_index()) %
+                                                           kThreads * sizeof(Vector);
+  const auto address = [&](int sender, int vector) -> std::uint32_t {
+    return first + ((sender - 1) * kVectors + vector) * kThreads * sizeof(Vector);
+  };
+  const auto four = [&](int vector) {
+    return &sums[vector / kSlabVectors].data[0][vector % kSlabVectors * 4];
+  };
+  const auto sync_teams = [] { Arch::sync_some(1 + Stages::kGroups, Stages::kTeams * kThreads); };
+
+  sync_teams();
+  if (team > 0) {
+    KILN_UNROLL
+    for (int vector = 0; vector < kVectors; ++vector) {
+      const float* const own = four(vector);
+      Arch::store_shared(address(team, vector),
+                         bit_cast<Vector>(Four{own[0], own[1], own[2], own[3]}));
+    }
+    Arch::publish_stores();
+  }
+  sync_teams();
+  if (team > 0) return;
+  KILN_UNROLL
+  for (int i = 0; i < (Stages::kTeams - 1) * kVectors; ++i) {
+    const auto terms = bit_cast<Four>(Arch::template load_shared<4>(address(1, i)));
+    KILN_UNROLL
+    for (int j = 0; j < 4; ++j) four(i % kVectors)[j] += terms[j];
+  }
+  Arch::sync_wave();
+}
+
 // The chunks of tokens are dealt out to the parts. Each part sends a chunk's sums to its owner,
 // into the ring that is no longer needed, and the owner adds them up in the order of the parts.
 // Returns a bit for each chunk that this block has got.

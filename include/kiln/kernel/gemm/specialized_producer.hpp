@@ -39,35 +39,50 @@ class BoxLoader {
     return job;
   }
 
-  KILN_DEVICE typename Arch::Coordinates slab_at(const GemmJob& job, int slab, int step) const {
+  // From a map of stripes of kRows channels, with kPieces of a stripe to a step.
+  template <int kRows, int kPieces>
+  KILN_DEVICE void load_slab(std::uint32_t address, const arch::TensorMap& map, const GemmJob& job,
+                             int slab, int step, std::uint32_t full) const {
     const unsigned channel = Stages::first_channel(params_.call, job, slab);
-    return {0, static_cast<int>(channel / Stages::kStripeRows), step * Stages::kStepVectors,
-            job.group};
+    const typename Arch::Coordinates at{0, static_cast<int>(channel / kRows), step * kPieces,
+                                        job.group};
+    if (params_.streams_weights) {
+      Arch::stream_box(address, map, at, full);
+    } else {
+      Arch::load_box(address, map, at, full);
+    }
   }
 
   KILN_DEVICE void load(const GemmJob& job, int rows, int step) {
     ring_.reserve();
     const std::uint32_t stage = ring_.stage();
-    const std::uint32_t full = ring_.publish_after((Stages::kChannels + rows) * Stages::kRowBytes);
+    const std::uint32_t full =
+        ring_.publish_after(Stages::kAllSlabs * (Stages::kSlabBytes + Stages::kSlabScaleBytes) +
+                            rows * Stages::kPanels * Stages::kRowBytes);
     KILN_UNROLL
     for (int slab = 0; slab < Stages::kAllSlabs; ++slab) {
-      if (params_.streams_weights) {
-        Arch::stream_box(Stages::slab(stage, slab), params_.w, slab_at(job, slab, step), full);
-      } else {
-        Arch::load_box(Stages::slab(stage, slab), params_.w, slab_at(job, slab, step), full);
+      load_slab<Stages::kStripeRows, Stages::kStepVectors>(Stages::slab(stage, slab), params_.w,
+                                                           job, slab, step, full);
+      if constexpr (Stages::kMx) {
+        load_slab<MxScaleOffsets::kTileRows, Stages::kStepQuads>(
+            Stages::mx_scales(stage, slab), params_.w_scales, job, slab, step, full);
       }
     }
     const int sharers = params_.cluster.sharers;
     KILN_NO_UNROLL
     for (int row = seat_.sharer * params_.box_rows; row < rows; row += sharers * params_.box_rows) {
-      const std::uint32_t address = Stages::tokens(stage) + row * Stages::kRowBytes;
-      // A map counts 16-bit elements.
-      const typename Arch::Coordinates at{step * (Stages::kRowBytes / 2), job.first_row + row, 0,
-                                          0};
-      if (sharers > 1) {
-        Arch::load_box_for_peers(address, params_.a, at, full, seat_.first_sharer, sharers);
-      } else {
-        Arch::load_box(address, params_.a, at, full);
+      KILN_UNROLL
+      for (int panel = 0; panel < Stages::kPanels; ++panel) {
+        const std::uint32_t address =
+            Stages::tokens(stage) + panel * Stages::kPanelBytes + row * Stages::kRowBytes;
+        // A map counts 16-bit elements.
+        const int column = (step * Stages::kPanels + panel) * (Stages::kRowBytes / 2);
+        const typename Arch::Coordinates at{column, job.first_row + row, 0, 0};
+        if (sharers > 1) {
+          Arch::load_box_for_peers(address, params_.a, at, full, seat_.first_sharer, sharers);
+        } else {
+          Arch::load_box(address, params_.a, at, full);
+        }
       }
     }
   }
@@ -82,15 +97,16 @@ class BoxLoader {
 template <class Stages>
 class GatheredRows {
   using Arch = typename Stages::Arch;
-  static constexpr int kPassRows = Stages::kGatherers / Stages::kStepVectors;
+  static constexpr int kRowVectors = Stages::kRowBytes / sizeof(Vector);
+  static constexpr int kPassRows = Stages::kGatherers / kRowVectors;
   static constexpr int kPasses = Stages::kTokens / kPassRows;
   static constexpr int kBytes = sizeof(typename Stages::Element);
 
  public:
   KILN_DEVICE GatheredRows(const GemmParams& call, const GemmJob& job, unsigned thread)
       : call_(call),
-        first_row_(thread / Stages::kStepVectors),
-        vector_(thread % Stages::kStepVectors),
+        first_row_(thread / kRowVectors),
+        vector_(thread % kRowVectors),
         rows_left_(job.rows - static_cast<int>(first_row_)) {
     KILN_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -99,16 +115,25 @@ class GatheredRows {
     }
   }
 
+  KILN_DEVICE void copy(std::uint32_t stage, int step) const {
+    KILN_UNROLL
+    for (int panel = 0; panel < Stages::kPanels; ++panel) {
+      copy_panel(Stages::tokens(stage) + panel * Stages::kPanelBytes,
+                 step * Stages::kPanels + panel);
+    }
+  }
+
+ private:
   // Under running products a copy holds its address's registers for long. With no branch and one
   // instruction for each address, many are under way together.
-  KILN_DEVICE void copy(std::uint32_t stage, int step) const {
-    const unsigned offset = step * Stages::kRowBytes + vector_ * sizeof(Vector);
+  KILN_DEVICE void copy_panel(std::uint32_t panel, int index) const {
+    const unsigned offset = index * Stages::kRowBytes + vector_ * sizeof(Vector);
     const int rows = offset < static_cast<unsigned>(call_.weight.k) * kBytes ? rows_left_ : 0;
     const char* column = static_cast<const char*>(call_.a.data) + offset;
     Arch::pin(column);
     const auto pitch = static_cast<std::uint32_t>(call_.a.row_stride) * kBytes;
     const std::uint32_t address =
-        Stages::tokens(stage) + first_row_ * Stages::kRowBytes +
+        panel + first_row_ * Stages::kRowBytes +
         (vector_ ^ Arch::template swizzle<Stages::kRowBytes>(first_row_)) * sizeof(Vector);
     KILN_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
@@ -117,7 +142,6 @@ class GatheredRows {
     }
   }
 
- private:
   const GemmParams& call_;
   unsigned first_row_;
   unsigned vector_;

@@ -32,7 +32,8 @@ struct GemmCluster {
 
 struct SpecializedGemmParams {
   arch::TensorMap w;
-  arch::TensorMap a;  // These two, unless the rows are routed.
+  arch::TensorMap w_scales;  // Of an MX weight.
+  arch::TensorMap a;         // These two, unless the rows are routed.
   arch::TensorMap c;
   GemmParams call;
   GemmCluster cluster;
@@ -54,8 +55,9 @@ struct GemmJob {
 // A ring of steps, a mailbox for the next job, a table of what the epilogue needs to know about the
 // job's tokens and channels, and in what is left a room for each group's results.
 //
-// A step is 128 bytes of each row. Its slabs of W lie as [vector][channel], which is the packed
-// order with the stripes interleaved, and needs no swizzle. Its tokens follow, with the swizzle.
+// A step's slabs of W lie as [vector][channel], which is the packed order with the stripes
+// interleaved, and needs no swizzle. Its tokens follow, with the swizzle, in panels that have 128
+// bytes of each row. A slab's MX scales lie apart, as words: [128 columns][channel].
 template <class Instance>
 class GemmStages {
   static constexpr GemmConfig kConfig = Instance::kConfig;
@@ -63,6 +65,8 @@ class GemmStages {
  public:
   using Arch = typename Instance::Arch;
   using Element = ElementOf<kConfig.a_dtype>;
+  using Weight = ElementOf<kConfig.w_dtype>;
+  static constexpr bool kMx = kConfig.mx;
   static constexpr bool kRouted = kConfig.routed == Feature::kOn;
   static constexpr bool kMayBeGated = kConfig.gated != Feature::kOff;
   static constexpr bool kBlockScales = kConfig.block_scales == Feature::kOn;
@@ -70,9 +74,12 @@ class GemmStages {
   static constexpr int kTokens = kConfig.block_m;
   static constexpr int kChannels = kConfig.block_n;
   static constexpr int kGroupWaves = Arch::kGroupThreads / Arch::kWaveSize;
-  static constexpr int kGroups = kConfig.waves / kGroupWaves;
+  static constexpr int kAllGroups = kConfig.waves / kGroupWaves;
   static constexpr int kSlabChannels = Arch::kGroupRows;
   static constexpr int kAllSlabs = kChannels / kSlabChannels;
+  // A team's groups divide the slabs. Teams divide each step's columns, and the first one stores.
+  static constexpr int kGroups = min_of(kAllGroups, kMayBeGated ? kAllSlabs / 2 : kAllSlabs);
+  static constexpr int kTeams = kAllGroups / kGroups;
   static constexpr int kSlabs = kAllSlabs / kGroups;  // Of a group.
   static constexpr int kChunkTokens = 16;             // What the epilogue takes at a time.
   static constexpr int kChunks = kTokens / kChunkTokens;
@@ -80,12 +87,19 @@ class GemmStages {
 
   static constexpr int kRowBytes = 128;
   static constexpr int kStepColumns = kConfig.block_k;
-  static constexpr int kStepVectors = kRowBytes / sizeof(Vector);
+  static constexpr int kPanels = kStepColumns * sizeof(Element) / kRowBytes;
+  static constexpr int kPanelBytes = kTokens * kRowBytes;
+  static constexpr int kWeightBits = bits_of(kConfig.w_dtype);
+  static constexpr int kVectorBytes = kWeightBits == 6 ? 24 : 16;  // Of W.
+  static constexpr int kStepVectors = kStepColumns * kWeightBits / 8 / kVectorBytes;
   static constexpr int kStripeRows = 16;
-  static constexpr int kSlabBytes = kSlabChannels * kRowBytes;
-  static constexpr int kStepBytes = (kChannels + kTokens) * kRowBytes;
-  static constexpr int kRingBytes = kConfig.stages * kStepBytes;
-  static_assert(kStepColumns * sizeof(Element) == kRowBytes);
+  static constexpr int kSlabBytes = kSlabChannels * kStepVectors * kVectorBytes;
+  static constexpr int kQuadColumns = 4 * kMxBlock;  // What a word of MX scales covers.
+  static constexpr int kStepQuads = kStepColumns / kQuadColumns;
+  static constexpr int kSlabScaleBytes = kMx ? kSlabChannels * kStepColumns / kMxBlock : 0;
+  static constexpr int kStepBytes = kAllSlabs * kSlabBytes + kPanels * kPanelBytes;
+  static constexpr int kRingBytes = kConfig.stages * (kStepBytes + kAllSlabs * kSlabScaleBytes);
+  static_assert(kMx || (kPanels == 1 && kTeams == 1));
   static_assert(!kMayBeGated || kSlabs == 2, "a group needs a slab of gates and one of ups");
 
   using Ring = StageRing<Arch, kConfig.stages>;
@@ -100,6 +114,7 @@ class GemmStages {
   static constexpr int kOutputRows = kRouteWeights + 4 * kTokens;
 
  private:
+  static constexpr int kRoomOffset = round_up(kRingBytes, 1024);  // For the swizzle.
   static constexpr int kTableBytes = kRouted ? kOutputRows + 4 * kTokens : kRouteWeights;
   static constexpr int kStepScaleBytes = kBlockScales ? 4 * kTokens + sizeof(Vector) : 0;
   static constexpr int kControlBytes = kTableBytes + kConfig.stages * kStepScaleBytes +
@@ -108,13 +123,13 @@ class GemmStages {
   // The SM has 1 KB more than one block may, and keeps that much of each block's share.
   static constexpr int kBudget = (Arch::kMaxSharedBytes + 1024) / kConfig.blocks_per_cu - 1024;
   static constexpr int kSpareChunks =
-      (kBudget - kRingBytes - kControlBytes) / (kGroups * kChunkTokens * kRowBytes);
+      (kBudget - kRoomOffset - kControlBytes) / (kGroups * kChunkTokens * kRowBytes);
   static_assert(kSpareChunks > 0, "the stages do not fit: lower block_m, block_n or stages");
 
  public:
   static constexpr int kRoomChunks = ceil_div(kChunks, ceil_div(kChunks, kSpareChunks));
   static constexpr int kRoomBytes = kRoomChunks * kChunkTokens * kRowBytes;
-  static constexpr int kBytes = kRingBytes + kGroups * kRoomBytes + kControlBytes;
+  static constexpr int kBytes = kRoomOffset + kGroups * kRoomBytes + kControlBytes;
 
   KILN_DEVICE static Ring ring() { return Ring(at(kRingOffset)); }
   KILN_DEVICE static JobBox jobs() { return JobBox(at(kJobOffset)); }
@@ -125,6 +140,9 @@ class GemmStages {
     return at(0) + stage * kStepBytes + index * kSlabBytes;
   }
   KILN_DEVICE static std::uint32_t tokens(std::uint32_t stage) { return slab(stage, kAllSlabs); }
+  KILN_DEVICE static std::uint32_t mx_scales(std::uint32_t stage, int slab) {
+    return at(kConfig.stages * kStepBytes) + (stage * kAllSlabs + slab) * kSlabScaleBytes;
+  }
   // One for each token, and then one for each slab.
   KILN_DEVICE static std::uint32_t step_scale(std::uint32_t stage, int index) {
     return at(kScaleOffset) + stage * kStepScaleBytes + 4 * index;
@@ -132,7 +150,7 @@ class GemmStages {
   KILN_DEVICE static std::uint32_t table(int array, int index) {
     return at(kTableOffset) + array + 4 * index;
   }
-  KILN_DEVICE static std::uint32_t room(int group) { return at(kRingBytes) + group * kRoomBytes; }
+  KILN_DEVICE static std::uint32_t room(int group) { return at(kRoomOffset) + group * kRoomBytes; }
 
   KILN_DEVICE static bool is_gated(const GemmParams& call) {
     return kMayBeGated && call.is_gated();
@@ -144,10 +162,10 @@ class GemmStages {
 
   // By one thread.
   KILN_DEVICE static void init(int sharers) {
-    constexpr int kConsumerWaves = kGroups * kGroupWaves;
+    constexpr int kConsumerWaves = kAllGroups * kGroupWaves;
     ring().init(kConsumerWaves * sharers, 1 + kGatherers);
     jobs().init(kConsumerWaves + 1 + kGatherers / Arch::kWaveSize);
-    table_ring().init(kConsumerWaves);
+    table_ring().init(kGroups * kGroupWaves);
     Arch::init_barrier(parts_barrier(), 1);
     Arch::publish_barriers();
   }
