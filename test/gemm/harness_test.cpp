@@ -5,10 +5,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "gemm/fixtures.hpp"
+#include "kiln/reference/mx.hpp"
 
 namespace kiln::test {
 namespace {
@@ -55,6 +57,41 @@ TEST(GemmHarness, CatchesAWrongProduct) {
       [](GemmArgs& args) { args.weight.layout = WeightLayout::kStripes32; },
       [](GemmArgs& args) { args.a.dtype = args.weight.format.dtype = DataType::kE4m3Fnuz; }};
   for (const auto& mistake : mistakes) EXPECT_THAT(failure_with(call, mistake), StartsWith("C["));
+}
+
+TEST(GemmHarness, GivesMxEveryFiniteCodeAndVariedScales) {
+  for (const DataType type : kMxDataTypes) {
+    const GemmCall call({.product = with_types({.n = 32, .k = 256}, {type, type})});
+    const PackedWeight& weight = call.host_args().weight;
+    std::set<int> codes;
+    for (int block = 0; block < 256; ++block) {
+      for (const int code : reference::read_codes(weight, 0, block / 8, block % 8))
+        codes.insert(code);
+    }
+    EXPECT_EQ(codes.size(), (1 << bits_of(type)) - (type == DataType::kE4m3 ? 2 : 0));
+    EXPECT_EQ(std::set(weight.mx_scales, weight.mx_scales + 256).size(), 6);
+  }
+}
+
+TEST(GemmHarness, CatchesAWrongMxProduct) {
+  for (const DataType type : kMxDataTypes) {
+    GemmCall call({.m = 2, .product = with_types({.n = 32, .k = 256}, {type, type})});
+    EXPECT_EQ(failure_with(call, [](GemmArgs&) {}), "");
+    const std::function<void(GemmArgs&)> mistakes[] = {
+        [](GemmArgs& args) { args.a_scales.block_stride = 0; },
+        [](GemmArgs& args) { args.a_scales.row_stride = 0; },
+        [](GemmArgs& args) { args.weight.layout = WeightLayout::kStripes16Paired; },
+        [](GemmArgs& args) { args.weight.mx_scale_layout = MxScaleLayout::kTiles8; }};
+    for (const auto& mistake : mistakes) EXPECT_THAT(failure_with(call, mistake), StartsWith("C["));
+  }
+}
+
+TEST(GemmHarness, CatchesTheWrongRuleForAnMxLayersHiddenValues) {
+  const ProductCase product = with_types({.n = 256, .k = 64}, {DataType::kE2m1, DataType::kE2m1});
+  LayerCall call({.routes = {.tokens = 4}, .gated = true, .product = product, .down = product.w});
+  EXPECT_EQ(failure_with(call, [](FusedMoeArgs&) {}), "");
+  EXPECT_NE(failure_with(call, [](FusedMoeArgs& args) { args.scale_rule = MxScaleRule::kRoundUp; }),
+            "");
 }
 
 TEST(GemmHarness, CatchesOneBitOfAnExactSum) {

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "kiln/reference/gemm.hpp"
+#include "kiln/reference/mx.hpp"
 #include "support/gemm_tensors.hpp"
 
 namespace kiln::test {
@@ -42,6 +43,35 @@ TEST(GemmReference, ReadsComposableKernelsLayouts) {
   EXPECT_EQ(offset(DataType::kFp16, kStripes32, 17, 37), 4 * 256 + 17 * 8 + 5);
   EXPECT_EQ(offset(DataType::kFp16, kStripes16Interleaved, 77, 0),
             offset(DataType::kFp16, kStripes16, 83, 0));
+}
+
+TEST(GemmReference, ReadsComposableKernelsMxLayouts) {
+  PackedWeight weight{.format = {DataType::kE2m3, Scaling::kMx}, .n = 512, .k = 256};
+  EXPECT_EQ(reference::packed_offset(weight, 17, 37), 4645);
+  weight.k = 512;
+  EXPECT_EQ(reference::mx_scale_offset(weight, 0, 49, 13), 965);
+  weight.mx_scale_layout = MxScaleLayout::kTiles8;
+  EXPECT_EQ(reference::mx_scale_offset(weight, 0, 49, 13), 839);
+  weight.layout = WeightLayout::kStripes16GateUp;
+  EXPECT_EQ(reference::mx_scale_offset(weight, 0, 273, 13), 839);
+}
+
+TEST(GemmReference, MultipliesMxBlocks) {
+  // A is 0.5 and −6 by turns. W is 1 and 2 by turns, in two vectors of a stripe.
+  const std::vector<std::uint8_t> a(32, 0xf1);
+  std::vector<std::uint8_t> w(512, 0x42);
+  const std::uint8_t a_scales[] = {127, 130};
+  std::uint8_t w_scales[128] = {126, 129};
+  const reference::GemmResult result =
+      reference::gemm({.m = 1,
+                       .a = {DataType::kE2m1, a.data()},
+                       .a_scales = {Scaling::kMx, nullptr, 0, 1, a_scales},
+                       .weight = {.format = {DataType::kE2m1, Scaling::kMx},
+                                  .n = 1,
+                                  .k = 64,
+                                  .data = w.data(),
+                                  .mx_scales = w_scales}});
+  EXPECT_EQ(result.c[0].value, 16 * (0.5 - 12) * (0.5 + 8 * 4));
 }
 
 TEST(GemmReference, ScalesEachBlock) {
