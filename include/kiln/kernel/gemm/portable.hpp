@@ -2,6 +2,7 @@
 //
 // A block takes a tile of C. Its waves share A through shared memory, and each streams its own
 // stripes of W into registers. While a step is multiplied, all of the next one is on its way.
+// MX is decoded to 16 bits: W just before it is multiplied, and A on its way to shared memory.
 //
 // A lane holds block_m · block_n / threads sums, one step of its wave's W, and its share of a step
 // of A unless the target copies that in the background. Shared memory holds one or two steps of A.
