@@ -14,7 +14,8 @@ namespace {
 
 template <class T>
 void expect_the_references_codes() {
-  for (std::uint8_t code = 0; code < 1 << bits_of(T::kType); ++code) {
+  for (int number = 0; number < 1 << bits_of(T::kType); ++number) {
+    const auto code = static_cast<std::uint8_t>(number);
     EXPECT_EQ(bit_cast<std::uint32_t>(T{code}.to_float()),
               bit_cast<std::uint32_t>(reference::decode(T::kType, &code)));
   }
