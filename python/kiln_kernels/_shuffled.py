@@ -27,7 +27,7 @@ _LAYOUTS = {
 
 
 def in_own_layout(w: Tensor, name: str) -> Tensor:
-    """The bytes of a shuffled [..., N, K]. They are w's own if nothing has to move."""
+    """The bytes of a contiguous [..., N, K]. They are w's own if nothing has to move."""
     layout = _checks.check_choice("layout", name, _LAYOUTS)
     *_, n, k = w.shape
     if name == "stripes16_narrow" and w.itemsize != 1:
@@ -37,8 +37,6 @@ def in_own_layout(w: Tensor, name: str) -> Tensor:
             f"w: in layout {name}, N must be a multiple of {layout.rows} and K of "
             f"{VECTOR_BYTES // w.itemsize}, but they are {n} and {k}"
         )
-    if not w.is_contiguous():
-        raise ValueError("w: must be contiguous, as the shuffle left it")
     units = w.detach().view(-1).view(torch.uint8).view(w.numel() // k // layout.rows, *layout.axes)
     data = units.permute(0, *(1 + axis for axis in layout.order)).reshape(-1)
     return data.clone() if data.data_ptr() % VECTOR_BYTES else data

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _layouts, _library, _mx, _shuffled, _weight_file
+from kiln_kernels import _checks, _layouts, _library, _mx, _shuffled, _shuffled_mx, _weight_file
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._fields import current_stream
@@ -152,20 +152,34 @@ class PackedWeight:
 
     @classmethod
     def from_shuffled(
-        cls, w: Tensor, format: str, *, scales: Tensor | None = None, layout: str = "stripes16"
+        cls,
+        w: Tensor,
+        format: str,
+        *,
+        scales: Tensor | None = None,
+        layout: str = "stripes16",
+        scale_layout: str | None = None,
     ) -> "PackedWeight":
         """Takes a weight that Composable Kernel or AITER has already shuffled.
 
         Args:
             w: [N, K] or [experts, N, K] of the format's type, as the shuffle left it.
-            scales: As for pack_weight(). They are not shuffled.
+            scales: As for pack_weight(). They are not shuffled, except in MX.
             layout: Nothing in `w` tells it. "stripes16" is Kiln's own, so the result shares w's
                 memory. "stripes32", "stripes16_interleaved" and "stripes16_narrow" are reordered.
+                MX takes "stripes16" and "stripes16_gate_up", and is always packed again.
+            scale_layout: For MX, the scales' shuffle: "tiles8" or "tiles4".
         """
         known = _checks.check_choice("format", format, FORMATS)
+        _check_plain(w, _mx.value_dtypes(known) if known.scaling == MX else known.dtypes)
+        if not w.is_contiguous():
+            raise ValueError("w: must be contiguous, as the shuffle left it")
         if known.scaling == MX:
-            raise NotImplementedError(f"format: give an {format} weight to from_mx(), unshuffled")
-        _check_plain(w, known.dtypes)
+            return cls.from_mx(
+                *_shuffled_mx.unshuffled(w, scales, known, layout, scale_layout), format
+            )
+        if scale_layout is not None:
+            raise ValueError(f"scale_layout: is for MX formats, not {format}")
         scales = _given_scales(scales, w, format)
         return cls(format, w.dtype, w.shape, _shuffled.in_own_layout(w, layout), scales)
 

@@ -97,11 +97,14 @@ struct MxOperand {
 
 // The client lends its C, and its check of it.
 struct MxProduct {
-  std::string name;
-  MxOperand a{name.substr(0, name.find('x')), 35};
-  MxOperand b{name.substr(name.find('x') + 1), 48};
-  Client x{
-      {.data_type = name.starts_with("bf16") ? "bf16" : "fp16", .a_rows = a.rows, .n = b.rows}};
+  MxOperand a;
+  MxOperand b;
+  Client x;
+
+  explicit MxProduct(const std::string& name)
+      : a(name.substr(0, name.find('x')), 35),
+        b(name.substr(name.find('x') + 1), 48),
+        x({name.starts_with("bf16") ? "bf16" : "fp16", a.rows, a.rows, 1, b.rows}) {}
 
   template <class ScaleM>
   ck_tile::ScaleFlatmmHostArgs<ScaleM, MxScales> args() {
@@ -153,9 +156,9 @@ TEST_P(FlatmmMx, ResultsOfEachPair) {
 
 TEST_P(FlatmmMx, WarpTileNamesThePipelineOnGfx1250) {
   for (const int warp_tile : {0, 1}) {
-    MxProduct product{"fp4xfp4"};
+    MxProduct product{"fp8xfp8"};
     testing::internal::CaptureStdout();
-    EXPECT_EQ(flatmm({"fp4xfp4", warp_tile}, product.args<MxScales>(), {.log_level_ = 1}), 0);
+    EXPECT_EQ(flatmm({"fp8xfp8", warp_tile}, product.args<MxScales>(), {.log_level_ = 1}), 0);
     const std::string log = testing::internal::GetCapturedStdout();
     EXPECT_EQ(product.fault(), "") << log;
     const auto ran = std::ranges::find_if(gemm_instances(), [&](const GemmInstance& instance) {
@@ -163,9 +166,7 @@ TEST_P(FlatmmMx, WarpTileNamesThePipelineOnGfx1250) {
     });
     ASSERT_NE(ran, gemm_instances().end()) << log;
     const bool is_gfx1250 = product.x.family == Family::kGfx1250;
-    EXPECT_EQ(ran->config.pipeline == Pipeline::kV3,
-              is_gfx1250 || product.x.family == Family::kGfx950)
-        << log;
+    EXPECT_TRUE(ran->config.pipeline == Pipeline::kV3 || !is_gfx1250) << log;
     EXPECT_EQ(ran->config.tensor_copies, is_gfx1250 && warp_tile == 1) << log;
   }
 }

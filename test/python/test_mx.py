@@ -84,6 +84,45 @@ def test_quantised_blocks_are_taken_as_they_are(draw, format, layout):
     assert packed.nbytes == 2 * (48 * data.shape[-1] + 64 * 8)
 
 
+def shuffled(w, layout, scale_layout):
+    """By Composable Kernel's formulas for each element's place. The scales' padding is NaN."""
+    *_, n, columns = w.shape
+    row, k = torch.arange(w.scales[..., 0].numel())[:, None], torch.arange(columns)
+    if layout == "stripes16_gate_up":
+        j = row % (n // 2)
+        row = row // n * n + 32 * (j // 16) + 16 * (row % n // (n // 2)) + j % 16
+    vector, g = 16 if w.format == "mxfp8" else 32, torch.arange(columns // 32)
+    places = (
+        (row // 16 * (columns // vector) + k // vector) * 16 * vector
+        + row % 16 * vector
+        + k % vector
+    )
+    codes = w.codes().flatten()[places.flatten().argsort()].view(w.shape)
+    if scale_layout == "tiles4":
+        blocks, rows = len(g) + -len(g) % 4, len(row) + -len(row) % 32
+        places = (row // 32 * (blocks // 4) + g // 4) * 128 + row % 32 * 4 + g % 4
+    else:
+        blocks, rows = len(g) + -len(g) % 8, len(row) + -len(row) % 256
+        places = (row // 32 * (blocks // 8) + g // 8) * 256 + g % 4 * 64 + row % 16 * 4
+        places = places + g // 4 % 2 * 2 + row // 16 % 2
+    scales = w.scales.new_full((rows * blocks,), 255)
+    scales[places.flatten()] = w.scales.flatten()
+    return Mx.of_codes(codes, scales.view(rows, blocks), w.format)
+
+
+@pytest.mark.parametrize("scale_layout", ["tiles4", "tiles8"])
+@pytest.mark.parametrize(
+    ("layout", "rows"),
+    [("stripes16", (48,)), ("stripes16", (3, 32)), ("stripes16_gate_up", (2, 96))],
+)
+@pytest.mark.parametrize("format", ELEMENTS)
+def test_shuffled_weights_are_imported(draw, format, layout, rows, scale_layout):
+    w = draw(format, *rows, 320)
+    theirs = shuffled(w, layout, scale_layout)
+    options = {"scales": theirs.scales, "layout": layout, "scale_layout": scale_layout}
+    assert same_mx(PackedWeight.from_shuffled(theirs.values, format, **options).to_mx(), w)
+
+
 def test_pytorchs_own_mx_types_are_taken(draw):
     x, w = draw("mxfp4", 3, 64), draw("mxfp4", 16, 64)
     typed = [
@@ -205,6 +244,10 @@ def imported(w, change, format="mxfp4", **options):
     return PackedWeight.from_mx(*change(*quantize(w, "mxfp4")), format, **options)
 
 
+def unshuffled(w, **options):
+    return PackedWeight.from_shuffled(w.byte(), "mxfp4", **{"scale_layout": "tiles8"} | options)
+
+
 def layer(w, **options):
     packed, ids = pack_weight(w.repeat(4, 1)[None], "mxfp4"), w[:, :1].int()
     return fused_moe(w, packed, packed, ids, w[:, :1], **options)
@@ -223,7 +266,20 @@ def layer(w, **options):
         (lambda w: pack_weight(w, "bf16", layout="stripes16_paired"), ValueError, "layout: "),
         (lambda w: pack_weight(w[:3], "mxfp4", interleaved_gates=True), ValueError, "interleaved"),
         (lambda w: pack_weight(w, "fp8").to_mx(), ValueError, "format: "),
-        (lambda w: PackedWeight.from_shuffled(w.byte(), "mxfp4"), NotImplementedError, "format: "),
+        (lambda w: unshuffled(w, scale_layout=None), ValueError, "scale_layout: "),
+        (lambda w: unshuffled(w, layout="stripes32"), ValueError, "layout: "),
+        (lambda w: unshuffled(w, layout="stripes16_gate_up"), ValueError, "w: .* multiple of 32"),
+        (lambda w: unshuffled(w, scales=None), ValueError, "scales: "),
+        (
+            lambda w: unshuffled(w, scales=w[:, :4].byte()),
+            ValueError,
+            "scales: must be 256 or 2048",
+        ),
+        (
+            lambda w: PackedWeight.from_shuffled(w, "bf16", scale_layout="tiles4"),
+            ValueError,
+            "scale_",
+        ),
         (lambda w: imported(w, lambda b, s: (b, s), "fp8"), ValueError, "format: "),
         (lambda w: imported(w, lambda b, s: (b, s), "mxfp6"), ValueError, "blocks: must be "),
         (lambda w: imported(w, lambda b, s: (b.int(), s)), TypeError, "blocks: "),
