@@ -139,7 +139,7 @@ TEST(FlatmmPrograms, RefuseByNameAndExitWithOne) {
     expect_refused(kMoe, flags);
   }
   for (const char* flags : {"-mx_prec=fp6xfp4", "-mx_prec=bf16xfp4", "-k=48", "-warp_tile=2",
-                            "-stride_a=65", "-mx_prec=fp6 -stride_b=66", "-native_layout=2"}) {
+                            "-stride_a=65", "-mx_prec=fp6 -stride_b=66", "-native_layout=x"}) {
     expect_refused(kMx, flags);
   }
   expect_refused(kMixed, "-mixed_prec=fp8xfp4");
