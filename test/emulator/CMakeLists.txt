@@ -6,7 +6,9 @@ kiln_add_gtest(
     launch_test.cpp
     matrix_test.cpp
     memory_test.cpp
+    scaled_matrix_test.cpp
     sums_test.cpp
+    tdm_test.cpp
     tma_test.cpp
     wgmma_test.cpp
   LIBRARIES kiln_emulator)

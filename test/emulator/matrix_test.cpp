@@ -42,6 +42,10 @@ TEST(EmulatorMatrix, LayoutsMatchTheTables) {
   expect_layouts<SmallMfmaLayout<128>>("mfma_16x16x128");
   expect_layouts<ByteWmmaLayout<16>>("wmma_16x16x16_b8");
   expect_layouts<ByteWmmaLayout<128>>("wmma_16x16x128");
+  expect_layouts<ScaledLayout<64, 8>>("mfma_scale_b8");
+  expect_layouts<ScaledLayout<64, 4>>("mfma_scale_b6_b4");
+  expect_layouts<ScaledLayout<32, 8>>("wmma_scale_b8");
+  expect_layouts<ScaledLayout<32, 4>>("wmma_scale_b6_b4");
   expect_layouts<MmaLayout>("mma_m16n8k16");
   expect_layouts<WgmmaLayout>("wgmma");
 }

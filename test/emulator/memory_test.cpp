@@ -168,6 +168,24 @@ TEST(EmulatorLoadToLds, DeliversInOrderAtTheWaitThatCoversIt) {
   expect_in_every_order(shape, FaultsWith("race"), read_after_one_of_two(1024));
 }
 
+TEST(EmulatorLoadToLds, Gfx950CountsBufferLoadsToRegistersAmongThem) {
+  const Source source;
+  const auto read_after_waiting = [&](auto pending) {
+    return run({.target = Target::kGfx950}, [&] {
+      const Words resource = resource_of(&source, sizeof(source));
+      buffer_load_b128_to_lds(shared_base(), resource.data(), 16 * thread_index());
+      Words loaded{};
+      buffer_load_b128(loaded.data(), resource.data(), 0);
+      buffer_load_b64(loaded.data(), resource.data(), 40);
+      EXPECT_EQ(loaded, (Words{110, 111, 102, 103}));
+      arch::Gfx950::wait_direct_copies<pending()>();
+      EXPECT_EQ(load(16 * thread_index()), 100U + 4 * thread_index());
+    });
+  };
+  EXPECT_THAT(read_after_waiting(std::integral_constant<int, 2>{}), Succeeds());
+  EXPECT_THAT(read_after_waiting(std::integral_constant<int, 3>{}), FaultsWith("still in flight"));
+}
+
 TEST(EmulatorLoadToLds, FaultsOnMisuse) {
   const Source source;
   const auto copy = [](Target target, const void* from) {

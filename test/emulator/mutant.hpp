@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstdint>
 #include <utility>
 
@@ -25,6 +26,7 @@ enum class Mistake {
   kRowMap,
   kColumnMap,
   kOperandMap,
+  kScaleMap,  // Each block gets its neighbour's scale.
 };
 
 class Mutation {
@@ -86,6 +88,23 @@ struct Mutant : Arch {
     } else if (!mutation.drops(Mistake::kCopyWait)) {
       Arch::template wait_direct_copies<kPending>();
     }
+  }
+
+  template <int kLaterLoads>
+  static void wait_direct_copies_before() {
+    if (mutation.drops(Mistake::kLaxCopyWait)) {
+      Arch::template wait_direct_copies_before<kLaterLoads + 1>();
+    } else if (!mutation.drops(Mistake::kCopyWait)) {
+      Arch::template wait_direct_copies_before<kLaterLoads>();
+    }
+  }
+
+  static void wait_tensor_copies() {
+    if (!mutation.drops(Mistake::kCopyWait)) Arch::wait_tensor_copies();
+  }
+
+  static std::uint32_t own_scales(std::uint32_t of_row) {
+    return Arch::own_scales(mutation.is(Mistake::kScaleMap) ? std::rotl(of_row, 8) : of_row);
   }
 
   static void wait_copies() {
