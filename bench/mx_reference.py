@@ -93,7 +93,7 @@ class Mx:
         elements = torch.cat([magnitudes, -magnitudes])[self.codes()]
         scales = _power(self.scales.int() - _UNIT_SCALE)
         scales = scales.masked_fill(self.scales == _NAN_SCALE, math.nan)
-        return (elements.unflatten(-1, (-1, MX_BLOCK)) * scales[..., None]).flatten(-2)
+        return elements * scales.repeat_interleave(MX_BLOCK, -1)
 
 
 def _power(exponents: Tensor) -> Tensor:
@@ -108,5 +108,6 @@ def _regrouped(fields: Tensor, bits: int, new_bits: int) -> Tensor:
         torch.arange(0, span, width, dtype=torch.int32, device=fields.device)
         for width in (bits, new_bits)
     )
-    words = (fields.int().unflatten(-1, (-1, len(places))) << places).sum(-1, dtype=torch.int32)
+    runs: Tensor = fields.int().unflatten(-1, (-1, len(places)))
+    words = (runs << places).sum(-1, dtype=torch.int32)
     return (words[..., None] >> new_places & (1 << new_bits) - 1).flatten(-2)
