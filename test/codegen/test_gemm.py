@@ -174,6 +174,28 @@ def test_a_wrong_row_is_refused_by_its_line(changed_table, changes, complaint):
         changed_table(**changes)
 
 
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"types": "bf16xmxfp4"}, "multiplies two named MX types"),
+        ({"types": "anymx"}, "multiplies two named MX types"),
+        ({"k": 128}, "its k is 256 or 512"),
+        ({"n": 256}, "each row of A and of W needs a thread"),
+        ({"stages": 3}, "has 2 stages"),
+        ({"routed": "on"}, "v3tdm does not gather routed rows"),
+        ({"family": "gfx950"}, "only gfx1250 has v3tdm"),
+    ],
+)
+def test_a_wrong_row_for_the_scaled_instructions_is_refused(changed_table, changes, complaint):
+    row = {"family": "gfx1250", "pipeline": "v3tdm", "types": "mx", "general": 0, "stages": 2}
+    row |= dict.fromkeys(("block_scales", "routed", "gated"), "off")
+    row |= {"m": 64, "n": 128, "k": 256, "waves": 4}
+    (tile,) = changed_table(**row)
+    assert Instance(tile, tile.types[0]).launcher == "launch_gemm_scaled"
+    with pytest.raises(GeneratorError, match=f"gemm.csv:2: .*{complaint}"):
+        changed_table(**row | changes)
+
+
 def test_a_table_must_serve_every_pair_and_name_no_kernel_twice():
     request = Request((FAMILIES["sm80"],))
     tiles = read_tiles()
