@@ -12,6 +12,7 @@ _PARAMS = {
     "unpack": "Packing<void>",
     "quantize": "QuantizeArgs",
     "sort": "SortParams",
+    "spread": "SpreadParams",
     "mark": "MarkParams",
     "combine": "CombineParams",
 }

@@ -1,7 +1,7 @@
 // What moe_gemm() and fused_moe() refuse, and how they join their kernels. experts_test.cpp checks
 // their numbers.
+#include "kiln/host/moe_dispatch.hpp"
 #include "exact_arrays.hpp"
-#include "kiln/host/moe_validation.hpp"
 #include "support/gemm_call.hpp"
 #include "support/on_target.hpp"
 
@@ -47,6 +47,7 @@ std::vector<std::byte> run_in_parts(const FusedMoeArgs& layer) {
                 {block, capacity, rows.data(), experts.data(), used_rows.data(), weights.data()}}));
 
   const std::int64_t k = layer.down.k;
+  const DataType hidden_type = host::hidden_type(layer);
   const Bytes hidden(2 * k * routes);
   MoeGemmArgs args{
       .stage = MoeStage::kGateUp,
@@ -56,12 +57,12 @@ std::vector<std::byte> run_in_parts(const FusedMoeArgs& layer) {
       .a = layer.x,
       .a_scales = layer.x_scales,
       .weight = layer.gate_up,
-      .c = {DataType::kBf16, hidden.data(), k}};
+      .c = {hidden_type, hidden.data(), k}};
   throw_if_error(moe_gemm(args, *first.chosen));
 
   const Bytes quantized(k * routes);
   const reference::DeviceBuffer<float> scales(k * routes);
-  args.a = {DataType::kBf16, hidden.data(), k};
+  args.a = {hidden_type, hidden.data(), k};
   if (const auto [dtype, scaling] = layer.down.format; bytes_of(layer.x.dtype) == 1) {
     throw_if_error(quantize({routes,
                              layer.down.k,
@@ -96,6 +97,58 @@ TEST_P(JoiningKernels, ALayerGivesTheBitsOfItsParts) {
   }
 }
 
+host::SortedMatrices sorted_matrices(const FusedMoeArgs& args) {
+  host::GemmCall bound;
+  const GemmHelpers* helpers = nullptr;
+  throw_if_error(host::bind_routed(args, bound, helpers));
+  host::Layer layer(args, bound);
+  throw_if_error(layer.choose());
+  return layer.sorted_matrices();
+}
+
+// Experts end within a tile, and rows within a step. The workspace starts as NaN.
+TEST_P(JoiningKernels, ALayerOfManyTokensGivesTheSameBitsFromSortedRows) {
+  using enum DataType;
+  const bool is_sm90 = current_device().target == Target::kSm90a;
+  const auto crowded = [](ActivationsCase x, WeightCase weights, int n, int k) {
+    LayerCase c = layer_case(x, weights);
+    c.routes = {.tokens = 53, .top_k = 5, .experts = 2, .repeats = true, .absent_one_in = 7};
+    c.product.a.rows.gap = 16;
+    c.product.n = n;
+    c.product.k = k;
+    return c;
+  };
+  for (const LayerCase& c :
+       {crowded({kBf16}, {}, 160, 1416), crowded({kFp16}, {}, 160, 776),
+        crowded({kFp16}, {kE4m3, Scaling::kMx, WeightLayout::kStripes16Paired}, 192, 1056),
+        crowded({kE4m3, Scaling::kPerBlock}, {kE4m3, Scaling::kPerBlock}, 256, 2832)}) {
+    LayerCall call(c);
+    const auto [x, hidden] = sorted_matrices(call.args());
+    // With a real chip's many units, a copy pays only for the highest tiles.
+    if (kEmulated || c.product.a.dtype == kBf16) {
+      EXPECT_EQ(x, is_sm90);
+    }
+    EXPECT_EQ(hidden, is_sm90 && c.product.a.dtype != kE4m3);
+    if (!is_sm90) break;
+    const Workspace& workspace = call.args().workspace;
+    throw_if_error(runtime::fill_async(workspace.data, 0xFF, workspace.bytes, nullptr));
+    ASSERT_EQ(call.launch().message(), "");
+    ASSERT_EQ(call.check().failure, "");
+    EXPECT_EQ(call.bits(), run_in_parts(call.args()));
+  }
+}
+
+TEST_P(JoiningKernels, ALayerSortsOnlyTheRowsThatGainByIt) {
+  LayerCase c = layer_case();
+  EXPECT_FALSE(sorted_matrices(LayerCall(c).args()).hidden);
+  c.routes = {.tokens = 70, .top_k = 2, .experts = 1, .repeats = true};
+  LayerCall call(c);
+  const auto [x, hidden] = sorted_matrices(call.args());
+  EXPECT_FALSE(x);  // Its rows are short.
+  EXPECT_EQ(hidden, current_device().target == Target::kSm90a);
+  EXPECT_EQ(call.run().failure, "");
+}
+
 TEST(MoeLayer, MayOverwriteItsInput) {
   LayerCall call(layer_case());
   ASSERT_EQ(call.run().failure, "");
@@ -108,12 +161,17 @@ TEST(MoeLayer, MayOverwriteItsInput) {
 }
 
 TEST(MoeLayer, SizesItsWorkspaceWithNoPointers) {
-  FusedMoeArgs args{.routes = {.tokens = 4096, .top_k = 8},
+  FusedMoeArgs args{.routes = {.tokens = 1024, .top_k = 8},
                     .x = {DataType::kBf16},
                     .gate_up = {{DataType::kBf16}, 1536, 2048, 128},
                     .down = {{DataType::kBf16}, 2048, 768, 128},
                     .out = {DataType::kBf16}};
   // A row of each product for each route, and under a megabyte more.
+  EXPECT_EQ(fused_moe_workspace_bytes(args) >> 20, 1024 * 8 * (768 + 2048) * 2 >> 20);
+  // With many tokens, a row of x and a hidden one for each sorted row, unless v3 is ruled out.
+  args.routes.tokens = 4096;
+  EXPECT_EQ(fused_moe_workspace_bytes(args) >> 20, (4096 * 8 + 128 * 256) * (768 + 2048) * 2 >> 20);
+  args.pipeline = Pipeline::kV2;
   EXPECT_EQ(fused_moe_workspace_bytes(args) >> 20, 4096 * 8 * (768 + 2048) * 2 >> 20);
   args.down.k = 767;
   EXPECT_EQ(fused_moe_workspace_bytes(args), 0);

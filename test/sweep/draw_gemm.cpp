@@ -203,8 +203,16 @@ LayerCase LayerOperation::draw(Random& random, int max_length, const GemmInstanc
               .weights_dtype = draw_wide_type(random),
               .gated = !random.one_in(4),
               .activation = draw_activation(random)};
+  // With 128 routes for each expert v3 keeps the hidden rows in sorted order, and long rows of x.
+  const bool crowded = aim != nullptr && aim->config.pipeline == Pipeline::kV3 && random.one_in(2);
+  if (crowded) {
+    c.routes.experts = std::clamp(max_length / 128, 1, c.routes.experts);
+    c.routes.tokens = std::max(max_length / c.routes.top_k, 1);
+    c.routes.repeats |= c.routes.top_k > c.routes.experts;
+  }
   const int length = expert_length(max_length, c.routes);
   c.product = draw_product(random, length, aim);
+  if (crowded) c.product.k += 768;
   tame(c.product);
   if (c.gated) c.product.n += c.product.n % 2;
   c.down_n = draw_size(random, length);

@@ -8,7 +8,9 @@ namespace kiln::host {
 
 // Of A.
 inline std::int64_t most_rows(const GemmParams& params) {
-  if (params.is_routed()) return std::int64_t{params.routed.tokens} * params.routed.top_k;
+  if (params.is_routed() && !params.routed.a_is_sorted) {
+    return std::int64_t{params.routed.tokens} * params.routed.top_k;
+  }
   return std::int64_t{params.m} *
          (params.groups.grouping == Grouping::kMasked ? params.weight.groups : 1);
 }
@@ -83,7 +85,9 @@ inline int sharers_of(const GemmConfig& config, const GemmParams& params, int pa
 
 // Of A's map.
 inline int box_rows_of(const GemmConfig& config, const GemmParams& params, int sharers) {
-  if (params.groups.grouping != Grouping::kNone) return std::max(config.block_m / 4, 16);
+  if (params.is_routed() || params.groups.grouping != Grouping::kNone) {
+    return std::max(config.block_m / 4, 16);
+  }
   return std::min(params.m, config.block_m / sharers);
 }
 

@@ -12,6 +12,7 @@
 #include "kiln/kernel/gemm/quantize.hpp"
 #include "kiln/kernel/gemm/quantize_mx.hpp"
 #include "kiln/kernel/gemm/sort.hpp"
+#include "kiln/kernel/gemm/spread.hpp"
 
 namespace kiln {
 
@@ -81,6 +82,12 @@ Status launch_sort(const SortParams& params, const Device& device, Stream stream
         runtime::launch<CountRoutes<Instance>>(params, params.chunks, device, stream));
   }
   return runtime::launch<PlaceRoutes<Instance>>(params, params.chunks, device, stream);
+}
+
+template <class Instance>
+Status launch_spread(const SpreadParams& params, const Device& device, Stream stream) {
+  const std::int64_t vectors = std::int64_t{params.tokens} * params.row_vectors;
+  return launch_threads<Spread<Instance>>(params, vectors, device, stream);
 }
 
 template <class Instance>

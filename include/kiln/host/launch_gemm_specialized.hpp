@@ -72,9 +72,11 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
     KILN_RETURN_IF_ERROR(host::make_tensor_map(params.w_scales, "weight.mx_scales",
                                                host::scale_map_spec<Stages>(call.weight)));
   }
-  if constexpr (!Stages::kRouted) {
+  if (!Stages::gathers_rows(call)) {
     KILN_RETURN_IF_ERROR(
         host::make_tensor_map(params.a, "a", host::token_map_spec(call, params.box_rows)));
+  }
+  if constexpr (!Stages::kRouted) {
     KILN_RETURN_IF_ERROR(
         host::make_tensor_map(params.c, "c",
                               MappedMatrix::map_spec(call.c.data, call.weight.n,

@@ -40,6 +40,17 @@ class RoutedProduct {
   const GemmInstance* chosen() const { return selection_.instance; }
   GemmChoice explain() const { return has_no_output(args_) ? GemmChoice{} : host::explain(call_); }
 
+  // These come after choose(). The instance and its plan stay, and so do the result's bits.
+  bool takes_sorted_rows() const {
+    return chosen() != nullptr && host::takes_sorted_rows(chosen()->config);
+  }
+  bool is_worth_a_copy() const { return host::is_worth_a_copy(chosen()->config, call_); }
+  void read_sorted(const MatrixView<void>& a) {
+    call_.params.a = as_input(a);
+    call_.params.routed.a_is_sorted = true;
+  }
+  void write_sorted() { call_.params.routed.c_is_sorted = true; }
+
   // Where the combine kernel learns which routes were taken, or null if it needs not.
   std::uint8_t* taken() const { return combines() ? layout_.taken : nullptr; }
 
@@ -114,8 +125,12 @@ class Layer {
     first_ = RoutedProduct(gate_up(), bound_);
     second_ = RoutedProduct(down(), bound_);
     KILN_RETURN_IF_ERROR(first_.choose(nullptr));
-    return second_.choose(nullptr);
+    KILN_RETURN_IF_ERROR(second_.choose(nullptr));
+    choose_row_order();
+    return {};
   }
+
+  SortedMatrices sorted_matrices() const { return is_sorted_; }
 
   std::array<GemmChoice, 2> explain() const { return {first_.explain(), second_.explain()}; }
 
@@ -124,7 +139,9 @@ class Layer {
     SortParams sort =
         sort_params({args_.routes, args_.down.groups, layout_.sorted, layout_.for_sort});
     sort.taken = second_.taken();
+    if (is_sorted_.x) sort.places = layout_.places;
     KILN_RETURN_IF_ERROR(start(helpers.sort, sort, bound_.device, stream));
+    if (is_sorted_.x) KILN_RETURN_IF_ERROR(start(helpers.spread, spread(), bound_.device, stream));
     KILN_RETURN_IF_ERROR(first_.launch(helpers, stream));
     if (quantizes_hidden(args_)) {
       KILN_RETURN_IF_ERROR(start(helpers.quantize, layout_.quantized, bound_.device, stream));
@@ -133,6 +150,31 @@ class Layer {
   }
 
  private:
+  void choose_row_order() {
+    if (!first_.takes_sorted_rows()) return;
+    is_sorted_ = {.x = layout_.has_room.x && first_.is_worth_a_copy(),
+                  .hidden = layout_.has_room.hidden && second_.takes_sorted_rows()};
+    if (is_sorted_.x) first_.read_sorted(layout_.sorted_x);
+    if (is_sorted_.hidden) {
+      first_.write_sorted();
+      second_.read_sorted(layout_.hidden);
+    }
+  }
+
+  // The first product's instance has accepted x, so its rows are whole, aligned vectors.
+  SpreadParams spread() const {
+    const int elements = static_cast<int>(sizeof(Vector)) / bytes_of(args_.x.dtype);
+    return {.tokens = args_.routes.tokens,
+            .top_k = args_.routes.top_k,
+            .row_vectors = args_.gate_up.k / elements,
+            .source = static_cast<const Vector*>(args_.x.data),
+            .source_stride = args_.x.row_stride / elements,
+            .sorted_stride = layout_.sorted_x.row_stride / elements,
+            .sorted = static_cast<Vector*>(layout_.sorted_x.data),
+            .taken = second_.taken(),
+            .places = layout_.places};
+  }
+
   MoeGemmArgs product(MoeStage stage) const {
     const auto& [block, capacity, rows, experts, used_rows, weights] = layout_.sorted;
     return {.stage = stage,
@@ -169,6 +211,7 @@ class Layer {
   GemmCall bound_;
   RoutedProduct first_;
   RoutedProduct second_;
+  SortedMatrices is_sorted_;
 };
 
 // Validates a product or a layer and, if it has an output, finds its device and kernels.

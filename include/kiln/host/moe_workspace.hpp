@@ -7,6 +7,7 @@
 #include <cstdint>
 
 #include "kiln/host/gemm_validation.hpp"
+#include "kiln/host/moe_row_order.hpp"
 #include "kiln/kernel/gemm/helper_params.hpp"
 
 namespace kiln::host {
@@ -32,6 +33,9 @@ class WorkspaceParts {
     const std::int64_t stride = round_up<std::int64_t>(columns, bits_of(dtype) < 8 ? 64 : 16);
     return {dtype, take(bytes_for(rows * stride, bits_of(dtype))).data, stride};
   }
+
+  // The next part, which is at least so large, starts within the bytes last taken.
+  void overlap(std::size_t bytes) { bytes_ -= bytes / kAlignment * kAlignment; }
 
   std::size_t bytes() const { return bytes_; }
 
@@ -116,12 +120,15 @@ inline constexpr int kLargestSortBlock = 256;
 struct LayerLayout {
   SortedRoutes<std::int32_t, float> sorted;
   Workspace for_sort;
+  SortedMatrices has_room;  // For every sorted row.
   MatrixView<void> hidden;
   QuantizeArgs quantized{};  // From `hidden`, if the layer quantises it.
+  std::int32_t* places = nullptr;
+  MatrixView<void> sorted_x{};  // It has been read before the terms in `for_down` overwrite it.
   Workspace for_down;
   std::size_t bytes;
 
-  explicit LayerLayout(const FusedMoeArgs& args) {
+  explicit LayerLayout(const FusedMoeArgs& args) : has_room(may_be_sorted(args)) {
     const std::int64_t routes = count_routes(args.routes);
     // A smaller block may need more: 193 routes fill one block of 256 rows, or two of 192.
     const std::int64_t capacity =
@@ -135,7 +142,7 @@ struct LayerLayout {
               .used_rows = parts.take_array<std::int32_t>(1),
               .weights = parts.take_array<float>(capacity)};
     for_sort = parts.take(sort_bytes(args.routes, args.down.groups));
-    hidden = parts.take_matrix(hidden_type(args), routes, columns);
+    hidden = parts.take_matrix(hidden_type(args), has_room.hidden ? capacity : routes, columns);
     if (quantizes_hidden(args)) {
       quantized = {.m = static_cast<std::int32_t>(routes),
                    .k = columns,
@@ -144,11 +151,24 @@ struct LayerLayout {
                    .scales = take_scales(parts, routes, args.down),
                    .scale_rule = args.scale_rule};
     }
+    if (has_room.x) {
+      places = parts.take_array<std::int32_t>(routes);
+      sorted_x = parts.take_matrix(args.x.dtype, capacity, args.gate_up.k);
+      parts.overlap(std::min(capacity * args.gate_up.k * bytes_of(args.x.dtype),
+                             routes * args.down.n * bytes_of(args.out.dtype)));
+    }
     for_down = parts.take(DownLayout(nullptr, routes, args.out.dtype, args.down.n).bytes);
     bytes = parts.bytes();
   }
 
  private:
+  static SortedMatrices may_be_sorted(const FusedMoeArgs& args) {
+    const bool x = may_gain_by_sorted_rows(args, args.x.dtype, args.gate_up);
+    return {.x = x,
+            .hidden = x && !quantizes_hidden(args) &&
+                      may_gain_by_sorted_rows(args, hidden_type(args), args.down)};
+  }
+
   static DataType quantized_type(const FusedMoeArgs& args) {
     const DataType down = args.down.format.dtype;
     return has_mx_hidden(args) && mx_types_pair(args.x.dtype, down) ? args.x.dtype : down;

@@ -24,7 +24,22 @@ struct SortParams {
   std::int32_t chunk_routes = 0;   // A multiple of kSortThreads.
   std::int32_t* counts = nullptr;  // [chunks, num_experts], if there are several chunks.
   std::uint8_t* taken = nullptr;   // [routes]: whether each has an expert. Optional.
+  std::int32_t* places = nullptr;  // [routes]: the sorted row of each that has one. Optional.
   Divisor top_k{};
+};
+
+// Copies each token's row to the sorted rows of its routes. Rows are whole, aligned vectors.
+struct SpreadParams {
+  std::int32_t tokens = 0;
+  std::int32_t top_k = 0;
+  std::int32_t row_vectors = 0;
+  const Vector* source = nullptr;
+  std::int64_t source_stride = 0;  // In vectors, like the next.
+  std::int64_t sorted_stride = 0;
+  Vector* sorted = nullptr;
+  const std::uint8_t* taken = nullptr;  // These two are the sort's.
+  const std::int32_t* places = nullptr;
+  std::int64_t first_block = 0;
 };
 
 // Sets the bytes of `taken` whose routes a product will compute.
@@ -64,6 +79,7 @@ struct GemmHelpers {
   Instance<Packing<void>> unpack;
   Instance<QuantizeArgs> quantize;
   Instance<SortParams> sort;
+  Instance<SpreadParams> spread;
   Instance<MarkParams> mark;
   Instance<CombineParams> combine;
 };

@@ -19,6 +19,10 @@ struct RoutedRows {
   // kDown stores weight · y in the route's own row of C, for a later kernel to add up. If this is
   // not negative, it adds that slot's routes to their tokens' rows, and passes over the others.
   std::int32_t only_slot = -1;
+  // Whether the matrix has a row for each sorted row, in their order. A's scales keep their own
+  // order, and padding is never written and may hold anything. Only for sm_90a's own pipeline.
+  bool a_is_sorted = false;
+  bool c_is_sorted = false;
 };
 
 struct GemmParams {

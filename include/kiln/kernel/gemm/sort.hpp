@@ -58,7 +58,9 @@ struct PlaceRoutes : HelperKernel<Instance> {
 
       counters.template number_routes<true>([&](int index, const auto& route, int row) {
         if (params.taken != nullptr && first == 0) params.taken[index] = route.expert >= 0 ? 1 : 0;
-        if (row >= 0) write_row(params, row, route.token, route.slot, route.weight);
+        if (row < 0) return;
+        write_row(params, row, route.token, route.slot, route.weight);
+        if (params.places != nullptr) params.places[index] = row;
       });
       finish_blocks(params, first);
       Arch::sync_block();

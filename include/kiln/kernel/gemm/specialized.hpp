@@ -37,11 +37,11 @@ struct SpecializedGemm {
 
   KILN_DEVICE static void run(const Params& params) {
     Arch::admit_next_launch();
-    if (Arch::thread_index() == 0) Stages::init(params.cluster.sharers);
+    if (Arch::thread_index() == 0) Stages::init(params);
     if (Arch::thread_index() == Arch::kWaveSize) {
       Arch::prefetch_map(params.w);
       if constexpr (Stages::kMx) Arch::prefetch_map(params.w_scales);
-      if constexpr (!Stages::kRouted) Arch::prefetch_map(params.a);
+      if (!Stages::gathers_rows(params.call)) Arch::prefetch_map(params.a);
     }
     Arch::sync_block();
     if (params.cluster.sharers > 1) Arch::sync_cluster();
@@ -63,7 +63,7 @@ struct SpecializedGemm {
     } else if (wave == 1) {
       GemmScout<Stages>(params).run();
     } else if constexpr (Stages::kGatherers > 0) {
-      gather_steps<Stages>(params, Arch::thread_index() - 2 * Arch::kWaveSize);
+      gather<Stages>(params, Arch::thread_index() - 2 * Arch::kWaveSize);
     }
   }
 };

@@ -11,8 +11,8 @@
 
 namespace kiln {
 
-// Loads W, and A unless its rows are routed. A's last box may bring rows of other tiles, and boxes
-// with none of the job's rows are left out: no token's sums depend on another's.
+// Loads W, and A unless its rows are gathered. A's last box may bring rows of other tiles, and
+// boxes with none of the job's rows are left out: no token's sums depend on another's.
 template <class Stages>
 class BoxLoader {
   using Arch = typename Stages::Arch;
@@ -24,7 +24,8 @@ class BoxLoader {
   KILN_DEVICE void run() {
     Arch::await_earlier_launches();
     for (GemmJob job = next_job(); job.rows > 0; job = next_job()) {
-      const int rows = Stages::kRouted ? 0 : round_up(job.rows, params_.box_rows);
+      const int rows =
+          Stages::gathers_rows(params_.call) ? 0 : round_up(job.rows, params_.box_rows);
       KILN_NO_UNROLL
       for (int step = seat_.steps.first; step < seat_.steps.end; ++step) load(job, rows, step);
     }
@@ -196,9 +197,8 @@ struct NothingGathered {
   KILN_DEVICE void copy(std::uint32_t /*stage*/, int /*step*/) const {}
 };
 
-template <class Stages>
+template <class Stages, class Rows>
 KILN_DEVICE void gather_steps(const SpecializedGemmParams& params, int thread) {
-  using Rows = std::conditional_t<Stages::kRouted, GatheredRows<Stages>, NothingGathered>;
   using Scales = std::conditional_t<Stages::kBlockScales, GatheredScales<Stages>, NothingGathered>;
   const StepRange steps = GemmSeat<Stages>(params).steps;
   auto jobs = Stages::jobs();
@@ -217,6 +217,17 @@ KILN_DEVICE void gather_steps(const SpecializedGemmParams& params, int thread) {
   }
   Stages::Arch::commit_copies();
   Stages::Arch::wait_copies();
+}
+
+// With nothing to gather the waves end at once, and no barrier counts them.
+template <class Stages>
+KILN_DEVICE void gather(const SpecializedGemmParams& params, int thread) {
+  if constexpr (Stages::kRouted) {
+    if (Stages::gathers_rows(params.call)) {
+      return gather_steps<Stages, GatheredRows<Stages>>(params, thread);
+    }
+  }
+  if constexpr (Stages::kBlockScales) gather_steps<Stages, NothingGathered>(params, thread);
 }
 
 }  // namespace kiln

@@ -75,7 +75,9 @@ class GemmScout {
       put(Stages::kTokenScales, row, terms.scale);
       if constexpr (Stages::kRouted) {
         put(Stages::kRouteWeights, row, terms.weight);
-        put(Stages::kOutputRows, row, static_cast<int>(terms.c));
+        const bool keeps_place = call_.routed.c_is_sorted && terms.c >= 0;
+        put(Stages::kOutputRows, row,
+            keeps_place ? job.first_row + row : static_cast<int>(terms.c));
       }
     }
     KILN_NO_UNROLL

@@ -33,8 +33,8 @@ struct GemmCluster {
 struct SpecializedGemmParams {
   arch::TensorMap w;
   arch::TensorMap w_scales;  // Of an MX weight.
-  arch::TensorMap a;         // These two, unless the rows are routed.
-  arch::TensorMap c;
+  arch::TensorMap a;         // Unless its rows are gathered.
+  arch::TensorMap c;         // Unless its rows are routed.
   GemmParams call;
   GemmCluster cluster;
   GemmOrder order;
@@ -152,6 +152,9 @@ class GemmStages {
   }
   KILN_DEVICE static std::uint32_t room(int group) { return at(kRoomOffset) + group * kRoomBytes; }
 
+  KILN_HOST_DEVICE static bool gathers_rows(const GemmParams& call) {
+    return kRouted && !call.routed.a_is_sorted;
+  }
   KILN_DEVICE static bool is_gated(const GemmParams& call) {
     return kMayBeGated && call.is_gated();
   }
@@ -161,10 +164,11 @@ class GemmStages {
   }
 
   // By one thread.
-  KILN_DEVICE static void init(int sharers) {
+  KILN_DEVICE static void init(const SpecializedGemmParams& params) {
     constexpr int kConsumerWaves = kAllGroups * kGroupWaves;
-    ring().init(kConsumerWaves * sharers, 1 + kGatherers);
-    jobs().init(kConsumerWaves + 1 + kGatherers / Arch::kWaveSize);
+    const int gatherers = gathers_rows(params.call) || kBlockScales ? kGatherers : 0;
+    ring().init(kConsumerWaves * params.cluster.sharers, 1 + gatherers);
+    jobs().init(kConsumerWaves + 1 + gatherers / Arch::kWaveSize);
     table_ring().init(kGroups * kGroupWaves);
     Arch::init_barrier(parts_barrier(), 1);
     Arch::publish_barriers();

@@ -1,0 +1,51 @@
+// When a layer keeps its rows in the order of the sorted routes. On sm_90a the copy engine can then
+// load them, and unlike a gather that takes no time from the running products.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "kiln/host/gemm_plan.hpp"
+#include "kiln/host/gemm_scaled_plan.hpp"
+
+namespace kiln::host {
+
+struct SortedMatrices {
+  bool x = false;  // A copy of it.
+  bool hidden = false;
+};
+
+inline bool takes_sorted_rows(const GemmConfig& config) {
+  return config.pipeline == Pipeline::kV3 && !is_scaled(config);
+}
+
+// What the arguments alone tell of one of the layer's products: that such an instance may serve it,
+// and that arithmetic sets its pace. With fewer rows the gather hides behind the weights' loads.
+inline bool may_gain_by_sorted_rows(const FusedMoeArgs& args, DataType a, const PackedWeight& w) {
+  constexpr std::int64_t kLeastRows = 128;  // Of an expert whose elements are as wide as A's.
+  const bool may_be_served = w.format.scaling == Scaling::kMx
+                                 ? bits_of(a) == 16 && w.layout == WeightLayout::kStripes16Paired
+                                 : a == w.format.dtype && w.layout == WeightLayout::kStripes16;
+  const std::int64_t routes = std::int64_t{args.routes.tokens} * args.routes.top_k;
+  return may_be_served && args.pipeline != Pipeline::kV2 &&
+         routes * bits_of(a) >= kLeastRows * w.groups * bits_of(w.format.dtype);
+}
+
+// Whether a copy of the first product's A takes less time than its busiest compute unit would lose
+// by gathering the rows anew for each tile. The rates are an H100's.
+inline bool is_worth_a_copy(const GemmConfig& config, const GemmCall& call) {
+  constexpr double kGatheredBytesPerNs = 60;  // 16 KB cost the products 480 cycles.
+  constexpr double kCopiedBytesPerNs = 3000;
+  constexpr double kCopyStartNs = 2000;
+  const GemmParams& params = call.params;
+  const double row_bytes = static_cast<double>(params.weight.k) * bytes_of(params.a.dtype);
+  const double tokens = params.routed.tokens;
+  const double routes = tokens * params.routed.top_k;
+  const double tiles = likely_tiles(config, params);
+  const double tile_rows = routes * ceil_div(params.weight.n, config.block_n) / tiles;
+  const double turns = std::ceil(tiles / call.device.compute_units);
+  return kCopyStartNs + (tokens + routes) * row_bytes / kCopiedBytesPerNs <
+         turns * tile_rows * row_bytes / kGatheredBytesPerNs;
+}
+
+}  // namespace kiln::host
