@@ -74,8 +74,10 @@ class MxActivationCopy {
   static_assert(kStepBlocks % kPassBlocks == 0,
                 "all threads must have as much of A to copy: raise block_k");
 
+  // Sixteen lanes take the rows 0, 1, 8 and 9, which meet different banks even if there are 64.
   KILN_DEVICE static unsigned own_row() {
-    return static_cast<unsigned>(Arch::thread_index()) / kAcross % kPassRows;
+    const unsigned turn = static_cast<unsigned>(Arch::thread_index()) / kAcross % kPassRows;
+    return (turn & ~10U) | (turn & 2) << 2 | (turn & 8) >> 2;
   }
   KILN_DEVICE static unsigned own_block() {
     const unsigned thread = Arch::thread_index();
