@@ -167,6 +167,7 @@ def test_mx_has_eleven_pairs():
         ({"types": "half", "block_scales": "on"}, "only 8-bit types have scales"),
         ({"pipeline": "v3"}, "a general instance needs a v2 tile"),
         ({"m": 24}, "m must be a multiple of"),
+        ({"types": "anymx", "m": 32}, "a step must have a block of A for each thread"),
     ],
 )
 def test_a_wrong_row_is_refused_by_its_line(changed_table, changes, complaint):
