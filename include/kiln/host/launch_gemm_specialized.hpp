@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <utility>
 
 #include "kiln/host/gemm_specialized_plan.hpp"
 #include "kiln/host/launch.hpp"
@@ -13,34 +14,40 @@
 namespace kiln {
 namespace host {
 
-// Of [group][stripe][piece][the piece's bytes], with the stripes inside the pieces, so that a box
-// is one step of one slab.
-inline arch::TensorMapSpec striped_map_spec(const void* data, std::uint64_t groups,
-                                            std::uint64_t stripes, std::uint64_t pieces,
-                                            std::uint32_t piece_bytes, std::uint32_t box_stripes,
-                                            std::uint32_t box_pieces) {
-  return {.address = reinterpret_cast<std::uintptr_t>(data),
-          .extents = {piece_bytes / 2, stripes, pieces, groups},
-          .stride_bytes = {pieces * piece_bytes, piece_bytes, stripes * pieces * piece_bytes},
-          .box = {piece_bytes / 2, box_stripes, box_pieces, 1},
-          .swizzled = false};
+// Of [group][stripe][piece], where a piece has kRows channels and kPieces are one step. A box is a
+// step of kBoxSlabs, in the order that GemmStages describes.
+template <class Stages, int kRows, int kPieces>
+arch::TensorMapSpec striped_map_spec(const void* data, const PackedWeight& weight,
+                                     std::uint64_t pieces, std::uint32_t piece_bytes) {
+  const std::uint64_t stripes = tiles_over(weight.n, kRows);
+  arch::TensorMapSpec spec{
+      .address = reinterpret_cast<std::uintptr_t>(data),
+      .extents = {piece_bytes / 2, pieces, stripes, static_cast<std::uint64_t>(weight.groups)},
+      .stride_bytes = {piece_bytes, pieces * piece_bytes, stripes * pieces * piece_bytes},
+      .box = {piece_bytes / 2, kPieces, Stages::kBoxSlabs * Stages::kSlabChannels / kRows, 1},
+      .swizzled = false};
+  if constexpr (!Stages::kMx) {
+    std::swap(spec.extents[1], spec.extents[2]);
+    std::swap(spec.stride_bytes[0], spec.stride_bytes[1]);
+    std::swap(spec.box[1], spec.box[2]);
+  }
+  return spec;
 }
 
 template <class Stages>
 arch::TensorMapSpec weight_map_spec(const PackedWeight& weight) {
   const PackedLayout layout = PackedLayout::of(weight);
-  return striped_map_spec(weight.data, weight.groups, layout.rows / Stages::kStripeRows,
-                          layout.columns / layout.vector_elements,
-                          Stages::kStripeRows * Stages::kVectorBytes,
-                          Stages::kSlabChannels / Stages::kStripeRows, Stages::kStepVectors);
+  return striped_map_spec<Stages, Stages::kStripeRows, Stages::kStepVectors>(
+      weight.data, weight, layout.columns / layout.vector_elements,
+      Stages::kStripeRows * Stages::kVectorBytes);
 }
 
 template <class Stages>
 arch::TensorMapSpec scale_map_spec(const PackedWeight& weight) {
   constexpr int kRows = MxScaleOffsets::kTileRows;
-  return striped_map_spec(weight.mx_scales, weight.groups, tiles_over(weight.n, kRows),
-                          tiles_over(weight.k, Stages::kQuadColumns), kRows * 4,
-                          Stages::kSlabChannels / kRows, Stages::kStepQuads);
+  return striped_map_spec<Stages, kRows, Stages::kStepQuads>(
+      weight.mx_scales, weight, tiles_over(weight.k, Stages::kQuadColumns),
+      kRows * sizeof(std::uint32_t));
 }
 
 inline arch::TensorMapSpec token_map_spec(const GemmParams& call, int box_rows) {

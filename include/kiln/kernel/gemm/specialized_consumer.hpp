@@ -81,24 +81,24 @@ class GemmConsumer {
     pin(sums);
   }
 
-  // A batch's products run while the next batch is decoded, and the one after that is read. All
-  // widths share the loop: ptxas would give each copy its own registers for operands.
+  // A batch's products run while the next batch is read and, if there are registers for a second
+  // set of operands, decoded. All widths share the loop: ptxas would give each copy sets of its
+  // own.
   KILN_DEVICE void decode_and_multiply(int tokens, Sums& sums) {
     using Batches = MxBatches<Stages>;
+    constexpr int kSets = Stages::kAllGroups < 4 ? 2 : 1;
     Batches batches(group_, team_);
-    Array<typename Batches::Operands, 2> operands;
+    Array<typename Batches::Operands, kSets> sets;
     auto ahead = ring_;
-    ahead.wait();
-    batches.read(ahead.stage(), 0);
-    pin(sums);
     int step = seat_.steps.first;
-    KILN_NO_UNROLL
-    do {
+    // Returns whether another step follows.
+    const auto take_step = [&](int first_set) {
       const std::uint32_t stage = ahead.stage();
       ahead.skip();
       KILN_UNROLL
       for (int batch = 0; batch < Batches::kCount; ++batch) {
-        batches.decode(batch, operands[batch % 2]);
+        auto& operands = sets[(first_set + batch) % kSets];
+        batches.decode(operands);
         if (batch + 1 < Batches::kCount) {
           batches.read(stage, batch + 1);
         } else if (step + 1 < seat_.steps.end) {
@@ -106,12 +106,21 @@ class GemmConsumer {
           batches.read(ahead.stage(), 0);
         }
         with_width(tokens, [&]<int kWidth>() {
-          batches.template start<kWidth>(stage, batch, operands[batch % 2], sums);
+          batches.template start<kWidth>(stage, batch, operands, sums);
         });
-        Arch::template wait_products<1>();
+        Arch::template wait_products<kSets - 1>();
         if (batch == 0 && step > seat_.steps.first) release(ring_);
       }
-    } while (++step < seat_.steps.end);
+      return ++step < seat_.steps.end;
+    };
+
+    ahead.wait();
+    batches.read(ahead.stage(), 0);
+    pin(sums);
+    KILN_NO_UNROLL
+    while (take_step(0)) {
+      if (Batches::kCount % kSets != 0 && !take_step(1)) break;
+    }
     Arch::template wait_products<0>();
     pin(sums);
     if constexpr (Stages::kTeams > 1) add_up_teams<Stages>(ring_.stage(), team_, sums);

@@ -1,13 +1,14 @@
 // How a consumer group of GEMM's warp-specialised pipeline makes operands of MX weights.
 //
-// It takes its share of a step in batches. A batch is two blocks of one slab, which is four
-// products. A lane has a quarter of each block for two channels, and decodes them to 16 registers.
+// It takes its share of a step in batches. A batch is a quad of blocks of one slab, which is eight
+// products. A lane has a quarter of each block for two channels, and decodes them to 32 registers.
 #pragma once
 
 #include <cstdint>
 
 #include "kiln/kernel/gemm/specialized_parts.hpp"
 #include "kiln/kernel/gemm/specialized_stages.hpp"
+#include "kiln/packed_layout.hpp"
 #include "kiln/tile/mx_decode.hpp"
 
 namespace kiln {
@@ -21,47 +22,45 @@ class MxBatches {
   using Quarter = typename Carriers::Quarter;
   using Factors = MxFactors<Arch, Element>;
 
-  static constexpr int kBlocks = 2;                                   // Of a batch.
+  static constexpr int kBlocks = Stages::kQuadColumns / kMxBlock;
   static constexpr int kQuads = Stages::kStepQuads / Stages::kTeams;  // Of a team.
-  static constexpr int kBlockBytes = Stages::kSlabChannels * kMxBlock * Stages::kWeightBits / 8;
-  static constexpr int kQuadScaleBytes = Stages::kSlabScaleBytes / Stages::kStepQuads;
-  static constexpr int kQuadPanels = Stages::kPanels / Stages::kStepQuads;
-  static constexpr int kSlotRows = 8;  // From a lane's first channel to its second.
+  static constexpr int kQuadTokenBytes = Stages::kPanels / Stages::kStepQuads * Stages::kPanelBytes;
+  // Of a stripe, which is what a wave decodes.
+  static constexpr int kBlockBytes = Stages::kStripeRows * kMxBlock * Stages::kWeightBits / 8;
+  static constexpr int kQuadBytes = kBlocks * kBlockBytes;
 
  public:
-  static constexpr int kCount = kQuads * Stages::kSlabs * 4 / kBlocks;  // In a step.
+  static constexpr int kCount = kQuads * Stages::kSlabs;  // In a step.
   using Operands = Array<Vector, 2 * kBlocks>;
 
   KILN_DEVICE MxBatches(int group, int team)
       : first_slab_(group * Stages::kSlabs), first_quad_(team * kQuads) {}
 
-  // A step's batches must be read in order, and each decoded before the next is read.
+  // It holds one batch at a time.
   KILN_DEVICE void read(std::uint32_t stage, int batch) {
-    const Place at = place_of(batch);
-    const int slab = first_slab_ + at.slab;
-    const int quad = first_quad_ + at.quad;
-    read_quarters(Stages::slab(stage, slab) + (4 * quad + at.block) * kBlockBytes);
-    if (at.block > 0) return;
+    constexpr int kTileRows = MxScaleOffsets::kTileRows;
+    const int slab = first_slab_ + slab_of(batch);
+    const int quad = quad_of(batch);
+    const unsigned stripe = thread() / Arch::kWaveSize;
+    read_quarters(Stages::slab(stage, slab) + (stripe * Stages::kStepQuads + quad) * kQuadBytes);
+    const unsigned first_row = stripe * Stages::kStripeRows;
+    const unsigned tile = first_row / kTileRows * Stages::kStepQuads + quad;
+    const std::uint32_t words =
+        Stages::mx_scales(stage, slab) + 4 * (tile * kTileRows + first_row % kTileRows);
     KILN_UNROLL
-    for (int slot = 0; slot < 2; ++slot) {
-      scales_[slot] = Arch::template load_shared<1>(Stages::mx_scales(stage, slab) +
-                                                    quad * kQuadScaleBytes + 4 * channel(slot))[0];
-    }
+    for (int slot = 0; slot < 2; ++slot) scales_[slot] = word_at(words + 4 * row_of(slot));
   }
 
-  KILN_DEVICE void decode(int batch, Operands& operands) {
-    const int first = place_of(batch).block;
-    if (first == 0) is_rare_ = Arch::any(has_rare(scales_[0], scales_[1]));
-    if (is_rare_) {
+  KILN_DEVICE void decode(Operands& operands) {
+    if (Arch::any(has_rare_scale())) {
       // Or else the work that both ways share would move up, to where it waits for the read.
       Arch::pin(quarters_[0][0]);
-      fill(operands, [&](const Quarter& quarter, int slot, int block) {
-        return decode_quarter<Arch, Element, kFormat>(quarter,
-                                                      scales_[slot] >> 8 * (first + block) & 0xff);
+      fill(operands, [](const Quarter& quarter, std::uint32_t scales, int block) {
+        return decode_quarter<Arch, Element, kFormat>(quarter, scales >> 8 * block & 0xff);
       });
     } else {
-      fill(operands, [&](const Quarter& quarter, int slot, int block) {
-        const std::uint32_t factors = single_factors(scales_[slot], (first + block) / 2);
+      fill(operands, [](const Quarter& quarter, std::uint32_t scales, int block) {
+        const std::uint32_t factors = single_factors(scales, block / 2);
         return times(Carriers::of_quarter(quarter), Arch::twice(factors, block % 2));
       });
     }
@@ -71,68 +70,56 @@ class MxBatches {
   template <int kWidth>
   KILN_DEVICE void start(std::uint32_t stage, int batch, Operands& operands,
                          SlabSums<Stages>& sums) const {
-    constexpr int kPanelProducts = Stages::kRowBytes / (2 * sizeof(Vector));
-    const Place at = place_of(batch);
-    const auto tokens = Arch::MatrixDescriptor::at(
-        Stages::tokens(stage) + first_quad_ * kQuadPanels * Stages::kPanelBytes, 16);
+    constexpr int kProductBytes = Arch::kMmaK * sizeof(Element);
+    const auto tokens =
+        Arch::MatrixDescriptor::at(Stages::tokens(stage) + first_quad_ * kQuadTokenBytes, 16) +
+        batch / Stages::kSlabs * kQuadTokenBytes;
     KILN_UNROLL
     for (int i = 0; i < 8 * kBlocks; ++i) Arch::pin(operands[i / 4][i % 4]);
     Arch::begin_products();
     KILN_UNROLL
     for (int i = 0; i < 2 * kBlocks; ++i) {
-      const int product = 2 * (4 * at.quad + at.block) + i;
+      const int byte = i * kProductBytes;
       Arch::template group_mma<Element, kWidth, false>(
-          sums[at.slab].data[0], operands[i],
-          tokens + (product / kPanelProducts * Stages::kPanelBytes +
-                    product % kPanelProducts * 2 * sizeof(Vector)),
+          sums[slab_of(batch)].data[0], operands[i],
+          tokens + (byte / Stages::kRowBytes * Stages::kPanelBytes + byte % Stages::kRowBytes),
           true);
     }
     Arch::commit_products();
   }
 
  private:
-  // Among the group's own.
-  struct Place {
-    int quad;
-    int slab;
-    int block;  // The batch's first, in its quad.
-  };
+  // Among the group's, and among the step's.
+  KILN_DEVICE static int slab_of(int batch) { return batch % Stages::kSlabs; }
+  KILN_DEVICE int quad_of(int batch) const { return first_quad_ + batch / Stages::kSlabs; }
 
-  KILN_DEVICE static Place place_of(int batch) {
-    const int block = batch * kBlocks;
-    return {block / 4 / Stages::kSlabs, block / 4 % Stages::kSlabs, block % 4};
+  KILN_DEVICE static unsigned thread() {
+    return static_cast<unsigned>(Arch::thread_index()) % Arch::kGroupThreads;
   }
-
   KILN_DEVICE static unsigned lane() { return Arch::lane(); }
-  // These two count from the slab's first channel.
-  KILN_DEVICE static unsigned stripe_start() {
-    const unsigned thread = Arch::thread_index();
-    return thread % Arch::kGroupThreads / Arch::kWaveSize * Stages::kStripeRows;
-  }
-  KILN_DEVICE static unsigned channel(int slot) {
-    return stripe_start() + lane() / 4 + slot * kSlotRows;
+  // In the stripe.
+  KILN_DEVICE static unsigned row_of(int slot) { return lane() / 4 + 8 * slot; }
+  KILN_DEVICE static std::uint32_t word_at(std::uint32_t address) {
+    return Arch::template load_shared<1>(address)[0];
   }
 
-  KILN_DEVICE void read_quarters(std::uint32_t blocks) {
+  KILN_DEVICE void read_quarters(std::uint32_t quad) {
     if constexpr (Stages::kWeightBits == 6) {
+      const unsigned quarter = lane() % 4;
       KILN_UNROLL
       for (int i = 0; i < 2 * kBlocks; ++i) {
         const std::uint32_t block =
-            blocks + i / 2 * kBlockBytes + channel(i % 2) * Stages::kVectorBytes;
-        const unsigned quarter = lane() % 4;
-        const std::uint32_t low_bits =
-            Arch::template load_shared<1>(block + sizeof(Vector) + quarter / 2 * 4)[0];
-        quarters_[i] = {Arch::template load_shared<1>(block + quarter * 4)[0],
-                        Arch::bytes_to_halves(low_bits, quarter % 2)};
+            quad + i / 2 * kBlockBytes + row_of(i % 2) * Stages::kVectorBytes;
+        const std::uint32_t low_bits = word_at(block + sizeof(Vector) + quarter / 2 * 4);
+        quarters_[i] = {word_at(block + quarter * 4), Arch::bytes_to_halves(low_bits, quarter % 2)};
       }
     } else {
-      // Each load takes two vectors of each of the stripe's rows.
+      // Each load takes two vectors of each row.
       constexpr int kWords = Stages::kWeightBits / 4;  // Of a quarter.
-      const unsigned own = lane() / 16 * Stages::kSlabChannels + stripe_start() + lane() % 16;
       KILN_UNROLL
       for (int first = 0; first < kBlocks * kWords; first += 2) {
-        const Vector words = Arch::load_across_quads(
-            blocks + (first * Stages::kSlabChannels + own) * sizeof(Vector));
+        const Vector words =
+            Arch::load_across_quads(quad + (first * Stages::kStripeRows + lane()) * sizeof(Vector));
         KILN_UNROLL
         for (int i = 0; i < 4; ++i) {
           const int vector = first + i / 2;
@@ -142,14 +129,14 @@ class MxBatches {
     }
   }
 
-  // Whether any of eight scales is above one, or so small that it needs a second factor.
-  KILN_DEVICE static bool has_rare(std::uint32_t a, std::uint32_t b) {
+  // One that is above 1, or so small that it needs a second factor.
+  KILN_DEVICE bool has_rare_scale() const {
     constexpr std::uint32_t kEachByte = 0x01010101U;
     constexpr int kLeast = Factors::least_single(Carriers::kGain);
     static_assert(Factors::most_single(Carriers::kGain) >= E8m0::kOne);
     constexpr std::uint32_t kLift = (0x80 - kLeast) * kEachByte;
-    const std::uint32_t small = kLeast > 0 ? ~((a + kLift) & (b + kLift)) : 0;
-    return ((a | b | small) & 0x80 * kEachByte) != 0;
+    const std::uint32_t small = kLeast > 0 ? ~((scales_[0] + kLift) & (scales_[1] + kLift)) : 0;
+    return ((scales_[0] | scales_[1] | small) & 0x80 * kEachByte) != 0;
   }
 
   // Of the two scales in one half of the word.
@@ -173,7 +160,7 @@ class MxBatches {
     for (int i = 0; i < 2 * kBlocks; ++i) {
       const int block = i / 2;
       const int slot = i % 2;
-      const Vector pairs = pairs_of(quarters_[i], slot, block);
+      const Vector pairs = pairs_of(quarters_[i], scales_[slot], block);
       KILN_UNROLL
       for (int pair = 0; pair < 4; ++pair) {
         operands[2 * block + pair / 2][pair % 2 * 2 + slot] = pairs[pair];
@@ -183,9 +170,8 @@ class MxBatches {
 
   int first_slab_;
   int first_quad_;
-  Array<Quarter, 2 * kBlocks> quarters_;  // [block][slot]
-  Words<2> scales_;                       // Each slot's, of the whole quad.
-  bool is_rare_ = false;
+  Array<Quarter, 2 * kBlocks> quarters_;  // [block][slot], where a slot is one of the two channels.
+  Words<2> scales_;                       // [slot]
 };
 
 }  // namespace kiln
