@@ -24,13 +24,15 @@ translation_units() {
 
 # Kernels are templates, so clang-tidy sees them through blobs: for each family the first general
 # forward one, and of each other kind of kernel the first in v2, in fp32 and in each family's v3.
-# Of GEMM's products they are the first general one, and in each pipeline one of each A's width.
+# Of GEMM's products they are the first general one, and in each pipeline one of each A's width;
+# in AMD's scaled one, one for each way to shared memory.
 sample_of() {
   awk -F / '/_(gfx|sm)[0-9]+\.cpp$/ {
     family = kind = $NF
     sub(/.*_/, "", family)
     sub(/_(d[0-9]|gfx|sm).*/, "", kind)
     if (/blockscale_.*_general_/) kind = "flatmm general"
+    else if (/_v3_.*blockscale_.*_gfx/) kind = "flatmm scaled " ($NF ~ /_tdm_/)
     else if (/blockscale_/) kind = "flatmm " ($NF ~ /_v3_/) ($NF ~ /^flatmm_(fp|bf)16/)
     else if (/_async_/) kind = kind " v3 " family
     else if (/_fp32_/) kind = kind " fp32"

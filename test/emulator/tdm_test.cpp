@@ -18,7 +18,8 @@ struct MoverLoad {
   MoverLoad() { std::iota(source.begin(), source.end(), 100); }
 
   void issue(std::uint32_t offset) const {
-    const auto address = bit_cast<std::array<std::uint32_t, 2>>(source.data());
+    const auto address =
+        bit_cast<std::array<std::uint32_t, 2>>(reinterpret_cast<std::uintptr_t>(&source));
     const std::uint32_t group0[] = {1, shared_base() + offset, address[0], address[1] | type};
     const std::uint32_t group1[] = {flags, 6 << 16, 3 << 16, 8 << 16, 4, 10, 0, 0};
     tensor_load_to_lds(group0, group1);

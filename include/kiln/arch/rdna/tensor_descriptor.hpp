@@ -32,7 +32,7 @@ struct TensorDescriptor {
     constexpr std::uint32_t kCount = 1;
     constexpr std::uint32_t kType = 2U << 30;
 
-    const auto data = bit_cast<Words<2>>(source.data);
+    const auto data = bit_cast<Words<2>>(reinterpret_cast<std::uintptr_t>(source.data));
     return {{kCount, address, data[0], data[1] | kType},
             {kGaps, source.row_bytes << 16, source.rows << 16, kWidth << 16, kRows,
              source.stride_bytes, 0, 0}};
