@@ -58,10 +58,16 @@ inline const char* specialized_refusal(const GemmConfig& config, const GemmCall&
   return nullptr;
 }
 
+// Whether all tiles that want some weights will read them at about the same time, so that L2 does
+// better to keep A.
+inline bool streams_weights(const GemmConfig& config, const GemmParams& params) {
+  const auto [groups, rows, per_tile] = likely_rows(params);
+  return rows <= (groups == 1 ? 2 * config.block_m : config.block_m / 2);
+}
+
 // Two blocks load their tokens together where those would be most of L2's traffic.
 inline int sharers_of(const GemmConfig& config, const GemmParams& params, int parts) {
-  const bool shares = !params.is_routed() && parts <= 2 &&
-                      likely_rows(params).per_group > 2 * config.block_m &&
+  const bool shares = !params.is_routed() && parts <= 2 && !streams_weights(config, params) &&
                       column_tiles(params, config.block_n) % 2 == 0;
   return shares ? 2 : 1;
 }
@@ -70,13 +76,6 @@ inline int sharers_of(const GemmConfig& config, const GemmParams& params, int pa
 inline int box_rows_of(const GemmConfig& config, const GemmParams& params, int sharers) {
   if (params.groups.grouping != Grouping::kNone) return std::max(config.block_m / 4, 16);
   return std::min(params.m, config.block_m / sharers);
-}
-
-// Whether all tiles that want some weights will read them at about the same time, so that L2 does
-// better to keep A.
-inline bool streams_weights(const GemmConfig& config, const GemmParams& params) {
-  const auto [groups, rows, per_tile] = likely_rows(params);
-  return rows <= (groups == 1 ? 2 * config.block_m : config.block_m / 2);
 }
 
 // The constants are fitted to an H100's times on some 190 shapes, each with every tile and split.
