@@ -48,7 +48,7 @@ class Consumer {
     begin_tile();
     finish_step<Step::kFirstOfAll>(work_.last_block);
     while (true) {
-      bool fresh = true;
+      bool fresh = kOverwrites;
       KILN_NO_UNROLL
       for (int block = block_after(work_.last_block); block >= 0; block = block_after(block)) {
         start_scores();
@@ -65,6 +65,7 @@ class Consumer {
       start_values(fresh);
       finish_step<Step::kFirstOfTile>(work_.last_block);
       epilogue.store(o_, output_);
+      if constexpr (!kOverwrites) o_.clear();
       // The stores branch by lane. Unless the compiler sees the lanes join again, it keeps the
       // main loop's counters and descriptors out of uniform registers.
       Arch::sync_wave();
@@ -75,6 +76,9 @@ class Consumer {
   using Arch = typename Traits::Arch;
   using Stages = SpecializedStages<Traits>;
   using Probabilities = WaveProbabilities<Traits>;
+
+  // A tile's first P·V can overwrite O. With 8-bit inputs, ptxas then copies P in every step.
+  static constexpr bool kOverwrites = !Traits::kQuantized;
 
   enum class Step { kFirstOfAll, kFirstOfTile, kWithinTile };
 
@@ -88,7 +92,6 @@ class Consumer {
     }
   }
 
-  // A tile's first P·V is `fresh`.
   KILN_DEVICE void start_values(bool fresh) {
     start_ab_add<Arch>(o_, p_, values_.wait(), fresh);
     turn_.pass();
