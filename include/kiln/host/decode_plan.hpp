@@ -160,6 +160,15 @@ inline void choose_cuts(DecodeParams& params, int resident_blocks) {
   }
 }
 
+// The blocks to run at a time. With three stages and little arithmetic, one on each compute unit
+// keeps memory busy and leaves fewer parts. A second pays once blocks go from sequence to sequence.
+inline int wanted_blocks(const ForwardParams& call, const ForwardConfig& config, std::int64_t tiles,
+                         const Device& device) {
+  const bool light = config.stages >= 3 && tiles == 1 && bytes_of(call.kv_dtype) == 2;
+  const std::int64_t heads = std::int64_t{call.batch} * (call.num_heads_q / call.heads_per_kv);
+  return device.compute_units * (light && heads <= device.compute_units ? 1 : config.blocks_per_cu);
+}
+
 inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig& config,
                                   int wave_rows, const Device& device) {
   const int heads = std::min(call.heads_per_kv, wave_rows);
@@ -169,7 +178,7 @@ inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig
   const int usual_queries = call.skip_over < call.queries.max_length ? 1 : most_queries(call);
   const std::int64_t tiles = std::int64_t{head_groups} * ceil_div(usual_queries, wave_queries);
   const int bytes = bytes_of(call.kv_dtype);
-  const int resident_blocks = device.compute_units * config.blocks_per_cu;
+  const int resident_blocks = wanted_blocks(call, config, tiles, device);
   // A length that is still being written may be anything, and only its width guards a table.
   const bool unbounded = call.cache.paged() && call.cache.table_width == kUnknownLength;
   DecodeParams params{

@@ -68,7 +68,9 @@ struct Decode {
     scheduler.start();
     if (scheduler.first_row_block() == 0 && scheduler.next(sequence, part) &&
         sequence.queries.length > 0) {
-      Stages::prefetch(params, {params, sequence, scheduler.kv_head(), 0, part});
+      const DecodeWork<Traits> work(params, sequence, scheduler.kv_head(), 0, part);
+      Queries::prefetch(params, work);  // First, or it would queue behind the keys.
+      Stages::prefetch(params, work);
     }
   }
 

@@ -44,6 +44,19 @@ class DecodeQueries {
     }
   }
 
+  // As far as L2. It is harmless if the work is wrong.
+  KILN_DEVICE static void prefetch(const DecodeParams& params, const DecodeWork<Traits>& work) {
+    const unsigned thread = Arch::unhoisted_thread_index();
+    const auto row = source_of(params, work, thread % Tile::kRows);
+    if (row.rows == 0 || static_cast<int>(thread % Tile::kRows) >= work.rows) return;
+    constexpr int kLine = 128 / sizeof(Element);
+    KILN_NO_UNROLL
+    for (int channel = thread / Tile::kRows * kLine; channel < row.columns;
+         channel += Traits::kThreads / Tile::kRows * kLine) {
+      Arch::prefetch(row.data + channel);
+    }
+  }
+
   // A wave tile as a left operand.
   KILN_DEVICE auto operand(int tile) const {
     const SharedOperand<Arch, Tile> shared{tile_, tile * Traits::kWaveRows};
@@ -76,15 +89,20 @@ class DecodeQueries {
     return tile_.base + Tile::kBytes + row * sizeof(Words<2>);
   }
 
+  KILN_DEVICE static GlobalTile<const Element> source_of(const DecodeParams& params,
+                                                         const DecodeWork<Traits>& work, int row) {
+    const ForwardParams& call = params.call;
+    const auto [query, head, exists] = work.row(params, row);
+    return {static_cast<const Element*>(call.q.data) +
+                work.sequence.offset(call.q, head, work.sequence.queries) +
+                query * call.q.row_stride,
+            0, exists ? 1 : 0, call.head_dim_qk, params.vector_queries};
+  }
+
   KILN_DEVICE static Array<Vector, kPanels> fetch(const DecodeParams& params,
                                                   const DecodeWork<Traits>& work, int row,
                                                   int column) {
-    const ForwardParams& call = params.call;
-    const auto [query, head, exists] = work.row(params, row);
-    const GlobalTile<const Element> source{
-        static_cast<const Element*>(call.q.data) +
-            work.sequence.offset(call.q, head, work.sequence.queries) + query * call.q.row_stride,
-        0, exists ? 1 : 0, call.head_dim_qk, params.vector_queries};
+    const auto source = source_of(params, work, row);
     Array<Vector, kPanels> vectors{};
     if (source.vectors) {
       KILN_UNROLL
