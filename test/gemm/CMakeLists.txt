@@ -10,6 +10,10 @@ kiln_add_gtest(test_gemm
 
 kiln_add_gtest(test_gemm_helpers
   SOURCES
-    moe_dispatch_test.cpp mx_decode_test.cpp mx_format_test.cpp mx_pack_test.cpp pack_test.cpp
-    quantize_test.cpp sort_test.cpp
+    moe_dispatch_test.cpp mx_format_test.cpp mx_pack_test.cpp pack_test.cpp quantize_test.cpp
+    sort_test.cpp
   LIBRARIES kiln_gemm_support tile_flatmm_instances)
+# It calls every family's device code from the host.
+if(KILN_BACKEND STREQUAL "emulator")
+  target_sources(test_gemm_helpers PRIVATE mx_decode_test.cpp)
+endif()

@@ -27,7 +27,7 @@ struct Quantize : HelperKernel<Instance> {
     std::int64_t first_block = 0;
   };
 
-  static constexpr int kBlocksPerCu = kVectors ? 4 : 2;
+  static constexpr int kBlocksPerCu = kVectors ? 3 : 2;
   static constexpr int kSharedBytes = Base::kWaves * sizeof(float);
   static constexpr int kPieces = kVectors ? 4 : 1;  // That a thread holds at a time.
 
