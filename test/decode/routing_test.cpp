@@ -4,8 +4,11 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
+#include <utility>
 #include <vector>
 
+#include "kiln/host/attention_params.hpp"
 #include "kiln/host/decode_plan.hpp"
 #include "kiln/reference/device_buffer.hpp"
 #include "support/attention_call.hpp"
@@ -122,6 +125,33 @@ TEST(DecodePlan, TheWorkspaceHardlyGrowsWithTheBatch) {
   EXPECT_LE(attention_forward_workspace_bytes(args), bytes + args.batch * sizeof(PartRange));
   args.num_splits = 1;
   EXPECT_EQ(attention_forward_workspace_bytes(args), 0U);
+}
+
+TEST(DecodePlan, FewSequencesTakeOneBlockForEachUnitAndShortOnesStayWhole) {
+  ForwardConfig config{};
+  config.family = Family::kSm90;
+  config.block_m = 64;
+  config.stages = 3;
+  config.blocks_per_cu = 2;
+  const auto plan = [&](int batch, int keys) {
+    static std::int32_t unread = 0;
+    const AttentionArgs args{.dtype = DataType::kBf16,
+                             .batch = batch,
+                             .num_heads_q = 32,
+                             .num_heads_kv = 8,
+                             .head_dim_qk = 128,
+                             .head_dim_v = 128,
+                             .queries = {.max_length = 1},
+                             .keys = {.max_length = keys, .lengths = &unread},
+                             .workspace = {&unread, std::size_t{1} << 30}};
+    const DecodeParams params =
+        host::decode_params(host::make_params(args), config, 16, {.compute_units = 132});
+    return std::pair(params.cuts, params.shares);
+  };
+  EXPECT_EQ(plan(16, 1024), std::pair(Cuts::kEven, 1));
+  EXPECT_EQ(plan(16, 1025), std::pair(Cuts::kBalanced, 16));
+  EXPECT_EQ(plan(4, 1024), std::pair(Cuts::kBalanced, 16));
+  EXPECT_EQ(plan(64, 1024), std::pair(Cuts::kBalanced, 32));
 }
 
 TEST(DecodePlan, SharesAlignWithTheBatchWhereThatIdlesFewBlocks) {

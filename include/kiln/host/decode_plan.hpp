@@ -129,9 +129,9 @@ inline int aligned_shares(int most, int batch) {
 inline void choose_cuts(DecodeParams& params, int resident_blocks) {
   ForwardParams& call = params.call;
   if (call.num_splits != 0 || call.workspace.data == nullptr || !is_decode(call)) return;
-  const DecodeWorkspace workspace(
-      {call.batch, call.num_heads_q, call.heads_per_kv, call.head_dim_v, most_queries(call),
-       most_keys(call.queries, call.keys, call.cache), call.batch_invariant});
+  const int keys = most_keys(call.queries, call.keys, call.cache);
+  const DecodeWorkspace workspace({call.batch, call.num_heads_q, call.heads_per_kv, call.head_dim_v,
+                                   most_queries(call), keys, call.batch_invariant});
   if (workspace.bytes() > call.workspace.bytes) return;
   int shares = workspace.shares();
   params.cuts = Cuts::kByLength;
@@ -142,7 +142,9 @@ inline void choose_cuts(DecodeParams& params, int resident_blocks) {
     const bool alike = call.batch == 1 || (!is_ragged(call.queries) && !is_ragged(call.keys) &&
                                            call.cache.first_keys == nullptr);
     const bool aligned = shares % call.batch == 0 || call.batch % shares == 0;
-    params.cuts = alike && aligned ? Cuts::kEven : Cuts::kBalanced;
+    // Short sequences that each have their own blocks gain less by balance than a merge costs.
+    const bool short_enough = shares == call.batch && keys <= 1024;
+    params.cuts = (alike && aligned) || short_enough ? Cuts::kEven : Cuts::kBalanced;
     if (params.cuts == Cuts::kEven) shares = ceil_div(shares, call.batch);
   }
   if (shares < 2) {
@@ -160,13 +162,16 @@ inline void choose_cuts(DecodeParams& params, int resident_blocks) {
   }
 }
 
-// The blocks to run at a time. With three stages and little arithmetic, one on each compute unit
-// keeps memory busy and leaves fewer parts. A second pays once blocks go from sequence to sequence.
-inline int wanted_blocks(const ForwardParams& call, const ForwardConfig& config, std::int64_t tiles,
-                         const Device& device) {
-  const bool light = config.stages >= 3 && tiles == 1 && bytes_of(call.kv_dtype) == 2;
-  const std::int64_t heads = std::int64_t{call.batch} * (call.num_heads_q / call.heads_per_kv);
-  return device.compute_units * (light && heads <= device.compute_units ? 1 : config.blocks_per_cu);
+// With three stages and little arithmetic, one block on each compute unit keeps memory busy, and
+// leaves fewer parts. A second pays once blocks go from sequence to sequence.
+inline bool runs_alone(const ForwardParams& call, const ForwardConfig& config,
+                       const Device& device) {
+  const bool light = config.family == Family::kSm90 && config.stages >= 3 &&
+                     bytes_of(call.kv_dtype) == 2 &&
+                     std::int64_t{call.heads_per_kv} * most_queries(call) <= 16;
+  return light && call.num_splits == 0 && call.workspace.data != nullptr && !call.batch_invariant &&
+         std::int64_t{call.batch} * (call.num_heads_q / call.heads_per_kv) <=
+             2 * device.compute_units;
 }
 
 inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig& config,
@@ -178,7 +183,8 @@ inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig
   const int usual_queries = call.skip_over < call.queries.max_length ? 1 : most_queries(call);
   const std::int64_t tiles = std::int64_t{head_groups} * ceil_div(usual_queries, wave_queries);
   const int bytes = bytes_of(call.kv_dtype);
-  const int resident_blocks = wanted_blocks(call, config, tiles, device);
+  const int resident_blocks =
+      device.compute_units * (runs_alone(call, config, device) ? 1 : config.blocks_per_cu);
   // A length that is still being written may be anything, and only its width guards a table.
   const bool unbounded = call.cache.paged() && call.cache.table_width == kUnknownLength;
   DecodeParams params{

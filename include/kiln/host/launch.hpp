@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 
 #include "kiln/arch/entry.hpp"
@@ -10,16 +11,23 @@
 
 namespace kiln::runtime {
 
+struct Placement {
+  // So many blocks in a row run at the same time, and can reach each other's shared memory.
+  int cluster = 1;
+  // No two blocks share a compute unit, though they would fit. For a Kernel with kMayRunAlone.
+  bool alone = false;
+};
+
 #if defined(KILN_BACKEND_EMULATOR)
 
 template <class Kernel>
 Status launch(const typename Kernel::Params& params, int blocks, const Device& device,
-              Stream /*stream*/, int cluster = 1) {
+              Stream /*stream*/, Placement placement = {}) {
   return emulator::launch({.name = Kernel::kName,
                            .target = device.target,
                            .blocks = blocks,
                            .threads = Kernel::kThreads,
-                           .cluster = cluster,
+                           .cluster = placement.cluster,
                            .shared_bytes = Kernel::kSharedBytes,
                            .body = &arch::entry<Kernel>,
                            .params = &params});
@@ -42,16 +50,24 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& /
 template <class Kernel>
 inline constexpr bool kStartsEarly = requires { requires Kernel::kStartsEarly; };
 
-// Each `cluster` blocks in a row run at the same time, and can reach each other's shared memory.
+// A block is alone if it asks for more than half of the shared memory.
+template <class Kernel>
+constexpr int shared_bytes(bool alone) {
+  if constexpr (requires { requires Kernel::kMayRunAlone; }) {
+    if (alone) return std::max(Kernel::kSharedBytes, Kernel::Arch::kMaxSharedBytes / 2 + 1024);
+  }
+  return Kernel::kSharedBytes;
+}
+
 template <class Kernel>
 Status launch(const typename Kernel::Params& params, int blocks, const Device& device,
-              Stream stream, int cluster = 1) {
+              Stream stream, Placement placement = {}) {
   const auto* function = reinterpret_cast<const void*>(&arch::entry<Kernel>);
   static DeviceCache<bool> has_shared_memory;
   bool granted = true;
   KILN_RETURN_IF_ERROR(has_shared_memory.get(device.index, granted, [&](bool& /*granted*/) {
     return check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      Kernel::kSharedBytes),
+                                      shared_bytes<Kernel>(true)),
                  Kernel::kName);
   }));
 
@@ -62,16 +78,17 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& d
     attributes[count].id = cudaLaunchAttributeProgrammaticStreamSerialization;
     attributes[count++].val.programmaticStreamSerializationAllowed = 1;
   }
-  if (cluster > 1) {
+  if (placement.cluster > 1) {
     attributes[count].id = cudaLaunchAttributeClusterDimension;
-    attributes[count++].val.clusterDim = {static_cast<unsigned>(cluster), 1, 1};
+    attributes[count++].val.clusterDim = {static_cast<unsigned>(placement.cluster), 1, 1};
   }
-  const cudaLaunchConfig_t config{.gridDim = dim3(blocks),
-                                  .blockDim = dim3(Kernel::kThreads),
-                                  .dynamicSmemBytes = Kernel::kSharedBytes,
-                                  .stream = native(stream),
-                                  .attrs = attributes,
-                                  .numAttrs = count};
+  const cudaLaunchConfig_t config{
+      .gridDim = dim3(blocks),
+      .blockDim = dim3(Kernel::kThreads),
+      .dynamicSmemBytes = static_cast<std::size_t>(shared_bytes<Kernel>(placement.alone)),
+      .stream = native(stream),
+      .attrs = attributes,
+      .numAttrs = count};
   return check(cudaLaunchKernelExC(&config, function, arguments), Kernel::kName);
 }
 

@@ -17,14 +17,22 @@ Status launch_forward_decode(const ForwardParams& call, const Device& device, St
   DecodeParams params =
       host::decode_params(call, Instance::kConfig, Kernel::Traits::kWaveRows, device);
   const int blocks = params.shares * params.row_blocks.value() * params.kv_heads.value();
+  const auto launch = [&](int count) {
+    if constexpr (Kernel::kMayRunAlone) {
+      const bool alone =
+          count <= device.compute_units && host::runs_alone(call, Instance::kConfig, device);
+      return runtime::launch<Kernel>(params, count, device, stream, {.alone = alone});
+    } else {
+      return runtime::launch<Kernel>(params, count, device, stream);
+    }
+  };
   if (params.cuts == Cuts::kBalanced) {
-    KILN_RETURN_IF_ERROR(runtime::launch<Kernel>(params, blocks, device, stream));
+    KILN_RETURN_IF_ERROR(launch(blocks));
   } else {
     const int at_once = std::clamp(Kernel::Arch::kMaxBlocks / blocks, 1, call.batch);
     for (int left = call.batch; left > 0; left -= at_once) {
       params.first_sequence = call.batch - left;
-      KILN_RETURN_IF_ERROR(
-          runtime::launch<Kernel>(params, std::min(left, at_once) * blocks, device, stream));
+      KILN_RETURN_IF_ERROR(launch(std::min(left, at_once) * blocks));
     }
   }
   if (is_split(call) || !is_split(params.call)) return {};

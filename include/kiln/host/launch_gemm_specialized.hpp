@@ -98,7 +98,7 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
   }
   if (clusters == 0) return {};
   return runtime::launch<Kernel>(params, static_cast<int>(clusters * cluster), device, stream,
-                                 cluster);
+                                 {.cluster = cluster});
 }
 
 }  // namespace kiln

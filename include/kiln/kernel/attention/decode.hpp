@@ -28,6 +28,8 @@ struct Decode {
   static constexpr int kThreads = Traits::kThreads;
   static constexpr int kBlocksPerCu = Traits::kBlocksPerCu;
   static constexpr bool kStartsEarly = kOverlapsLaunches<Arch>;
+  // Blocks that start early would otherwise double up on the first units to come free.
+  static constexpr bool kMayRunAlone = kStartsEarly;
   static constexpr int kQOffset = Traits::kQInRegisters ? Stages::kSpareOffset : Stages::kBytes;
   static constexpr int kSharedBytes =
       max_of(max_of(Stages::kBytes, kQOffset + Queries::kBytes), Epilogue::kBytes);
@@ -36,10 +38,9 @@ struct Decode {
   KILN_DEVICE static void run(const Params& params) {
     DecodeScheduler<Traits> scheduler(params);
     if constexpr (kStartsEarly) {
-      Arch::admit_next_launch();
       if (Arch::block_index() < params.early_blocks) rehearse(params, scheduler);
+      Arch::await_earlier_launches();
     }
-    join_stream<Arch>();
     scheduler.start();
     SequenceHead sequence;
     KeyPart part;
@@ -56,6 +57,7 @@ struct Decode {
  private:
   using Cache = typename Traits::KvElement;
   using Tile = typename Stages::Tile;
+  static constexpr int kStagesToStart = 6;  // About as long as the next launch takes.
   static_assert(Traits::kTeamWaves == 1 ||
                     Traits::kWaveColumns * sizeof(Cache) % Tile::kPitchBytes == 0,
                 "a wave's columns of V must be whole panels of the swizzle: lower waves");
@@ -103,6 +105,9 @@ struct Decode {
 
     KILN_NO_UNROLL
     for (int visit = work.first_visit; visit < work.end_visit; ++visit) {
+      if constexpr (kStartsEarly) {
+        if (visit + kStagesToStart >= work.end_visit) Arch::admit_next_launch();
+      }
       const auto [k, v] = stages.next();
       KILN_NO_UNROLL
       for (int step = first_step; step < Traits::kTeams; step += key_teams) {
