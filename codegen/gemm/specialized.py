@@ -22,6 +22,7 @@ def _plain_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     slab_of_each = tile.waves // _GROUP_WAVES * _SLAB_CHANNELS
     yield tile.block_n in (slab_of_each, 2 * slab_of_each), "v3's n is 16 or 32 for each wave"
     yield tile.gated is OFF or tile.block_n == 2 * slab_of_each, "a gated n is 32 for each wave"
+    yield tile.block_m * tile.block_n <= tile.waves * 4096, "a lane holds at most 128 sums"
 
 
 def _mx_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
@@ -36,6 +37,9 @@ def _mx_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     teams = max(tile.waves // _GROUP_WAVES * least_n // tile.block_n, 1)
     unit = teams * _QUAD_COLUMNS
     yield tile.block_k % unit == 0, f"v3's k is a multiple of {unit} for these waves and n"
+    most = 32 if tile.waves == 16 else 128
+    sums = tile.block_m * tile.block_n * teams // (32 * tile.waves)
+    yield sums <= most, f"a lane of {tile.waves} waves holds at most {most} sums"
 
 
 def specialized_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
@@ -46,4 +50,3 @@ def specialized_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     yield tile.block_m in (16, 32, 64, 128, 192, 256), "v3's m is 16, 32, 64, 128, 192 or 256"
     is_mx = all(pair.is_mx for pair in tile.types)
     yield from _mx_rules(tile) if is_mx else _plain_rules(tile)
-    yield tile.block_m * tile.block_n <= tile.waves * 4096, "a lane holds at most 128 sums"

@@ -197,6 +197,26 @@ def test_a_wrong_row_for_the_scaled_instructions_is_refused(changed_table, chang
         changed_table(**row | changes)
 
 
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"types": "mxfp4"}, "16-bit elements by one MX format"),
+        ({"types": "bf16xanymx"}, "16-bit elements by one MX format"),
+        ({"k": 128}, "k is a multiple of 256"),
+        ({"routed": "on", "gated": "on"}, "a gated n is at least 128"),
+        ({"waves": 16, "m": 128}, "at most 32 sums"),
+    ],
+)
+def test_a_wrong_row_for_mx_on_sm90_is_refused(changed_table, changes, complaint):
+    row = {"family": "sm90", "pipeline": "v3", "types": "halfxmx", "general": 0, "stages": 3}
+    row |= dict.fromkeys(("block_scales", "routed", "gated"), "off")
+    row |= {"m": 32, "n": 64, "k": 512, "waves": 8}
+    (tile,) = changed_table(**row)
+    assert Instance(tile, tile.types[0]).launcher == "launch_gemm_specialized"
+    with pytest.raises(GeneratorError, match=f"gemm.csv:2: .*{complaint}"):
+        changed_table(**row | changes)
+
+
 def test_a_table_must_serve_every_pair_and_name_no_kernel_twice():
     request = Request((FAMILIES["sm80"],))
     tiles = read_tiles()

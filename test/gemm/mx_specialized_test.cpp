@@ -107,6 +107,19 @@ TEST_P(MxOnHopper, ALoneLargeOrSmallScaleIsApplied) {
   }
 }
 
+// The teams have met before the activation, and a tile's rows are several panels.
+TEST_P(MxOnHopper, EachStageOfExpertsIsRight) {
+  for (const MoeStage stage : {MoeStage::kGateOnly, MoeStage::kGateUp, MoeStage::kDown}) {
+    MoeCase c{.stage = stage,
+              .routes = {.tokens = 21, .top_k = 2, .experts = 2, .absent_one_in = 7},
+              .product = {.n = 64, .w = {.bias = DataType::kFp32}, .workspace = true}};
+    for (const GemmInstance* instance : instances(c)) {
+      c.product.k = 2 * instance->config.block_k - 32;
+      expect_right_suited(instance, c);
+    }
+  }
+}
+
 TEST_P(MxOnHopper, OtherLayoutsAreRefused) {
   const GemmInstance& instance = *instances().at(0);
   const auto refusal_of = [&](WeightLayout layout, MxScaleLayout scale_layout) {

@@ -97,27 +97,33 @@ inline int box_rows_of(const GemmConfig& config, const GemmParams& params, int s
   return std::min(params.m, config.block_m / sharers);
 }
 
-// The constants are fitted to an H100's times on some 190 shapes, each with every tile and split.
+// The constants are fitted to an H100's times on some 190 shapes, each with every tile and split,
+// and MX's on 137 more.
 inline double specialized_ns(const GemmConfig& config, const GemmCall& call, int parts) {
   constexpr UnitRates kRates{
       .flops = 6900, .loaded_bytes = 83, .memory_bytes = 19, .tile_ns = 2700, .sum_ns = 950};
   constexpr double kSentSumNs = 0.2;
+  constexpr double kDecodingWidth = 64;  // Decoding MX takes as long as a product of this width.
   const PackedWeight& weight = call.params.weight;
   const auto [groups, rows, per_tile] = likely_rows(call.params);
   const double tiles = likely_tiles(config, call.params);
   const int sharers = sharers_of(config, call.params, parts);
   const int bytes = bytes_of(config.a_dtype);
-  const double depth = ceil_div(tiles_over(weight.k, kScaleBlock), parts) * kScaleBlock;
+  const double w_bytes = bits_of(config.w_dtype) / 8.;
+  const int unit = part_unit(config);
+  const double depth = ceil_div(tiles_over(weight.k, unit), parts) * unit;
   const double tokens = std::min<double>(rows, config.block_m);
 
-  // A product's width is a multiple of a quarter of the tile's.
-  const double quarter = config.block_m / 4.;
+  // A product's width is a multiple of a quarter of the tile's, and of 16.
+  const double step = std::max(config.block_m / 4, 16);
   const double mean_tokens = rows * groups * tiles_over(weight.n, config.block_n) / tiles;
-  const double width = groups == 1 ? std::ceil(tokens / quarter) * quarter
-                                   : std::min(mean_tokens + quarter / 2, 4 * quarter);
+  const double width = groups == 1 ? std::ceil(tokens / step) * step
+                                   : std::min<double>(mean_tokens + step / 2, config.block_m);
+  const double work = config.mx ? std::hypot(width, kDecodingWidth) : width;
   const double multiplying =
-      depth * width * config.block_n * bytes / (kRates.flops * config.speed / 100);
-  const double loading = depth * (tokens / sharers + config.block_n) * bytes / kRates.loaded_bytes;
+      depth * work * config.block_n * bytes / (kRates.flops * config.speed / 100);
+  const double loading =
+      depth * (tokens / sharers * bytes + config.block_n * w_bytes) / kRates.loaded_bytes;
 
   // A cluster lies within one group of some sixteen units, and large ones leave remainders.
   const int cluster = parts * sharers;
@@ -126,7 +132,7 @@ inline double specialized_ns(const GemmConfig& config, const GemmCall& call, int
   const double turns = std::ceil(tiles * parts / std::max(units * eighths / 8, 1));
   const double busiest =
       turns * (std::max(multiplying, loading) + kRates.tile_ns / config.blocks_per_cu);
-  const double streaming = groups * weight.n * weight.k * bytes / (kRates.memory_bytes * units);
+  const double streaming = groups * weight.n * weight.k * w_bytes / (kRates.memory_bytes * units);
   const double summing = parts > 1 ? kRates.sum_ns + kSentSumNs * tokens * config.block_n : 0;
   // The larger of the two, and more where they are close.
   return std::sqrt(std::hypot(busiest * busiest, streaming * streaming)) + summing;

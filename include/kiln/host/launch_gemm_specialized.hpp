@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <utility>
 
 #include "kiln/host/gemm_specialized_plan.hpp"
 #include "kiln/host/launch.hpp"
@@ -14,24 +13,17 @@
 namespace kiln {
 namespace host {
 
-// Of [group][stripe][piece], where a piece has kRows channels and kPieces are one step. A box is a
-// step of kBoxSlabs, in the order that GemmStages describes.
+// [group][piece][stripe][the piece's bytes], so that a box is one step of one slab. A stripe has
+// kRows channels, and kPieces of it are a step.
 template <class Stages, int kRows, int kPieces>
 arch::TensorMapSpec striped_map_spec(const void* data, const PackedWeight& weight,
                                      std::uint64_t pieces, std::uint32_t piece_bytes) {
   const std::uint64_t stripes = tiles_over(weight.n, kRows);
-  arch::TensorMapSpec spec{
-      .address = reinterpret_cast<std::uintptr_t>(data),
-      .extents = {piece_bytes / 2, pieces, stripes, static_cast<std::uint64_t>(weight.groups)},
-      .stride_bytes = {piece_bytes, pieces * piece_bytes, stripes * pieces * piece_bytes},
-      .box = {piece_bytes / 2, kPieces, Stages::kBoxSlabs * Stages::kSlabChannels / kRows, 1},
-      .swizzled = false};
-  if constexpr (!Stages::kMx) {
-    std::swap(spec.extents[1], spec.extents[2]);
-    std::swap(spec.stride_bytes[0], spec.stride_bytes[1]);
-    std::swap(spec.box[1], spec.box[2]);
-  }
-  return spec;
+  return {.address = reinterpret_cast<std::uintptr_t>(data),
+          .extents = {piece_bytes / 2, stripes, pieces, static_cast<std::uint64_t>(weight.groups)},
+          .stride_bytes = {pieces * piece_bytes, piece_bytes, stripes * pieces * piece_bytes},
+          .box = {piece_bytes / 2, Stages::kSlabChannels / kRows, kPieces, 1},
+          .swizzled = false};
 }
 
 template <class Stages>

@@ -81,12 +81,13 @@ class GemmConsumer {
     pin(sums);
   }
 
-  // A batch's products run while the next batch is read and, if there are registers for a second
-  // set of operands, decoded. All widths share the loop: ptxas would give each copy sets of its
-  // own.
+  // A batch's products run while the next batch is read, and decoded if a second set of operands
+  // fits. All widths share the loop, because ptxas would give each copy sets of its own.
   KILN_DEVICE void decode_and_multiply(int tokens, Sums& sums) {
     using Batches = MxBatches<Stages>;
     constexpr int kSets = Stages::kAllGroups < 4 ? 2 : 1;
+    // To read ahead before the products start, a step of one batch holds three stages.
+    constexpr bool kReadsEarly = Batches::kCount > 1 || Stages::kRingSteps > 3;
     Batches batches(group_, team_);
     Array<typename Batches::Operands, kSets> sets;
     auto ahead = ring_;
@@ -98,18 +99,22 @@ class GemmConsumer {
       KILN_UNROLL
       for (int batch = 0; batch < Batches::kCount; ++batch) {
         auto& operands = sets[(first_set + batch) % kSets];
+        const auto read_next = [&] {
+          if (batch + 1 < Batches::kCount) {
+            batches.read(stage, batch + 1);
+          } else if (step + 1 < seat_.steps.end) {
+            ahead.wait();
+            batches.read(ahead.stage(), 0);
+          }
+        };
         batches.decode(operands);
-        if (batch + 1 < Batches::kCount) {
-          batches.read(stage, batch + 1);
-        } else if (step + 1 < seat_.steps.end) {
-          ahead.wait();
-          batches.read(ahead.stage(), 0);
-        }
+        if constexpr (kReadsEarly) read_next();
         with_width(tokens, [&]<int kWidth>() {
           batches.template start<kWidth>(stage, batch, operands, sums);
         });
         Arch::template wait_products<kSets - 1>();
         if (batch == 0 && step > seat_.steps.first) release(ring_);
+        if constexpr (!kReadsEarly) read_next();
       }
       return ++step < seat_.steps.end;
     };

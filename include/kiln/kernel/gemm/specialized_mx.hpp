@@ -8,7 +8,6 @@
 
 #include "kiln/kernel/gemm/specialized_parts.hpp"
 #include "kiln/kernel/gemm/specialized_stages.hpp"
-#include "kiln/packed_layout.hpp"
 #include "kiln/tile/mx_decode.hpp"
 
 namespace kiln {
@@ -25,9 +24,8 @@ class MxBatches {
   static constexpr int kBlocks = Stages::kQuadColumns / kMxBlock;
   static constexpr int kQuads = Stages::kStepQuads / Stages::kTeams;  // Of a team.
   static constexpr int kQuadTokenBytes = Stages::kPanels / Stages::kStepQuads * Stages::kPanelBytes;
-  // Of a stripe, which is what a wave decodes.
-  static constexpr int kBlockBytes = Stages::kStripeRows * kMxBlock * Stages::kWeightBits / 8;
-  static constexpr int kQuadBytes = kBlocks * kBlockBytes;
+  static constexpr int kBlockBytes =
+      Stages::kSlabBytes / Stages::kStepQuads / kBlocks;  // Of a slab.
 
  public:
   static constexpr int kCount = kQuads * Stages::kSlabs;  // In a step.
@@ -38,17 +36,14 @@ class MxBatches {
 
   // It holds one batch at a time.
   KILN_DEVICE void read(std::uint32_t stage, int batch) {
-    constexpr int kTileRows = MxScaleOffsets::kTileRows;
     const int slab = first_slab_ + slab_of(batch);
-    const int quad = quad_of(batch);
-    const unsigned stripe = thread() / Arch::kWaveSize;
-    read_quarters(Stages::slab(stage, slab) + (stripe * Stages::kStepQuads + quad) * kQuadBytes);
-    const unsigned first_row = stripe * Stages::kStripeRows;
-    const unsigned tile = first_row / kTileRows * Stages::kStepQuads + quad;
-    const std::uint32_t words =
-        Stages::mx_scales(stage, slab) + 4 * (tile * kTileRows + first_row % kTileRows);
+    const int quad = first_quad_ + quad_of(batch);
+    read_quarters(Stages::slab(stage, slab) + quad * kBlocks * kBlockBytes);
     KILN_UNROLL
-    for (int slot = 0; slot < 2; ++slot) scales_[slot] = word_at(words + 4 * row_of(slot));
+    for (int slot = 0; slot < 2; ++slot) {
+      scales_[slot] = word_at(Stages::mx_scales(stage, slab) +
+                              4 * (quad * Stages::kSlabChannels + channel_of(slot)));
+    }
   }
 
   KILN_DEVICE void decode(Operands& operands) {
@@ -73,7 +68,7 @@ class MxBatches {
     constexpr int kProductBytes = Arch::kMmaK * sizeof(Element);
     const auto tokens =
         Arch::MatrixDescriptor::at(Stages::tokens(stage) + first_quad_ * kQuadTokenBytes, 16) +
-        batch / Stages::kSlabs * kQuadTokenBytes;
+        quad_of(batch) * kQuadTokenBytes;
     KILN_UNROLL
     for (int i = 0; i < 8 * kBlocks; ++i) Arch::pin(operands[i / 4][i % 4]);
     Arch::begin_products();
@@ -89,16 +84,20 @@ class MxBatches {
   }
 
  private:
-  // Among the group's, and among the step's.
+  // Among the group's own.
   KILN_DEVICE static int slab_of(int batch) { return batch % Stages::kSlabs; }
-  KILN_DEVICE int quad_of(int batch) const { return first_quad_ + batch / Stages::kSlabs; }
+  KILN_DEVICE static int quad_of(int batch) { return batch / Stages::kSlabs; }
 
-  KILN_DEVICE static unsigned thread() {
-    return static_cast<unsigned>(Arch::thread_index()) % Arch::kGroupThreads;
-  }
   KILN_DEVICE static unsigned lane() { return Arch::lane(); }
-  // In the stripe.
-  KILN_DEVICE static unsigned row_of(int slot) { return lane() / 4 + 8 * slot; }
+  // These two count from the slab's first channel. Each wave has a stripe.
+  KILN_DEVICE static unsigned stripe_start() {
+    const unsigned thread = Arch::thread_index();
+    return thread % Arch::kGroupThreads / Arch::kWaveSize * Stages::kStripeRows;
+  }
+  KILN_DEVICE static unsigned channel_of(int slot) {
+    return stripe_start() + lane() / 4 + 8 * slot;
+  }
+
   KILN_DEVICE static std::uint32_t word_at(std::uint32_t address) {
     return Arch::template load_shared<1>(address)[0];
   }
@@ -109,17 +108,18 @@ class MxBatches {
       KILN_UNROLL
       for (int i = 0; i < 2 * kBlocks; ++i) {
         const std::uint32_t block =
-            quad + i / 2 * kBlockBytes + row_of(i % 2) * Stages::kVectorBytes;
+            quad + i / 2 * kBlockBytes + channel_of(i % 2) * Stages::kVectorBytes;
         const std::uint32_t low_bits = word_at(block + sizeof(Vector) + quarter / 2 * 4);
         quarters_[i] = {word_at(block + quarter * 4), Arch::bytes_to_halves(low_bits, quarter % 2)};
       }
     } else {
       // Each load takes two vectors of each row.
       constexpr int kWords = Stages::kWeightBits / 4;  // Of a quarter.
+      const unsigned own = lane() / 16 * Stages::kSlabChannels + stripe_start() + lane() % 16;
       KILN_UNROLL
       for (int first = 0; first < kBlocks * kWords; first += 2) {
         const Vector words =
-            Arch::load_across_quads(quad + (first * Stages::kStripeRows + lane()) * sizeof(Vector));
+            Arch::load_across_quads(quad + (first * Stages::kSlabChannels + own) * sizeof(Vector));
         KILN_UNROLL
         for (int i = 0; i < 4; ++i) {
           const int vector = first + i / 2;

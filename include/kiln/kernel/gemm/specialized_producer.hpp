@@ -42,13 +42,11 @@ class BoxLoader {
 
   // From a map of stripes of kRows channels, with kPieces of a stripe to a step.
   template <int kRows, int kPieces>
-  KILN_DEVICE void load_slabs(std::uint32_t address, const arch::TensorMap& map, const GemmJob& job,
-                              int slab, int step, std::uint32_t full) const {
-    const auto stripe = static_cast<int>(
-        static_cast<unsigned>(Stages::first_channel(params_.call, job, slab)) / kRows);
-    const int piece = step * kPieces;
-    const typename Arch::Coordinates at{0, Stages::kMx ? piece : stripe,
-                                        Stages::kMx ? stripe : piece, job.group};
+  KILN_DEVICE void load_slab(std::uint32_t address, const arch::TensorMap& map, const GemmJob& job,
+                             int slab, int step, std::uint32_t full) const {
+    const unsigned channel = Stages::first_channel(params_.call, job, slab);
+    const typename Arch::Coordinates at{0, static_cast<int>(channel / kRows), step * kPieces,
+                                        job.group};
     if (params_.streams_weights) {
       Arch::stream_box(address, map, at, full);
     } else {
@@ -63,11 +61,11 @@ class BoxLoader {
         ring_.publish_after(Stages::kAllSlabs * (Stages::kSlabBytes + Stages::kSlabScaleBytes) +
                             rows * Stages::kPanels * Stages::kRowBytes);
     KILN_UNROLL
-    for (int slab = 0; slab < Stages::kAllSlabs; slab += Stages::kBoxSlabs) {
-      load_slabs<Stages::kStripeRows, Stages::kStepVectors>(Stages::slab(stage, slab), params_.w,
-                                                            job, slab, step, full);
+    for (int slab = 0; slab < Stages::kAllSlabs; ++slab) {
+      load_slab<Stages::kStripeRows, Stages::kStepVectors>(Stages::slab(stage, slab), params_.w,
+                                                           job, slab, step, full);
       if constexpr (Stages::kMx) {
-        load_slabs<MxScaleOffsets::kTileRows, Stages::kStepQuads>(
+        load_slab<MxScaleOffsets::kTileRows, Stages::kStepQuads>(
             Stages::mx_scales(stage, slab), params_.w_scales, job, slab, step, full);
       }
     }

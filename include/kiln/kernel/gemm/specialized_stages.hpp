@@ -57,7 +57,7 @@ struct GemmJob {
 //
 // A step's slabs of W lie as [vector][channel], which is the packed order with the stripes
 // interleaved, and needs no swizzle. Its tokens follow, with the swizzle, in panels that have 128
-// bytes of each row. MX slabs keep the packed order, and so do their scales, which lie apart.
+// bytes of each row. A slab's MX scales lie apart, in words: [quad of blocks][channel].
 template <class Instance>
 class GemmStages {
   static constexpr GemmConfig kConfig = Instance::kConfig;
@@ -80,9 +80,8 @@ class GemmStages {
   // A team's groups divide the slabs. Teams divide each step's columns, and the first one stores.
   static constexpr int kGroups = min_of(kAllGroups, kMayBeGated ? kAllSlabs / 2 : kAllSlabs);
   static constexpr int kTeams = kAllGroups / kGroups;
-  static constexpr int kSlabs = kAllSlabs / kGroups;                     // Of a group.
-  static constexpr int kBoxSlabs = kMx && !kMayBeGated ? kAllSlabs : 1;  // That load together.
-  static constexpr int kChunkTokens = 16;  // What the epilogue takes at a time.
+  static constexpr int kSlabs = kAllSlabs / kGroups;  // Of a group.
+  static constexpr int kChunkTokens = 16;             // What the epilogue takes at a time.
   static constexpr int kChunks = kTokens / kChunkTokens;
   static constexpr int kGatherers = kRouted || kBlockScales ? 2 * Arch::kWaveSize : 0;
 
@@ -99,7 +98,8 @@ class GemmStages {
   static constexpr int kStepQuads = kStepColumns / kQuadColumns;
   static constexpr int kSlabScaleBytes = kMx ? kSlabChannels * kStepColumns / kMxBlock : 0;
   static constexpr int kStepBytes = kAllSlabs * kSlabBytes + kPanels * kPanelBytes;
-  static constexpr int kRingBytes = kConfig.stages * (kStepBytes + kAllSlabs * kSlabScaleBytes);
+  static constexpr int kRingSteps = kConfig.stages;
+  static constexpr int kRingBytes = kRingSteps * (kStepBytes + kAllSlabs * kSlabScaleBytes);
   static_assert(kMx || (kPanels == 1 && kTeams == 1));
   static_assert(!kMayBeGated || kSlabs == 2, "a group needs a slab of gates and one of ups");
 
