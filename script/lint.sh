@@ -25,7 +25,7 @@ translation_units() {
 # Kernels are templates, so clang-tidy sees them through blobs: for each family the first general
 # forward one, and of each other kind of kernel the first in v2, in fp32 and in each family's v3.
 # Of GEMM's products they are the first general one, and in each pipeline one of each A's width;
-# in AMD's scaled one, one for each way to shared memory.
+# in AMD's scaled one, one for each way to shared memory; in sm_90a's, one for each MX format.
 sample_of() {
   awk -F / '/_(gfx|sm)[0-9]+\.cpp$/ {
     family = kind = $NF
@@ -33,6 +33,7 @@ sample_of() {
     sub(/_(d[0-9]|gfx|sm).*/, "", kind)
     if (/blockscale_.*_general_/) kind = "flatmm general"
     else if (/_v3_.*blockscale_.*_gfx/) kind = "flatmm scaled " ($NF ~ /_tdm_/)
+    else if (/16xmxfp.*_v3_/) kind = "flatmm decoding " substr($NF, index($NF, "mxfp"), 5)
     else if (/blockscale_/) kind = "flatmm " ($NF ~ /_v3_/) ($NF ~ /^flatmm_(fp|bf)16/)
     else if (/_async_/) kind = kind " v3 " family
     else if (/_fp32_/) kind = kind " fp32"
