@@ -162,6 +162,13 @@ inline Status check_padded_zeros(const char* name, index_t zeros, index_t size) 
       name, "must be from 0 to " + std::to_string(size) + ", but is " + std::to_string(zeros));
 }
 
+inline Status check_unsplit(index_t k_batch) {
+  KILN_RETURN_IF_ERROR(host::check_at_least("k_batch", k_batch, 1));
+  if (k_batch == 1) return {};
+  return {StatusCode::kUnsupported,
+          "k_batch: must be 1, as experts' sums are not split, but is " + std::to_string(k_batch)};
+}
+
 inline Status to_native(const moe_flatmm_traits& traits, const RoutedProduct& call,
                         Stream /*stream*/, std::vector<MoeGemmArgs>& natives) {
   const Product& product = call.product;
@@ -169,13 +176,14 @@ inline Status to_native(const moe_flatmm_traits& traits, const RoutedProduct& ca
   FlatmmFormat format;
   KILN_RETURN_IF_ERROR(resolve_flatmm_format(format_name(traits), product.c_ptr, format));
   KILN_RETURN_IF_ERROR(stage_of(traits.kind, native.stage));
-  KILN_RETURN_IF_ERROR(host::check_at_least("k_batch", product.k_batch, 1));
-  // Upstream's split kind gives the bare sums. Its k_batch is the most parts that one may have.
-  const bool bare = traits.kind == ck_tile::MoeFlatmmKind::kFFN_gemm1_split_k;
-  KILN_RETURN_IF_ERROR(host::check_limit("k_batch", product.k_batch, bare ? kMaxSplitK : 1));
+  KILN_RETURN_IF_ERROR(check_unsplit(product.k_batch));
   KILN_RETURN_IF_ERROR(check_padded_zeros("n_padded_zeros", call.n_padded_zeros, product.N));
   KILN_RETURN_IF_ERROR(check_padded_zeros("k_padded_zeros", call.k_padded_zeros, product.K));
   const float* bias = nullptr;
+  const bool bare = traits.kind == ck_tile::MoeFlatmmKind::kFFN_gemm1_split_k;
+  if (bare && call.exp_bias.rows != -1 && call.exp_bias.ptr != nullptr) {
+    return invalid_argument("exp_bias", "is given, but kFFN_gemm1_split_k adds no bias");
+  }
   const std::int64_t biases = bare ? 0 : std::int64_t{call.NumExperts} * product.N;
   KILN_RETURN_IF_ERROR(floats_of("exp_bias", call.exp_bias, biases, bias));
   const bool down = native.stage == MoeStage::kDown;

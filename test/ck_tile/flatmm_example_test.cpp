@@ -108,7 +108,7 @@ TEST(FlatmmPrograms, TakeUpstreamsOtherValues) {
   }
   for (const Outcome& outcome : {kMx.run("-init=1 -mx_prec=fp8xfp4 -v=2"), kMx.run("-m=0"),
                                  kMixed.run("-init=1"), kMoe.run("-gemm_kind=gemm1_split_k"),
-                                 kA16w4.run("-init=1 -gemm_kind=gemm1_split_k -k_batch=2")}) {
+                                 kA16w4.run("-init=1 -gemm_kind=gemm1_split_k -k_batch=1")}) {
     EXPECT_THAT(outcome.out, testing::EndsWith("is:correct\n")) << outcome.err;
   }
   EXPECT_THAT(kGrouped.run("-mode=contiguous -init=1 -group_count=5").out,
@@ -143,7 +143,8 @@ TEST(FlatmmPrograms, RefuseByNameAndExitWithOne) {
     expect_refused(kMx, flags);
   }
   expect_refused(kMixed, "-mixed_prec=fp8xfp4");
-  for (const char* flags : {"-K=40", "-k_batch=2", "-native_layout=0 -N=48"}) {
+  for (const char* flags :
+       {"-K=40", "-k_batch=2", "-gemm_kind=gemm1_split_k -k_batch=2", "-native_layout=0 -N=48"}) {
     expect_refused(kA16w4, flags);
   }
   const Outcome help = kMoe.run("-?");

@@ -198,7 +198,7 @@ TEST_P(FlatmmMx, ResultsOfEachKindOfExperts) {
     if (kind == kFFN_gemm1_split_k) {
       std::vector<float> c(x.c_rows * x.stride_c);
       args.c_ptr = x.pool.upload(c);
-      args.k_batch = 2;
+      args.exp_bias.ptr = nullptr;
       EXPECT_EQ(moe_flatmm({"bf16xfp4", 0, kind, 16}, args, {}), 0) << last_error().message();
       reference::throw_if_error(runtime::copy(c.data(), args.c_ptr, c.size() * sizeof(float)));
       for (int i = 0; i < x.c_rows * kN; ++i) {

@@ -135,6 +135,8 @@ TEST(FlatmmRefusal, OfExperts) {
   EXPECT_REFUSED("data_type: this call takes", traits.data_type = "fp8xfp4");
   EXPECT_REFUSED("block_m: ", traits.block_m = 24);
   EXPECT_REFUSED("k_batch: ", args.k_batch = 2);
+  EXPECT_REFUSED("k_batch: must be 1", (traits.kind = kFFN_gemm1_split_k, args.k_batch = 2));
+  EXPECT_REFUSED("exp_bias: is given", traits.kind = kFFN_gemm1_split_k);
   EXPECT_REFUSED("M: ", args.M = -1);
   EXPECT_REFUSED("NumTokens: ", args.NumTokens = -1);
   EXPECT_REFUSED("NumExperts: ", args.NumExperts = 0);

@@ -104,7 +104,7 @@ void describe(Problem& problem, const CommandLine& line, const Routing& routing,
 }
 
 // Gives a problem that has its settings all the rest.
-void add_routed_product(Problem& problem, const CommandLine& line, Pattern pattern, int k_batch) {
+void add_routed_product(Problem& problem, const CommandLine& line, Pattern pattern) {
   Settings& settings = problem.settings;
   Routing routing = read_routing(line);
   settings.run.stream.rotating_count_ = line.integer("rotating_count", 1);
@@ -130,7 +130,7 @@ void add_routed_product(Problem& problem, const CommandLine& line, Pattern patte
       const ck_tile::MoeFlatmmHostArgs<ScaleM, ScaleN, Bias> args(
           sorted.rows, sorted.weights, sorted.experts, sorted.used_rows, operands.device.a,
           operands.device.b, operands.device.c, routing.tokens, routing.num_experts, routing.top_k,
-          k_batch, sorted.capacity, shape.n, shape.k, shape.stride_a, shape.stride_b,
+          /*parts=*/1, sorted.capacity, shape.n, shape.k, shape.stride_a, shape.stride_b,
           shape.stride_c, scale_m, scale_n, problem.pool.upload(bias));
       problem.set_call(moe_flatmm<ScaleM, ScaleN, Bias>, traits, args);
     });
@@ -146,19 +146,16 @@ void add_routed_product(Problem& problem, const CommandLine& line, Pattern patte
 
 Problem make_moe_problem(const CommandLine& line) {
   Problem problem = start_problem(line, "validate", upstream::kernel_of(read_kind(line)));
-  add_routed_product(problem, line, Pattern::kUniform, 1);
+  add_routed_product(problem, line, Pattern::kUniform);
   return problem;
 }
 
 Problem make_a16w4_problem(const CommandLine& line) {
-  const Kind kind = read_kind(line);
-  const int k_batch = line.integer("k_batch", 1, kMaxSplitK);
-  if (k_batch > 1 && kind != Kind::kFFN_gemm1_split_k) {
-    line.reject("k_batch", "is for -gemm_kind=gemm1_split_k");
+  if (line.integer("k_batch", 1) != 1) {
+    line.reject("k_batch", "must be 1, as experts' sums are not split");
   }
-  line.ignore({"k_batch"}, "because one block adds up each of a routed product's sums");
-  Problem problem = start_mx_problem(line, "validate", upstream::kernel_of(kind), true);
-  add_routed_product(problem, line, read_pattern(line), k_batch);
+  Problem problem = start_mx_problem(line, "validate", upstream::kernel_of(read_kind(line)), true);
+  add_routed_product(problem, line, read_pattern(line));
   return problem;
 }
 
@@ -204,7 +201,7 @@ const Program& a16w4_moe_program() {
   static const std::vector<Flag> own{
       {"mixed_prec", "bf16xfp4", upstream::kMixedTypeNames},
       {"init", "0", "0: every code, and a scale for each block; 1: ones"},
-      {"k_batch", "1", "for gemm1_split_k, the most parts that a sum may have"}};
+      {"k_batch", "1", "the parts of each sum; only 1 is supported"}};
   static const Program program{with_common_flags(with_mx_flags(with_routed_flags(
                                                      {"gemm1_gate_up", "1", "swiglu", "32"}, own)),
                                                  "a16w4_moe_flatmm.json"),
