@@ -80,6 +80,11 @@ TEST(GemmHarness, CatchesAWrongMxProduct) {
     const std::function<void(GemmArgs&)> mistakes[] = {
         [](GemmArgs& args) { args.a_scales.block_stride = 0; },
         [](GemmArgs& args) { args.a_scales.row_stride = 0; },
+        [](GemmArgs& args) { --args.a_scales.row_stride; },
+        [](GemmArgs& args) {
+          args.a_scales.row_stride = 1;
+          args.a_scales.block_stride = 2;
+        },
         [](GemmArgs& args) { args.weight.layout = WeightLayout::kStripes16Paired; },
         [](GemmArgs& args) { args.weight.mx_scale_layout = MxScaleLayout::kTiles8; }};
     for (const auto& mistake : mistakes) EXPECT_THAT(failure_with(call, mistake), StartsWith("C["));

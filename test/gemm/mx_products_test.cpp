@@ -1,5 +1,5 @@
-// Products with MX weights: dense, grouped and routed. The harness gives each block a scale of its
-// own, and draws from all codes.
+// Products with MX weights: dense, grouped and routed. The harness draws a scale for each block,
+// and elements from all codes.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -54,16 +54,7 @@ class MxEditor {
   }
 
   void expect_each_server_right() const {
-    const GemmArgs& device = call_.args();
-    const auto upload = [](const void* to, const void* from, std::int64_t bytes) {
-      if (to != nullptr)
-        reference::throw_if_error(runtime::copy(const_cast<void*>(to), from, bytes));
-    };
-    upload(device.a.data, host_.a.data, host_.m * a_row_bytes());
-    upload(device.a_scales.mx_data, host_.a_scales.mx_data, host_.m * host_.a_scales.row_stride);
-    upload(device.weight.data, host_.weight.data, packed_bytes(host_.weight));
-    upload(device.weight.mx_scales, host_.weight.mx_scales, scale_count(host_.weight));
-    call_.forget_expected();
+    upload_edits();
     ASSERT_FALSE(call_.servers().empty());
     for (const GemmInstance* instance : call_.servers()) {
       EXPECT_EQ(call_.run(instance).failure, "")
@@ -71,12 +62,63 @@ class MxEditor {
     }
   }
 
+  void upload_edits() const {
+    const GemmArgs& device = call_.args();
+    const auto upload = [](const void* to, const void* from, std::int64_t bytes) {
+      if (to != nullptr)
+        reference::throw_if_error(runtime::copy(const_cast<void*>(to), from, bytes));
+    };
+    upload(device.a.data, host_.a.data, host_.m * a_row_bytes());
+    upload(device.a_scales.mx_data, host_.a_scales.mx_data, a_scale_bytes());
+    upload(device.weight.data, host_.weight.data, packed_bytes(host_.weight));
+    upload(device.weight.mx_scales, host_.weight.mx_scales, scale_count(host_.weight));
+    call_.forget_expected();
+  }
+
  private:
   std::int64_t a_row_bytes() const { return host_.a.row_stride * bits_of(host_.a.dtype) / 8; }
+  std::int64_t a_scale_bytes() const {
+    const MxScaleLayout layout = host_.a_scales.mx_layout;
+    return layout == MxScaleLayout::kStrided
+               ? host_.m * host_.a_scales.row_stride
+               : reference::mx_tile_bytes(layout, host_.m, host_.weight.k);
+  }
 
   GemmCall& call_;
   const GemmArgs& host_;
 };
+
+// One side's blocks are ones, and their scales spell their numbers, a digit for each run. Row i of
+// the other side picks out block i. So each output is one block's sum, and no two blocks have the
+// same scale in every run.
+void expect_own_scales(const GemmInstance& instance, MxEditor::Side side, bool in_eights) {
+  using Side = MxEditor::Side;
+  const GemmConfig& config = instance.config;
+  const bool is_w = side == Side::kW;
+  const int rows = std::max(is_w ? config.block_n : config.block_m, 32) + 8;
+  const int blocks = config.block_k / kMxBlock + 8;
+  const ProductCase product{
+      .n = is_w ? rows : blocks,
+      .k = blocks * kMxBlock,
+      .a = {.scale_order = in_eights ? ScaleOrder::kTiles8 : ScaleOrder::kByRow},
+      .w = {.scale_layout = in_eights ? MxScaleLayout::kTiles8 : MxScaleLayout::kTiles4}};
+  GemmCall call(suited(GemmCase{.m = is_w ? blocks : rows, .product = product}, config));
+  const MxEditor editor(call);
+  for (int i = 0; i < blocks * blocks; ++i) {
+    const auto picks = [&](int) { return i / blocks == i % blocks ? 1.F : 0.F; };
+    editor.set(is_w ? Side::kA : Side::kW, i / blocks, i % blocks, picks, 127);
+  }
+  // Every scale is a normal number of the type that the elements are decoded to.
+  const int base = config.a_dtype == kFp16 ? 24 : 128;
+  for (int unit = 1; unit < rows * blocks; unit *= base) {
+    for (int i = 0; i < rows * blocks; ++i) {
+      editor.set(
+          side, i / blocks, i % blocks, [](int) { return 1.F; }, 127 - base / 2 + i / unit % base);
+    }
+    editor.upload_edits();
+    EXPECT_EQ(call.run(&instance).failure, "") << instance.name << (is_w ? ": W" : ": A");
+  }
+}
 
 class MxProducts : public OnTarget {
  protected:
@@ -84,12 +126,6 @@ class MxProducts : public OnTarget {
   static ProductCase fast(ProductCase c, MxPair pair) {
     c.w.layout = fastest_layout({pair.w, Scaling::kMx}, family_of(GetParam()));
     return with_types(c, pair);
-  }
-
-  // Whether the case of this number is this target's. The emulated ones share such cases out.
-  static bool has_turn(int number) {
-    const std::vector<Target> all = targets();
-    return all[number % all.size()] == GetParam();
   }
 };
 KILN_RUN_ON_EVERY_TARGET(MxProducts);
@@ -142,6 +178,18 @@ TEST_P(MxProducts, ReadEveryCodeAtAnyScale) {
   }
 }
 
+TEST_P(MxProducts, GiveEachBlockItsOwnScale) {
+  int turn = 0;
+  for (const GemmInstance& instance : gemm_instances()) {
+    const GemmConfig& config = instance.config;
+    if (!config.mx || !runs_on(GetParam(), config) || !is_for(config, GemmCase{})) continue;
+    const bool in_eights = ++turn % 2 == 0;
+    expect_own_scales(instance, MxEditor::Side::kW, in_eights);
+    if (bytes_of(config.a_dtype) != 2) expect_own_scales(instance, MxEditor::Side::kA, !in_eights);
+  }
+  EXPECT_GT(turn, 0);
+}
+
 // Even under the scale NaN, zeros are NaN.
 TEST_P(MxProducts, KeepANanInItsRowOrColumn) {
   using Side = MxEditor::Side;
@@ -176,7 +224,7 @@ TEST_P(MxProducts, TakeRowsOfAAtAnyByte) {
 TEST_P(MxProducts, TakeEveryMBelow32) {
   for (int m = 1; m < 32; ++m) {
     const ProductCase product{.n = 16, .k = 256, .a = {.scale_order = ScaleOrder::kTiles8}};
-    if (has_turn(m) || m == 1) expect_right(GemmCase{.m = m, .product = fast(product, kFp4ByFp4)});
+    expect_right(GemmCase{.m = m, .product = fast(product, kFp4ByFp4)});
   }
 }
 
