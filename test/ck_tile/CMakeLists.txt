@@ -54,6 +54,9 @@ endif()
 foreach(target IN ITEMS gfx950 gfx1250)
   if(target IN_LIST KILN_TARGETS)
     add_test(NAME MxSmoke/${target} COMMAND ${mx_smoke} --logs=mx_smoke/${target})
-    set_tests_properties(MxSmoke/${target} PROPERTIES ENVIRONMENT KILN_TARGET=${target})
+    # Each run must be on the scaled instructions, and on gfx1250 in the pipeline that it names.
+    set(wrong_kernels "_v2_" "warp_tile=0 [^:]*_tdm_" "warp_tile=1 [^:]*s2_v3_[^:]*gfx1250")
+    set_tests_properties(MxSmoke/${target} PROPERTIES
+      ENVIRONMENT KILN_TARGET=${target} FAIL_REGULAR_EXPRESSION "${wrong_kernels}")
   endif()
 endforeach()
