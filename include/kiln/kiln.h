@@ -410,8 +410,7 @@ typedef struct kiln_packed_weight {
   int32_t layout_version;  /* KILN_WEIGHT_LAYOUT_VERSION, as it was when the weight was packed. */
   int32_t mx_scale_layout; /* For MX: KILN_MX_SCALES_TILES_4 if 0. */
   void* data;              /* Aligned to 16 bytes. */
-  /* Floats: [groups, n], or [groups, ceil(n / 128), ceil(k / 128)]. Or MX's bytes, aligned to 16.
-   */
+  /* Floats: [groups, n] or [groups, ceil(n / 128), ceil(k / 128)]. MX: bytes, aligned to 16. */
   void* scales;
 } kiln_packed_weight;
 
@@ -500,8 +499,7 @@ typedef struct kiln_quantize_args {
   kiln_mx_options mx;
 } kiln_quantize_args;
 
-/* Rounds to an 8-bit type, or to MX. Each float scale makes its largest element the type's largest.
- */
+/* Rounds to an 8-bit type or to MX. A float scale makes its largest element the type's largest. */
 kiln_status kiln_quantize(const kiln_quantize_args* args, void* stream);
 
 /* Which of the weight's groups multiplies each row. Rows of no group are left untouched. */

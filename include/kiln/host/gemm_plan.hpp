@@ -51,6 +51,9 @@ bool has_vector_rows(const MatrixView<Data>& matrix, std::int64_t columns) {
          is_whole(columns);
 }
 
+inline constexpr const char* kNeedsVectorRows =
+    "it needs A in rows of whole, aligned 16-byte vectors, in rising order";
+
 // The rows of A and C, as far as the host can tell how the device will find them grouped.
 struct LikelyRows {
   double groups;  // That have any.

@@ -5,9 +5,6 @@
 
 namespace kiln::host {
 
-inline constexpr const char* kNeedsVectorRows =
-    "it needs A in rows of whole, aligned 16-byte vectors, in rising order";
-
 // It takes every layout of an MX weight. Rows of MX activations are whole blocks.
 inline const char* portable_mx_refusal(const GemmParams& params) {
   const MatrixView<const void>& a = params.a;

@@ -26,9 +26,7 @@ inline const char* scaled_refusal(const GemmConfig& config, const GemmCall& call
   if (params.weight.layout == WeightLayout::kStripes16Paired) {
     return "it needs the weight's bits in their plain order";
   }
-  if (!has_vector_rows(params.a, params.weight.k)) {
-    return "it needs A in rows of whole, aligned 16-byte vectors, in rising order";
-  }
+  if (!has_vector_rows(params.a, params.weight.k)) return kNeedsVectorRows;
   if (params.is_gated() && params.c_columns() % 16 != 0) return "it needs gates in whole stripes";
   const std::int64_t pitch = std::max<std::int64_t>(params.a.row_stride, params.weight.k);
   const double reach = static_cast<double>(rows_in_reach(config, params)) *
