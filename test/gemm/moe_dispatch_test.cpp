@@ -1,6 +1,11 @@
 // What moe_gemm() and fused_moe() refuse, and how they join their kernels. experts_test.cpp checks
 // their numbers.
 #include "kiln/host/moe_dispatch.hpp"
+
+#include <algorithm>
+#include <memory>
+#include <tuple>
+
 #include "exact_arrays.hpp"
 #include "support/gemm_call.hpp"
 #include "support/on_target.hpp"
@@ -97,53 +102,137 @@ TEST_P(JoiningKernels, ALayerGivesTheBitsOfItsParts) {
   }
 }
 
-host::SortedMatrices sorted_matrices(const FusedMoeArgs& args) {
-  host::GemmCall bound;
-  const GemmHelpers* helpers = nullptr;
-  throw_if_error(host::bind_routed(args, bound, helpers));
-  host::Layer layer(args, bound);
-  throw_if_error(layer.choose());
-  return layer.sorted_matrices();
+// A layer as a chip of two compute units would run it, so that a small one keeps them busy.
+class PlannedLayer {
+ public:
+  explicit PlannedLayer(const FusedMoeArgs& args, bool may_sort = true) : args_(args) {
+    host::GemmCall bound;
+    throw_if_error(host::bind_routed(args, bound, helpers_));
+    bound.device.compute_units = 2;
+    // Once the call is bound, this only takes away the room for sorted rows.
+    if (!may_sort) args_.pipeline = Pipeline::kV2;
+    layer_ = std::make_unique<host::Layer>(args_, bound);
+    throw_if_error(layer_->choose());
+  }
+
+  host::SortedMatrices sorted() const { return layer_->sorted_matrices(); }
+  std::array<int, 2> tile_heights() const {
+    const auto [first, second] = layer_->explain();
+    return {first.chosen->config.block_m, second.chosen->config.block_m};
+  }
+
+  // The workspace starts as NaN.
+  void launch() const {
+    const auto& [data, bytes] = args_.workspace;
+    throw_if_error(runtime::fill_async(data, 0xFF, bytes, nullptr));
+    throw_if_error(layer_->launch(*helpers_, nullptr));
+  }
+
+ private:
+  FusedMoeArgs args_;
+  const GemmHelpers* helpers_ = nullptr;
+  std::unique_ptr<host::Layer> layer_;
+};
+
+// Experts end within a tile, and rows within a step.
+LayerCase crowded(ActivationsCase x, WeightCase weights, int n, int k) {
+  LayerCase c = layer_case(x, weights);
+  c.routes = {.tokens = 53, .top_k = 5, .experts = 2, .repeats = true, .absent_one_in = 7};
+  c.product.a.rows.gap = 16;
+  c.product.n = n;
+  c.product.k = k;
+  return c;
 }
 
-// Experts end within a tile, and rows within a step. The workspace starts as NaN.
+void expect_the_bits_of_gathered_rows(const LayerCase& c) {
+  LayerCall sorted(c);
+  PlannedLayer(sorted.args()).launch();
+  ASSERT_EQ(sorted.check().failure, "");
+  LayerCall gathered(c);
+  const PlannedLayer layer(gathered.args(), false);
+  ASSERT_FALSE(layer.sorted().x || layer.sorted().hidden);
+  layer.launch();
+  ASSERT_EQ(gathered.check().failure, "");
+  EXPECT_EQ(sorted.bits(), gathered.bits());
+}
+
+// With 512 channels, blocks share their tokens.
 TEST_P(JoiningKernels, ALayerOfManyTokensGivesTheSameBitsFromSortedRows) {
   using enum DataType;
   const bool is_sm90 = current_device().target == Target::kSm90a;
-  const auto crowded = [](ActivationsCase x, WeightCase weights, int n, int k) {
-    LayerCase c = layer_case(x, weights);
-    c.routes = {.tokens = 53, .top_k = 5, .experts = 2, .repeats = true, .absent_one_in = 7};
-    c.product.a.rows.gap = 16;
-    c.product.n = n;
-    c.product.k = k;
-    return c;
-  };
-  for (const LayerCase& c :
-       {crowded({kBf16}, {}, 160, 1416), crowded({kFp16}, {}, 160, 776),
-        crowded({kFp16}, {kE4m3, Scaling::kMx, WeightLayout::kStripes16Paired}, 192, 1056),
-        crowded({kE4m3, Scaling::kPerBlock}, {kE4m3, Scaling::kPerBlock}, 256, 2832)}) {
-    LayerCall call(c);
-    const auto [x, hidden] = sorted_matrices(call.args());
-    // With a real chip's many units, a copy pays only for the highest tiles.
-    if (kEmulated || c.product.a.dtype == kBf16) {
-      EXPECT_EQ(x, is_sm90);
-    }
+  std::vector cases{crowded({kBf16}, {}, 160, 1416), crowded({kFp16}, {}, 224, 776),
+                    crowded({kE4m3, Scaling::kPerBlock}, {kE4m3, Scaling::kPerBlock}, 512, 1424)};
+  for (const GemmInstance& instance : gemm_instances()) {
+    const GemmConfig& config = instance.config;
+    if (!config.mx || config.routed != Feature::kOn || !host::takes_sorted_rows(config)) continue;
+    const auto has_types = [&](const LayerCase& c) {
+      return c.product.a.dtype == config.a_dtype && c.product.w_dtype() == config.w_dtype;
+    };
+    if (std::ranges::any_of(cases, has_types)) continue;
+    cases.push_back(crowded({config.a_dtype},
+                            {config.w_dtype, Scaling::kMx, WeightLayout::kStripes16Paired}, 448,
+                            1056));
+  }
+  for (const LayerCase& c : cases) {
+    const auto [x, hidden] = PlannedLayer(LayerCall(c).args()).sorted();
+    EXPECT_EQ(x, is_sm90);
     EXPECT_EQ(hidden, is_sm90 && c.product.a.dtype != kE4m3);
     if (!is_sm90) break;
-    const Workspace& workspace = call.args().workspace;
-    throw_if_error(runtime::fill_async(workspace.data, 0xFF, workspace.bytes, nullptr));
-    ASSERT_EQ(call.launch().message(), "");
-    ASSERT_EQ(call.check().failure, "");
-    EXPECT_EQ(call.bits(), run_in_parts(call.args()));
+    expect_the_bits_of_gathered_rows(c);
+  }
+}
+
+// An expert has a whole tile and a short one. An even number of tiles across has sharers.
+TEST_P(JoiningKernels, ALayerOfSortedRowsTakesHigherTiles) {
+  const bool is_sm90 = current_device().target == Target::kSm90a;
+  for (const auto& [gated, n, down_n] :
+       {std::tuple(true, 480, 248), std::tuple(true, 640, 632), std::tuple(false, 232, 248)}) {
+    LayerCase c = crowded({DataType::kBf16}, {.bias = DataType::kFp32}, n, 328);
+    c.routes.tokens = 140;
+    c.gated = gated;
+    c.down_n = down_n;
+    const LayerCall call(c);
+    const PlannedLayer layer(call.args());
+    if (!is_sm90) {
+      EXPECT_FALSE(layer.sorted().x);
+      break;
+    }
+    EXPECT_EQ(layer.tile_heights(), (std::array{256, 256})) << n;
+    EXPECT_EQ(PlannedLayer(call.args(), false).tile_heights(), (std::array{128, 128})) << n;
+    expect_the_bits_of_gathered_rows(c);
+  }
+}
+
+TEST_P(JoiningKernels, OnlyLayersOfManyTokensTakeHigherTilesOnALargeChip) {
+  host::GemmCall bound;
+  const GemmHelpers* helpers = nullptr;
+  throw_if_error(host::bind_routed(LayerCall(layer_case()).args(), bound, helpers));
+  bound.device.compute_units = 132;
+  for (const auto& [experts, top_k, n, k] :
+       {std::array{8, 2, 28672, 4096}, {128, 8, 1536, 2048}, {32, 4, 5760, 2880}}) {
+    for (const int tokens : {16, 256, 4096}) {
+      const FusedMoeArgs args{.routes = {.tokens = tokens, .top_k = top_k},
+                              .x = {DataType::kBf16, nullptr, k},
+                              .gate_up = {{DataType::kBf16}, n, k, experts},
+                              .down = {{DataType::kBf16}, k, n / 2, experts},
+                              .out = {DataType::kBf16, nullptr, k}};
+      host::Layer layer(args, bound);
+      throw_if_error(layer.choose());
+      for (const GemmChoice& choice : layer.explain()) {
+        EXPECT_EQ(host::is_for_sorted_rows(choice.chosen->config),
+                  bound.device.target == Target::kSm90a && tokens == 4096)
+            << experts << " experts, " << tokens << " tokens: " << choice.chosen->name;
+      }
+    }
   }
 }
 
 TEST_P(JoiningKernels, ALayerSortsOnlyTheRowsThatGainByIt) {
   LayerCase c = layer_case();
-  EXPECT_FALSE(sorted_matrices(LayerCall(c).args()).hidden);
+  EXPECT_FALSE(PlannedLayer(LayerCall(c).args()).sorted().hidden);
   c.routes = {.tokens = 70, .top_k = 2, .experts = 1, .repeats = true};
   LayerCall call(c);
-  const auto [x, hidden] = sorted_matrices(call.args());
+  const auto [x, hidden] = PlannedLayer(call.args()).sorted();
   EXPECT_FALSE(x);  // Its rows are short.
   EXPECT_EQ(hidden, current_device().target == Target::kSm90a);
   EXPECT_EQ(call.run().failure, "");

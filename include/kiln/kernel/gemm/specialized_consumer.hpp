@@ -205,7 +205,7 @@ class GemmConsumer {
   }
 
   KILN_DEVICE void release(typename Stages::Ring& ring) const {
-    if constexpr (Stages::kRouted) {
+    if (Stages::kRouted && params_.cluster.sharers == 1) {
       ring.release();
     } else {
       ring.release_to_peers(seat_.first_sharer, params_.cluster.sharers);
