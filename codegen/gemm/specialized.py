@@ -21,10 +21,8 @@ def _plain_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     yield tile.waves in (_GROUP_WAVES, 2 * _GROUP_WAVES), "v3 has 4 or 8 waves"
     slab_of_each = tile.waves // _GROUP_WAVES * _SLAB_CHANNELS
     yield tile.block_n in (slab_of_each, 2 * slab_of_each), "v3's n is 16 or 32 for each wave"
+    yield tile.gated is OFF or tile.block_n == 2 * slab_of_each, "a gated n is 32 for each wave"
     yield tile.block_m * tile.block_n <= tile.waves * 4096, "a lane holds at most 128 sums"
-    if tile.gated is not OFF and tile.block_n != 2 * slab_of_each:
-        can_trade = tile.waves == 2 * _GROUP_WAVES and tile.block_m >= 32
-        yield can_trade, "a gated n is 32 for each wave, unless 8 waves have an m of 32 or more"
 
 
 def _mx_rules(tile: Tile) -> Iterator[tuple[bool, str]]:

@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <tuple>
 
 #include "exact_arrays.hpp"
 #include "support/gemm_call.hpp"
@@ -116,10 +115,6 @@ class PlannedLayer {
   }
 
   host::SortedMatrices sorted() const { return layer_->sorted_matrices(); }
-  std::array<int, 2> tile_heights() const {
-    const auto [first, second] = layer_->explain();
-    return {first.chosen->config.block_m, second.chosen->config.block_m};
-  }
 
   // The workspace starts as NaN.
   void launch() const {
@@ -156,7 +151,6 @@ void expect_the_bits_of_gathered_rows(const LayerCase& c) {
   EXPECT_EQ(sorted.bits(), gathered.bits());
 }
 
-// With 512 channels, blocks share their tokens.
 TEST_P(JoiningKernels, ALayerOfManyTokensGivesTheSameBitsFromSortedRows) {
   using enum DataType;
   const bool is_sm90 = current_device().target == Target::kSm90a;
@@ -179,51 +173,6 @@ TEST_P(JoiningKernels, ALayerOfManyTokensGivesTheSameBitsFromSortedRows) {
     EXPECT_EQ(hidden, is_sm90 && c.product.a.dtype != kE4m3);
     if (!is_sm90) break;
     expect_the_bits_of_gathered_rows(c);
-  }
-}
-
-// An expert has a whole tile and a short one. An even number of tiles across has sharers.
-TEST_P(JoiningKernels, ALayerOfSortedRowsTakesHigherTiles) {
-  const bool is_sm90 = current_device().target == Target::kSm90a;
-  for (const auto& [gated, n, down_n] :
-       {std::tuple(true, 480, 248), std::tuple(true, 640, 632), std::tuple(false, 232, 248)}) {
-    LayerCase c = crowded({DataType::kBf16}, {.bias = DataType::kFp32}, n, 328);
-    c.routes.tokens = 140;
-    c.gated = gated;
-    c.down_n = down_n;
-    const LayerCall call(c);
-    const PlannedLayer layer(call.args());
-    if (!is_sm90) {
-      EXPECT_FALSE(layer.sorted().x);
-      break;
-    }
-    EXPECT_EQ(layer.tile_heights(), (std::array{256, 256})) << n;
-    EXPECT_EQ(PlannedLayer(call.args(), false).tile_heights(), (std::array{128, 128})) << n;
-    expect_the_bits_of_gathered_rows(c);
-  }
-}
-
-TEST_P(JoiningKernels, OnlyLayersOfManyTokensTakeHigherTilesOnALargeChip) {
-  host::GemmCall bound;
-  const GemmHelpers* helpers = nullptr;
-  throw_if_error(host::bind_routed(LayerCall(layer_case()).args(), bound, helpers));
-  bound.device.compute_units = 132;
-  for (const auto& [experts, top_k, n, k] :
-       {std::array{8, 2, 28672, 4096}, {128, 8, 1536, 2048}, {32, 4, 5760, 2880}}) {
-    for (const int tokens : {16, 256, 4096}) {
-      const FusedMoeArgs args{.routes = {.tokens = tokens, .top_k = top_k},
-                              .x = {DataType::kBf16, nullptr, k},
-                              .gate_up = {{DataType::kBf16}, n, k, experts},
-                              .down = {{DataType::kBf16}, k, n / 2, experts},
-                              .out = {DataType::kBf16, nullptr, k}};
-      host::Layer layer(args, bound);
-      throw_if_error(layer.choose());
-      for (const GemmChoice& choice : layer.explain()) {
-        EXPECT_EQ(host::is_for_sorted_rows(choice.chosen->config),
-                  bound.device.target == Target::kSm90a && tokens == 4096)
-            << experts << " experts, " << tokens << " tokens: " << choice.chosen->name;
-      }
-    }
   }
 }
 

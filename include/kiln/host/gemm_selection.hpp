@@ -49,11 +49,10 @@ inline GemmSelection planned(const GemmInstance& instance, const GemmCall& call)
                                                       : portable_plan(config, call)};
 }
 
-// Lower is better: specialised before general, v3 before v2, tiles that gather well, then the time.
+// Lower is better: specialised before general, v3 before v2, then the time.
 inline auto rank(const GemmSelection& selection) {
   const GemmConfig& config = selection.instance->config;
-  return std::tuple(config.general, config.pipeline != Pipeline::kV3, is_for_sorted_rows(config),
-                    selection.plan.nanoseconds);
+  return std::tuple(config.general, config.pipeline != Pipeline::kV3, selection.plan.nanoseconds);
 }
 
 // Its instance is null if none serves.

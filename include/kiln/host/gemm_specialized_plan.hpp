@@ -84,16 +84,9 @@ inline bool streams_weights(const GemmConfig& config, const GemmParams& params) 
 
 // Two blocks load their tokens together where those would be most of L2's traffic.
 inline int sharers_of(const GemmConfig& config, const GemmParams& params, int parts) {
-  const bool gathers = params.is_routed() && !params.routed.a_is_sorted;
-  const bool shares = !gathers && parts <= 2 && !streams_weights(config, params) &&
+  const bool shares = !params.is_routed() && parts <= 2 && !streams_weights(config, params) &&
                       column_tiles(params, config.block_n) % 2 == 0;
   return shares ? 2 : 1;
-}
-
-// A routed tile that is too high to gather its rows in time. A layer asks for it by itself.
-inline bool is_for_sorted_rows(const GemmConfig& config) {
-  return config.pipeline == Pipeline::kV3 && !config.mx && config.routed == Feature::kOn &&
-         config.block_m > 128;
 }
 
 // Of A's map.

@@ -38,19 +38,9 @@ class RoutedProduct {
     return has_no_output(args_) ? Status{} : host::choose(call_, instance, selection_);
   }
   const GemmInstance* chosen() const { return selection_.instance; }
-  GemmChoice explain() const {
-    if (has_no_output(args_)) return {};
-    GemmChoice choice = host::explain(call_);
-    if (chosen() == nullptr) return choice;
-    choice.chosen = chosen();
-    if (call_.params.routed.a_is_sorted) {
-      std::ranges::stable_partition(choice.candidates,
-                                    [&](const auto& each) { return each.instance == chosen(); });
-    }
-    return choice;
-  }
+  GemmChoice explain() const { return has_no_output(args_) ? GemmChoice{} : host::explain(call_); }
 
-  // These come after choose(). The plan stays, and so do the result's bits.
+  // These come after choose(). The instance and its plan stay, and so do the result's bits.
   bool takes_sorted_rows() const {
     return chosen() != nullptr && host::takes_sorted_rows(chosen()->config);
   }
@@ -60,13 +50,6 @@ class RoutedProduct {
     call_.params.routed.a_is_sorted = true;
   }
   void write_sorted() { call_.params.routed.c_is_sorted = true; }
-  const GemmInstance* higher_tile() const { return host::higher_tile(selection_, call_); }
-  void move_to(const GemmInstance& instance, const SortedRoutes<std::int32_t, float>& sorted) {
-    selection_.instance = &instance;
-    args_.sorted.block = sorted.block;
-    args_.sorted.capacity = call_.params.m = sorted.capacity;
-    call_.params.routed.sorted = args_.sorted;
-  }
 
   // Where the combine kernel learns which routes were taken, or null if it needs not.
   std::uint8_t* taken() const { return combines() ? layout_.taken : nullptr; }
@@ -131,13 +114,19 @@ class Layer {
   // becomes the height of that tile.
   Status choose() {
     KILN_RETURN_IF_ERROR(first_.choose(nullptr));
-    if (first_.chosen() != nullptr) sort_for(first_.chosen()->config);
+    const GemmInstance* instance = first_.chosen();
+    if (instance != nullptr) {
+      auto& sorted = layout_.sorted;
+      sorted.block =
+          std::min(round_up(instance->config.block_m, kSortBlockUnit), kLargestSortBlock);
+      sorted.capacity = static_cast<std::int32_t>(
+          sorted_capacity(count_routes(args_.routes), args_.down.groups, sorted.block));
+    }
     first_ = RoutedProduct(gate_up(), bound_);
     second_ = RoutedProduct(down(), bound_);
     KILN_RETURN_IF_ERROR(first_.choose(nullptr));
     KILN_RETURN_IF_ERROR(second_.choose(nullptr));
     choose_row_order();
-    if (is_sorted_.x && is_sorted_.hidden) raise_tiles();
     return {};
   }
 
@@ -161,23 +150,6 @@ class Layer {
   }
 
  private:
-  void sort_for(const GemmConfig& config) {
-    auto& sorted = layout_.sorted;
-    sorted.block = std::min(round_up(config.block_m, kSortBlockUnit), kLargestSortBlock);
-    sorted.capacity = static_cast<std::int32_t>(
-        sorted_capacity(count_routes(args_.routes), args_.down.groups, sorted.block));
-  }
-
-  // Both or neither, because they share the sort's block.
-  void raise_tiles() {
-    const GemmInstance* first = first_.higher_tile();
-    const GemmInstance* second = second_.higher_tile();
-    if (first == nullptr || second == nullptr) return;
-    sort_for(first->config);
-    first_.move_to(*first, layout_.sorted);
-    second_.move_to(*second, layout_.sorted);
-  }
-
   void choose_row_order() {
     if (!first_.takes_sorted_rows()) return;
     is_sorted_ = {.x = layout_.has_room.x && first_.is_worth_a_copy(),

@@ -5,7 +5,8 @@
 #include <cmath>
 #include <cstdint>
 
-#include "kiln/host/gemm_selection.hpp"
+#include "kiln/host/gemm_plan.hpp"
+#include "kiln/host/gemm_scaled_plan.hpp"
 
 namespace kiln::host {
 
@@ -45,22 +46,6 @@ inline bool is_worth_a_copy(const GemmConfig& config, const GemmCall& call) {
   const double turns = std::ceil(tiles / call.device.compute_units);
   return kCopyStartNs + (tokens + routes) * row_bytes / kCopiedBytesPerNs <
          turns * tile_rows * row_bytes / kGatheredBytesPerNs;
-}
-
-// The instance that should take the chosen one's place once the rows are sorted, or null. Its tile
-// is as large but higher, so that its products are wider and sharers save more of its loads. Only
-// whole sums are moved to it, which keeps their bits.
-inline const GemmInstance* higher_tile(const GemmSelection& chosen, const GemmCall& call) {
-  const GemmConfig& low = chosen.instance->config;
-  if (chosen.plan.split_k > 1 || likely_rows(call.params).per_group <= low.block_m) return nullptr;
-  for (const GemmInstance& instance : call.instances) {
-    const GemmConfig& config = instance.config;
-    if (is_for_sorted_rows(config) && refusal(config, call) == nullptr &&
-        config.block_m * config.block_n == low.block_m * low.block_n) {
-      return &instance;
-    }
-  }
-  return nullptr;
 }
 
 }  // namespace kiln::host

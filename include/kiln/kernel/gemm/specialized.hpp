@@ -32,8 +32,7 @@ struct SpecializedGemm {
 
   // Three groups start with 168 registers a lane. A smaller tile needs no more than it starts with.
   static constexpr bool kMovesRegisters = Stages::kAllGroups == 2 && kBlocksPerCu == 1;
-  static constexpr int kGatherRegisters = Stages::kTokens > 128 ? 72 : 56;
-  static constexpr int kProducerRegisters = Stages::kRouted && !Stages::kMx ? kGatherRegisters : 40;
+  static constexpr int kProducerRegisters = Stages::kRouted && !Stages::kMx ? 56 : 40;
   static constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
 
   KILN_DEVICE static void run(const Params& params) {

@@ -205,7 +205,7 @@ class GemmConsumer {
   }
 
   KILN_DEVICE void release(typename Stages::Ring& ring) const {
-    if (Stages::kRouted && params_.cluster.sharers == 1) {
+    if constexpr (Stages::kRouted) {
       ring.release();
     } else {
       ring.release_to_peers(seat_.first_sharer, params_.cluster.sharers);

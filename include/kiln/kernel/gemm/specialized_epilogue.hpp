@@ -40,19 +40,12 @@ class SpecializedEpilogue {
       KILN_UNROLL
       for (int slab = 0; slab < Stages::kSlabs; ++slab) scale(sums[slab], slab);
     }
-    int first_slab = group_ * Stages::kSlabs;
-    if constexpr (Stages::kTradesGates) {
-      if (Stages::is_gated(call_)) {
-        trade_gates(sums[0]);
-        first_slab = 0;
-      }
-    }
     // The slabs take turns in the first one's registers, so that what follows is compiled once.
     const int slabs = Stages::is_gated(call_) ? 1 : Stages::kSlabs;
     KILN_NO_UNROLL
     for (int slab = 0; slab < slabs; ++slab) {
       if constexpr (Stages::kRouted) apply_stage(sums);
-      store(job, sums[0], Stages::first_channel(call_, job, first_slab + slab));
+      store(job, sums[0], Stages::first_channel(call_, job, group_ * Stages::kSlabs + slab));
       sums[0] = sums[Stages::kSlabs - 1];
     }
     Arch::sync_wave();
@@ -103,51 +96,6 @@ class SpecializedEpilogue {
     });
   }
 
-  // Group 0 has the gates and group 1 the ups, in the same registers of the same lanes. They trade
-  // through their rooms, so that each finishes one chunk of every pair: its gates end in that
-  // chunk's registers, and its ups in the other's.
-  KILN_DEVICE void trade_gates(Slab& sums) {
-    using Four = Array<float, 4>;
-    constexpr int kRound = Stages::kRoomChunks / 2 * 2;  // A pair's floats take two chunks' room.
-    static_assert(kRound > 0 && Stages::kChunks % 2 == 0);
-    const unsigned thread = Arch::thread_index() % Arch::kGroupThreads;
-    const auto address = [&](int group, int vector) -> std::uint32_t {
-      return Stages::room(group) + (vector * Arch::kGroupThreads + thread) * sizeof(Vector);
-    };
-    const auto sync_groups = [] { Arch::sync_some(1 + Stages::kGroups, 2 * Arch::kGroupThreads); };
-    // Of the first chunk of a pair, which has two vectors.
-    const auto four = [&](int vector) { return &sums.data[0][vector / 2 * 16 + vector % 2 * 4]; };
-
-    KILN_UNROLL
-    for (int first = 0; first < Stages::kChunks; first += kRound) {
-      if (chunks_ >> first == 0) continue;
-      sync_groups();
-      KILN_UNROLL
-      for (int place = 0; place < kRound; ++place) {
-        if (first + place >= Stages::kChunks) continue;
-        float* const own = four(first + place);
-        Four sent;
-        KILN_UNROLL
-        for (int i = 0; i < 4; ++i) {
-          const float even = own[i];
-          const float odd = own[i + 8];
-          sent[i] = group_ == 0 ? odd : even;
-          own[i] = group_ == 0 ? even : odd;
-        }
-        Arch::store_shared(address(1 - group_, place), bit_cast<Vector>(sent));
-      }
-      sync_groups();
-      KILN_UNROLL
-      for (int place = 0; place < kRound; ++place) {
-        if (first + place >= Stages::kChunks) continue;
-        const auto got = bit_cast<Four>(Arch::template load_shared<4>(address(group_, place)));
-        KILN_UNROLL
-        for (int i = 0; i < 4; ++i) four(first + place)[i + 8] = got[i];
-      }
-    }
-    chunks_ &= 0x55555555U << group_;
-  }
-
   // To the first slab: its routes' weights, or the activation.
   KILN_DEVICE void apply_stage(Sums& sums) const {
     if (!call_.is_activated()) {
@@ -162,8 +110,7 @@ class SpecializedEpilogue {
         KILN_UNROLL
         for (int i = 8 * chunk; i < 8 * chunk + 8; ++i) {
           float& gate = sums[0].data[0][i];
-          const float up = sums[Stages::kSlabs - 1].data[0][Stages::kTradesGates ? i ^ 8 : i];
-          gate = activate(gate, is_gated ? up : 1.F);
+          gate = activate(gate, is_gated ? sums[Stages::kSlabs - 1].data[0][i] : 1.F);
         }
       }
     });

@@ -78,7 +78,7 @@ class GemmStages {
   static constexpr int kSlabChannels = Arch::kGroupRows;
   static constexpr int kAllSlabs = kChannels / kSlabChannels;
   // A team's groups divide the slabs. Teams divide each step's columns, and the first one stores.
-  static constexpr int kGroups = min_of(kAllGroups, kMx&& kMayBeGated ? kAllSlabs / 2 : kAllSlabs);
+  static constexpr int kGroups = min_of(kAllGroups, kMayBeGated ? kAllSlabs / 2 : kAllSlabs);
   static constexpr int kTeams = kAllGroups / kGroups;
   static constexpr int kSlabs = kAllSlabs / kGroups;  // Of a group.
   static constexpr int kChunkTokens = 16;             // What the epilogue takes at a time.
@@ -101,9 +101,7 @@ class GemmStages {
   static constexpr int kRingSteps = kConfig.stages;
   static constexpr int kRingBytes = kRingSteps * (kStepBytes + kAllSlabs * kSlabScaleBytes);
   static_assert(kMx || (kPanels == 1 && kTeams == 1));
-  // A group has a slab of gates and one of ups, or else one group has the gates and one the ups.
-  static constexpr bool kTradesGates = kMayBeGated && kSlabs == 1;
-  static_assert(!kMayBeGated || kSlabs == 2 || kAllSlabs == 2);
+  static_assert(!kMayBeGated || kSlabs == 2, "a group needs a slab of gates and one of ups");
 
   using Ring = StageRing<Arch, kConfig.stages>;
   using JobBox = Mailbox<Arch, GemmJob>;
