@@ -2,7 +2,7 @@
 
 import re
 
-TARGETS = ("gfx908", "gfx90a", "gfx942", "gfx950", "gfx1201", "gfx1250", "sm_80", "sm_90a")
+TARGETS = ("gfx942", "gfx950", "gfx908", "gfx90a", "gfx1201", "gfx1250", "sm_80", "sm_90a")
 # Of all the plain calls with 64 channels, these in batch mode with LSE and a mask.
 FILTER = "fmha_fwd_d64_fp16_batch_*_vr_*_nlogits_nbias_mask_lse_ndropout_nskip_*"
 # The tests enable the other APIs too.
@@ -43,12 +43,26 @@ def test_a_seeded_sample_of_all_instances_runs_on_every_target(build_folder, run
         BUILD_TESTING="ON",
         FMHA_FWD_RECEIPT="sample",
         FMHA_FWD_FILTER="*",
+    )
+    folder.configure()
+    folder.build("test_attention")
+    report = run(tmp_path / "bin/test_attention", "--gtest_filter=Instance.*")
+    for target in TARGETS:
+        assert len(re.findall(rf"OK \] Instance\.IsRightAroundItsTile/{target}_", report)) >= 5
+
+
+def test_so_does_a_sample_of_backward(build_folder, run, tmp_path):
+    """It runs forward first. Those kernels are the preset's, and so come from ccache."""
+    folder = build_folder(
+        tmp_path,
+        GPU_TARGETS=";".join(TARGETS),
+        KILN_EMULATE="ON",
+        BUILD_TESTING="ON",
+        FMHA_FWD_RECEIPT="test",
         FMHA_BWD_RECEIPT="sample",
     )
     folder.configure()
-    folder.build("test_attention", "test_backward")
-    report = run(tmp_path / "bin/test_attention", "--gtest_filter=Instance.*")
-    report += run(tmp_path / "bin/test_backward", "--gtest_filter=BackwardTile.*")
+    folder.build("test_backward")
+    report = run(tmp_path / "bin/test_backward", "--gtest_filter=BackwardTile.*")
     for target in TARGETS:
         assert f"OK ] BackwardTile.IsRightAroundIt/{target}_" in report
-        assert len(re.findall(rf"OK \] Instance\.IsRightAroundItsTile/{target}_", report)) >= 5

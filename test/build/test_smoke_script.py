@@ -55,7 +55,8 @@ def test_every_row_must_be_valid(tmp_path, on_a_bf16_batch, passed):
 
 def test_each_suite_goes_to_its_own_program(tmp_path):
     script = SCRIPT.with_name("smoke_test_flatmm.py")
-    verdicts = {"flatmm_basic": "correct", "grouped_flatmm": "fail", "moe_flatmm": "correct"}
+    passing = ("flatmm_basic", "mx_flatmm", "mixed_prec_flatmm", "a16w4_moe_flatmm", "moe_flatmm")
+    verdicts = {"grouped_flatmm": "fail"} | dict.fromkeys(passing, "correct")
     for name, verdict in verdicts.items():
         program = tmp_path / f"tile_example_{name}"
         program.write_text(
@@ -63,7 +64,7 @@ def test_each_suite_goes_to_its_own_program(tmp_path):
         )
         program.chmod(0o755)
     result = smoke(tmp_path, "--sample=1", script=script)
-    assert "8 of 11 rows gave correct" in result.stdout
+    assert "11 of 14 rows gave correct" in result.stdout
     assert result.stdout.count("FAILED: -mode=") == 3
     assert result.returncode == 1
     assert smoke(program, "--suite=moe", "--sample=1", script=script).returncode == 0
