@@ -15,6 +15,7 @@ from codegen.forward.variants import parse_variant, variant_blobs
 from codegen.gemm.blobs import gemm_blobs
 from codegen.output import Blob, write_blob_list, write_blobs
 from codegen.request import NAMED_RECEIPTS, NUMBERED_RECEIPTS, Request
+from codegen.trace import read_trace, warn_of_gaps
 
 # Each API, and how many kernels its filter can name apart with '@'.
 _FILTER_PARTS = {
@@ -89,6 +90,12 @@ def _make_parser(default_output_dir: Path) -> argparse.ArgumentParser:
         choices=("on", "off"),
         default="on",
         help="put an instance that takes every call behind each bucket (default: %(default)s)",
+    )
+    parser.add_argument(
+        "--trace",
+        type=Path,
+        metavar="FILE",
+        help="keep the instances that KILN_TRACE=FILE recorded, and of the rest only general ones",
     )
     variant = parser.add_argument_group(
         "variants", "With these, the blobs are those of one attention variant (docs/variants.md)."
@@ -165,6 +172,9 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
         raise GeneratorError("--variant takes no --receipt, no --mask, and no --api but fwd")
     if list(apis) == ["flatmm"] and (head_dims is not None or options.mask != "simplified"):
         raise GeneratorError("--api flatmm takes no --optdim and no --mask")
+    if variant and options.trace:
+        raise GeneratorError("--variant takes no --trace")
+    trace = read_trace(options.trace) if options.trace else None
     blobs = []
     for api, make_blobs in _BLOBS.items():
         if api in apis:
@@ -176,8 +186,11 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
                 generic_masks=options.mask == "generic",
                 general_instances=options.general_instances == "on",
                 apis=tuple(apis),
+                traced=frozenset(trace) if trace else None,
             )
             blobs += variant_blobs(variant, request) if variant else make_blobs(request)
+    if trace:
+        warn_of_gaps(trace, families, apis, {blob.file_name for blob in blobs})
     return blobs
 
 

@@ -31,16 +31,20 @@ class _Tile(_OfFamily, Protocol):
     def bucket(self) -> tuple[int, int]: ...
 
 
-class _Instance(_Named, Protocol):
-    @property
-    def tile(self) -> _Tile: ...
-    @property
-    def dtype(self) -> str: ...
+class _Kernel(_Named, Protocol):
     @property
     def general(self) -> bool: ...
 
 
+class _Instance(_Kernel, Protocol):
+    @property
+    def tile(self) -> _Tile: ...
+    @property
+    def dtype(self) -> str: ...
+
+
 Named = TypeVar("Named", bound=_Named)
+Kernel = TypeVar("Kernel", bound=_Kernel)
 Tile = TypeVar("Tile", bound=_Tile)
 Instance = TypeVar("Instance", bound=_Instance)
 
@@ -80,6 +84,14 @@ def choose(
         chosen += [
             each for each in generals if not (receipt.spares(each) and _has_wider(each, generals))
         ]
+    return chosen
+
+
+def follow_trace(instances: list[Kernel], chosen: list[Kernel], request: Request) -> list[Kernel]:
+    """With a trace, the instances that it names and the chosen general ones; else all chosen."""
+    if request.traced is not None:
+        kept = request.traced | {each.symbol for each in chosen if each.general}
+        chosen = [each for each in instances if each.symbol in kept]
     return sorted(chosen, key=lambda instance: instance.symbol)
 
 

@@ -33,6 +33,7 @@ class Request:
     generic_masks: bool = False
     general_instances: bool = True
     apis: tuple[str, ...] = ()  # All that this run generates.
+    traced: frozenset[str] | None = None  # A trace's symbols, which replace the specialised ones.
 
     def matches_any(self, names: Iterable[str]) -> bool:
         return any(fnmatchcase(name, self.pattern or "*") for name in names)

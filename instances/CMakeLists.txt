@@ -11,6 +11,7 @@ set(FMHA_BWD_RECEIPT "" CACHE STRING "The same for backward. Empty: forward's le
 set(FMHA_BWD_OPTDIM -1 CACHE STRING "The same for backward")
 set(FLATMM_FILTER "" CACHE STRING "The generator's --filter for GEMM")
 set(FLATMM_RECEIPT "" CACHE STRING "The same for --receipt. Empty: forward's lean or test, else 0")
+set(KILN_TRACE_FILE "" CACHE FILEPATH "The generator's --trace: a file that KILN_TRACE recorded")
 option(KILN_GENERAL_INSTANCES "Put an instance that takes every call behind each bucket" ON)
 option(FMHA_FWD_FAST_EXP2 "Let the softmax flush tiny probabilities to zero" ON)
 option(CK_USE_OCP_FP8 "fp8 and bf8 mean the OCP formats, not FNUZ" OFF)
@@ -72,6 +73,10 @@ endif()
 file(GLOB_RECURSE generator_files CONFIGURE_DEPENDS "${PROJECT_SOURCE_DIR}/codegen/*.py"
                                                     "${PROJECT_SOURCE_DIR}/codegen/*.jinja")
 list(APPEND generator_files "${PROJECT_SOURCE_DIR}/generate.py")
+if(NOT KILN_TRACE_FILE STREQUAL "")
+  cmake_path(ABSOLUTE_PATH KILN_TRACE_FILE BASE_DIRECTORY "${CMAKE_SOURCE_DIR}" NORMALIZE)
+  list(APPEND generator_files "${KILN_TRACE_FILE}")
+endif()
 
 # `example` is the folder that holds Composable Kernel's headers for these APIs.
 function(kiln_add_generated_library name example tables apis receipt optdim filter)
@@ -82,6 +87,9 @@ function(kiln_add_generated_library name example tables apis receipt optdim filt
   kiln_pass(optdim "${optdim}")
   if(NOT KILN_GENERAL_INSTANCES)
     kiln_pass(general_instances off)
+  endif()
+  if(NOT KILN_TRACE_FILE STREQUAL "")
+    kiln_pass(trace "${KILN_TRACE_FILE}")
   endif()
   set(unfiltered "${generate}")
   kiln_pass(filter "${filter}")

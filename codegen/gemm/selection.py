@@ -4,7 +4,7 @@ from codegen.diagnostics import GeneratorError, report
 from codegen.gemm.instance import Instance
 from codegen.gemm.operands import ALL_CALLS, MX_CALLS
 from codegen.gemm.tile import Tile
-from codegen.narrowing import check_unique, draw
+from codegen.narrowing import check_unique, draw, follow_trace
 from codegen.request import Request
 
 
@@ -27,7 +27,7 @@ def _check_every_call_is_served(generals: list[Instance], request: Request) -> N
 
 
 def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
-    """The kernels to build, in the order of their symbols. There is at least one."""
+    """The kernels to build, in the order of their symbols. Only a trace can leave none."""
     instances = [
         Instance(tile, operands)
         for tile in tiles
@@ -54,4 +54,4 @@ def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
     for family in request.families:
         if all(instance.family != family for instance in chosen):
             report("warning", f"{asked} matches no instance of flatmm for {family.name}")
-    return sorted(chosen, key=lambda instance: instance.symbol)
+    return follow_trace(instances, chosen, request)

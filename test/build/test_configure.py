@@ -1,5 +1,6 @@
 """What CMake's options do, as a project that adds Kiln sees it."""
 
+import json
 import re
 import shutil
 
@@ -19,6 +20,7 @@ DEFAULTS = {
     "CK_USE_OCP_FP8": "OFF",
     "FLATMM_FILTER": "",
     "FLATMM_RECEIPT": "",
+    "KILN_TRACE_FILE": "",
     "CONSUMER_MX": "OFF",
     "CK_TILE_FLOAT_TO_BFLOAT16_DEFAULT": "0",
     "CK_TILE_FLOAT_TO_FP8_DEFAULT": "0",
@@ -197,3 +199,21 @@ def test_a_change_to_the_generator_reconfigures(build_folder, root, tmp_path):
         (table,) = folder.path.rglob("fmha_fwd_api.cpp")
         assert new in table.read_text()
     assert all("renamed" in name for name in folder.blobs()[1:])
+
+
+def test_a_trace_chooses_the_instances_and_a_change_to_it_reconfigures(consumer, tmp_path):
+    consumer.configure(FMHA_FWD_FILTER=ONE_KERNEL, KILN_GENERAL_INSTANCES="OFF")
+    name = next(kernel for kernel in consumer.kernels() if kernel.startswith("fmha_fwd"))
+    trace = tmp_path / "my trace.jsonl"
+    trace.write_text(json.dumps({"version": 1, "instance": name}) + "\n")
+    options = {"KILN_TRACE_FILE": trace, "KILN_GENERAL_INSTANCES": "OFF"}
+    consumer.configure(**options)
+    assert consumer.kernels() == [name]
+
+    other = name.replace("_fp16_", "_bf16_")
+    trace.write_text(trace.read_text().replace(name, other))
+    consumer.build("tile_fmha_fwd_instances_blobs")
+    assert consumer.kernels() == [other]
+
+    trace.write_text("\nnonsense\n")
+    assert "line 2: 'nonsense' is not JSON" in consumer.configure(succeeds=False, **options)

@@ -92,6 +92,9 @@ inline Status launch(const Route& route, const ForwardCall& call, Stream stream)
 
 inline Status launch_best(const ForwardCall& call, Stream stream) {
   const Route routed = route(call);
+  for (const ForwardInstance* instance : routed.weighed) {
+    if (instance != nullptr) KILN_RETURN_IF_ERROR(trace(instance->name));
+  }
   return routed.instance == nullptr ? no_instance(routed.call) : launch(routed, call, stream);
 }
 

@@ -1,7 +1,10 @@
 // The environment variables that steer dispatch. Each is read once.
 #pragma once
 
+#include <cerrno>
+#include <cstdio>
 #include <cstdlib>
+#include <cstring>
 #include <string>
 #include <string_view>
 
@@ -15,6 +18,7 @@ struct Environment {
   bool log = false;
   bool check = false;
   Pipeline pipeline = Pipeline::kAuto;
+  std::FILE* trace = nullptr;  // Open until the process ends.
 };
 
 inline std::string_view environment_variable(const char* name) {
@@ -43,6 +47,15 @@ inline Environment read_environment() {
     result.pipeline = Pipeline::kV3;
   } else if (!pipeline.empty() && pipeline != "auto") {
     refuse("KILN_PIPELINE", pipeline, "auto, v2 or v3");
+  }
+
+  // Unbuffered appends: each line is one write, so that other processes' lines cannot cut into it.
+  if (const std::string path(environment_variable("KILN_TRACE")); !path.empty()) {
+    result.trace = std::fopen(path.c_str(), "ae");
+    if (result.trace == nullptr || std::setvbuf(result.trace, nullptr, _IONBF, 0) != 0) {
+      const char* reason = std::strerror(errno);
+      result.status = invalid_argument("KILN_TRACE", "cannot append to '" + path + "': " + reason);
+    }
   }
   return result;
 }
