@@ -15,7 +15,7 @@ option(BUILD_TESTING "Build the tests" OFF)
 include(cmake/Settings.cmake)
 
 add_library(kiln_headers INTERFACE)
-target_include_directories(kiln_headers INTERFACE "${PROJECT_SOURCE_DIR}/include")
+target_include_directories(kiln_headers INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
 target_compile_features(kiln_headers INTERFACE cxx_std_20)
 
 if(NOT KILN_TARGETS)
@@ -40,6 +40,12 @@ add_subdirectory(instances)
 add_subdirectory(library)
 add_subdirectory(example EXCLUDE_FROM_ALL)
 add_subdirectory(bench EXCLUDE_FROM_ALL)
+
+# The names that find_package(Kiln) has too.
+foreach(library IN ITEMS tile_fmha_fwd_instances tile_fmha_bwd_instances tile_flatmm_instances kiln)
+  add_library(Kiln::${library} ALIAS ${library})
+endforeach()
+include(cmake/Install.cmake)
 
 if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
   enable_language(C)

@@ -1,6 +1,8 @@
 # Compiles kernels: written ones with kiln_device_sources(), generated ones with
 # kiln_add_instance_library().
 
+include("${CMAKE_CURRENT_LIST_DIR}/Estimate.cmake")
+
 add_custom_target(kiln_blobs) # Every generated file, for tools that read sources.
 
 # kiln_device_sources(<target> <file>...)
@@ -116,6 +118,8 @@ function(kiln_add_instance_library name)
     list(APPEND targets_of_${family} ${gpu_target})
   endforeach()
   list(REMOVE_DUPLICATES families)
+  set(instances 0)
+  set(compilations 0)
   foreach(family IN LISTS families)
     set(kernels ${blobs})
     list(FILTER kernels INCLUDE REGEX "_${family}\\.cpp$")
@@ -125,9 +129,21 @@ function(kiln_add_instance_library name)
       target_sources(${name} PRIVATE ${batches})
       kiln_compile_for_device(${name} "${targets_of_${family}}" "${batches}")
     endif()
+
+    list(LENGTH kernels count)
+    set(chips 1)
+    if(KILN_BACKEND STREQUAL "hip")
+      list(LENGTH targets_of_${family} chips)
+    endif()
+    math(EXPR instances "${instances} + ${count}")
+    math(EXPR compilations "${compilations} + ${count} * ${chips}")
   endforeach()
   target_sources(${name} PRIVATE ${blob_paths})
   if(KILN_BACKEND STREQUAL "emulator") # Beside an emulated launch, the dispatcher takes no time.
     kiln_compile_for_device(${name} "" "${blob_paths}")
   endif()
+
+  get_target_property(files ${name} SOURCES)
+  list(LENGTH files file_count)
+  kiln_report_cost(${name} ${instances} ${compilations} ${file_count})
 endfunction()

@@ -99,7 +99,8 @@ function(kiln_add_generated_library name example tables apis receipt optdim filt
     DEPENDS ${generator_files} ${tables})
   set_target_properties(${name} PROPERTIES KILN_GENERATE "${unfiltered}")
 
-  target_include_directories(${name} PUBLIC "${PROJECT_SOURCE_DIR}/example/ck_tile/${example}")
+  target_include_directories(${name}
+    PUBLIC "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/example/ck_tile/${example}>")
   # The libraries share inline functions that read these, so all must have the same values.
   target_compile_definitions(${name}
     PUBLIC $<$<BOOL:${CK_USE_OCP_FP8}>:CK_TILE_USE_OCP_FP8>

@@ -8,6 +8,7 @@ source script/setup.sh
 want_build_tools
 want_emulator
 want_hip
+want git command -v git
 want make command -v make
 want ccache command -v ccache
 want libgmock-dev test -e /usr/include/gmock/gmock.h

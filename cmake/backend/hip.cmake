@@ -23,9 +23,12 @@ if(NOT KILN_HIP_INCLUDE_DIR OR NOT KILN_HIP_LIBRARY)
                       "apt-get install libamdhip64-dev")
 endif()
 
-target_include_directories(kiln_runtime SYSTEM INTERFACE "${KILN_HIP_INCLUDE_DIR}")
+# An installed package finds the runtime anew, on the machine that uses it.
+target_include_directories(kiln_runtime SYSTEM
+                           INTERFACE "$<BUILD_INTERFACE:${KILN_HIP_INCLUDE_DIR}>")
 target_compile_definitions(kiln_runtime INTERFACE __HIP_PLATFORM_AMD__=1)
-target_link_libraries(kiln_runtime INTERFACE "${KILN_HIP_LIBRARY}")
+target_link_libraries(kiln_runtime INTERFACE "$<BUILD_INTERFACE:${KILN_HIP_LIBRARY}>"
+                                             "$<INSTALL_INTERFACE:Kiln::hip_runtime>")
 # Pairing floats into vectors costs the kernels registers, and gains nothing beside the matrix unit.
 set_property(GLOBAL PROPERTY KILN_HIP_OPTIONS -x hip -fno-slp-vectorize ${hip_options})
 

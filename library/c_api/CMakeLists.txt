@@ -13,7 +13,7 @@ function(kiln_add_c_library name)
   add_library(${name} SHARED EXCLUDE_FROM_ALL ${ARGN})
   target_link_libraries(${name} PRIVATE
     kiln_c_api tile_fmha_fwd_instances tile_fmha_bwd_instances tile_flatmm_instances)
-  target_include_directories(${name} INTERFACE "${PROJECT_SOURCE_DIR}/include")
+  target_include_directories(${name} INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")
   target_link_options(${name} PRIVATE "LINKER:--version-script=${exports}" "LINKER:--no-undefined")
   set_target_properties(${name} PROPERTIES
     LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib"

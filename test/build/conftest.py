@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -70,3 +71,10 @@ def run():
 @pytest.fixture(scope="session")
 def build_folder():
     return BuildFolder
+
+
+@pytest.fixture
+def application(tmp_path):
+    """A project that uses Kiln, outside the checkout."""
+    source = shutil.copytree(ROOT / "test/build/application", tmp_path / "application")
+    return BuildFolder(tmp_path / "application-build", source, LANGUAGE="CXX")

@@ -20,6 +20,7 @@ HIP_COMPILER = (
     if ROCM.exists()
     else ["clang++-22", "-nogpulib", "--rocm-path=/usr", "-D__AMDGCN_WAVEFRONT_SIZE=64"]
 )
+NO_AMD_CARD = {"HIP_VISIBLE_DEVICES": "-1"}
 needs_nvcc = pytest.mark.skipif(not shutil.which("nvcc"), reason="the CUDA toolkit is missing")
 
 
@@ -85,21 +86,55 @@ def test_macros_choose_the_buffer_instructions(root, run, tmp_path, macros, pres
 
 def test_the_hip_example_says_that_there_is_no_card(hip, run):
     example = hip.path / "bin/tile_example_fmha_fwd"
-    assert "no AMD GPU" in run(example, "-s=64", succeeds=False, env={"HIP_VISIBLE_DEVICES": "-1"})
+    assert "no AMD GPU" in run(example, "-s=64", succeeds=False, env=NO_AMD_CARD)
 
 
-def test_a_client_needs_only_the_generator_and_two_include_paths(root, run, tmp_path):
-    example = root / "example/ck_tile/01_fmha"
-    run(sys.executable, example / "generate.py", "-o", tmp_path, "--optdim", "64", "-f", ONE_KERNEL)
-    # Like flash-attention, it compiles every family's files for its one chip.
-    run(
-        *(*HIP_COMPILER, "-std=c++20", "-O1", "--offload-arch=gfx942", "-x", "hip"),
-        *("-I", root / "include", "-I", example),
-        *(*tmp_path.glob("fmha_*wd*.cpp"), root / "test/build/consumer/client.cpp"),
-        *(f"-L{ROCM}/lib", f"-Wl,-rpath,{ROCM}/lib", "-lamdhip64", "-o", tmp_path / "client"),
-    )
-    kernels = sorted(path.stem for path in tmp_path.glob("fmha_fwd_d*.cpp"))
-    assert run(tmp_path / "client") == f"{' '.join(kernels)} fmha_fwd() gave -1"
+def test_flash_attentions_build(root, run, tmp_path):
+    """Four runs into one folder, whose files become .cu. The filters only shorten the test."""
+    example, clients = root / "example/ck_tile/01_fmha", root / "test/build/application"
+    for direction, pattern in {
+        "fwd": "*_fp16_batch_*_nbias_nmask_lse_ndropout_*",
+        "fwd_appendkv": "*_fp16_*",
+        "fwd_splitkv": "*_fp16_batch_*_nbias_nmask_*_npagedkv",
+        "bwd": "*_fp16_batch_*_nbias_*_nmask_ndropout_ndeterministic_*",
+    }.items():
+        run(
+            *(sys.executable, example / "generate.py", "-d", direction, "--output_dir", tmp_path),
+            *("--receipt", "2", "--optdim", "32", "--filter", pattern),
+            # Like flash-attention, it compiles every family's files for its one chip.
+            *("--general_instances", "off", *([] if direction == "fwd" else ["--targets=gfx942"])),
+        )
+    blobs = [shutil.copy(path, path.with_suffix(".cu")) for path in tmp_path.glob("fmha_*wd*.cpp")]
+    assert len(blobs) == len(list(tmp_path.glob("*.cpp")))
+
+    flags = ["-std=c++20", "-I", root / "include", "-I", example]
+    flags += ["-DCK_TILE_FMHA_FWD_FAST_EXP2=1", "-DCK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=3"]
+    hip = [*HIP_COMPILER, *flags, "--offload-arch=gfx942", "-x", "hip", "-c"]
+    # Parsing is most of the time, so the kernels share a file, and the tables skip the device.
+    tables = [blob for blob in blobs if blob.stem.endswith("_api")]
+    batch = tmp_path / "kernels.cu"
+    batch.write_text("".join(f'#include "{blob}"\n' for blob in sorted({*blobs} - {*tables})))
+    run(*hip, "-O3", batch, "-o", batch.with_suffix(".o"))
+    for table in tables:
+        run(*hip, "--cuda-host-only", table, "-o", table.with_suffix(".o"))
+    link = [*tmp_path.glob("*.o"), f"-L{ROCM}/lib", f"-Wl,-rpath,{ROCM}/lib", "-lamdhip64"]
+    for client in ("attend", "other_calls"):
+        run("c++", *flags, clients / f"{client}.cpp", *link, "-o", tmp_path / client)
+
+    assert "no AMD GPU" in run(tmp_path / "attend", succeeds=False, env=NO_AMD_CARD)
+    output = run(tmp_path / "other_calls")
+    kernels = [blob.stem for blob in blobs if "_qr_" in blob.name or "_bwd_d32" in blob.name]
+    assert len(kernels) >= 3
+    assert set(kernels) <= set(output.split())
+    for call in ("appendkv", "splitkv", "bwd"):
+        assert f"{call} gave -1: data_type" in output
+
+
+def test_an_installed_hip_build_links_under_another_compiler(hip, application, run, tmp_path):
+    run("cmake", "--install", hip.path, "--prefix", tmp_path / "prefix")
+    application.configure(CMAKE_PREFIX_PATH=tmp_path / "prefix", CMAKE_CXX_COMPILER="g++")
+    application.build("application")
+    assert "no AMD GPU" in run(application.path / "application", succeeds=False, env=NO_AMD_CARD)
 
 
 def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
@@ -108,13 +143,14 @@ def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
 
 
 @needs_nvcc
-def test_a_cuda_build_inside_another_project(build_folder, root, run):
+def test_a_cuda_build_inside_another_project(application, build_folder, root, run, tmp_path):
     folder = build_folder(root / "build/test-cuda", root / "test/build/consumer")
     # A kernel of each API and pipeline. test_variant_example.py gives nvcc a general one.
     folder.configure(
         GPU_TARGETS="sm_80;sm_90a",
         CMAKE_BUILD_TYPE="Release",
         KILN_GENERAL_INSTANCES="OFF",
+        KILN_INSTALL="tile_fmha_fwd_instances",
         FMHA_FWD_ENABLE_APIS="all",
         FMHA_FWD_FILTER=f"{ONE_KERNEL},*_d64_bf16_*_decode_*_nsquant_*,*_bf16_*,*_d64_bf16_*",
         FMHA_BWD_FILTER="*_d64_bf16_*_ndeterministic_*",
@@ -129,3 +165,8 @@ def test_a_cuda_build_inside_another_project(build_folder, root, run):
         assert "libcuda" not in run("ldd", folder.path / binary)
     example, hidden = folder.path / "kiln/bin/tile_example_fmha_fwd", {"CUDA_VISIBLE_DEVICES": ""}
     assert "no NVIDIA GPU" in run(example, "-s=64", succeeds=False, env=hidden)
+
+    run("cmake", "--install", folder.path, "--prefix", tmp_path / "prefix")
+    application.configure(CMAKE_PREFIX_PATH=tmp_path / "prefix")
+    application.build("application")
+    assert "no NVIDIA GPU" in run(application.path / "application", succeeds=False, env=hidden)

@@ -1,0 +1,109 @@
+"""Each way to get Kiln gives a program that runs. The programs are built outside the checkout."""
+
+import re
+import shutil
+
+import pytest
+
+ONE_KERNEL = "fmha_fwd_d32_fp16_batch_*_nlogits_nbias_nmask_nlse_ndropout_*"
+SMALL_BUILD = {
+    "GPU_TARGETS": "gfx942",
+    "KILN_EMULATE": "ON",
+    "KILN_GENERAL_INSTANCES": "OFF",
+    "FMHA_FWD_FILTER": ONE_KERNEL,
+    "FMHA_BWD_FILTER": "*_d32_fp16_batch_*_nbias_*_nmask_ndropout_ndeterministic_*",
+    "FLATMM_RECEIPT": "test",
+    "FLATMM_FILTER": "flatmm_bf16xbf16_*",
+    # Unoptimised and without symbols, it compiles soonest.
+    "CMAKE_BUILD_TYPE": "Debug",
+    "CMAKE_CXX_FLAGS_DEBUG": "",
+}
+TWO_IN_FP16 = "o = 0x4000 ... 0x4000"
+
+
+@pytest.fixture(scope="module")
+def repository(root, run, tmp_path_factory):
+    """The working tree, as a git repository of its own."""
+    path = tmp_path_factory.mktemp("repository") / "kiln"
+    shutil.copytree(root, path, ignore=shutil.ignore_patterns("build", ".*", "__pycache__"))
+    git = ["git", "-C", path, "-c", "user.name=Test", "-c", "user.email=test@example.com"]
+    run(*git, "init", "--initial-branch=main")
+    run(*git, "add", ".")
+    run(*git, "commit", "--no-gpg-sign", "--message=Kiln")
+    return path
+
+
+@pytest.fixture(scope="module")
+def packages(build_folder, repository, run, tmp_path_factory):
+    """An install that was moved, and an unpacked archive. What made them is gone."""
+    home = tmp_path_factory.mktemp("packages")
+    source = shutil.copytree(repository, home / "source")
+    folder = build_folder(home / "build", source, **SMALL_BUILD)
+    folder.configure()
+    run("cmake", "--install", folder.path, "--prefix", home / "prefix")
+    run("cpack", "--config", folder.path / "CPackConfig.cmake")
+    (archive,) = folder.path.glob("kiln-*-emulator-*.tar.gz")
+    run("tar", "-C", home, "-xf", archive)
+    shutil.rmtree(source)
+    shutil.rmtree(folder.path)
+    return {
+        "install": (home / "prefix").rename(home / "moved prefix"),
+        "archive": home / archive.name.removesuffix(".tar.gz"),
+    }
+
+
+@pytest.mark.parametrize("language", ["CXX", "C"])
+@pytest.mark.parametrize("kind", ["install", "archive"])
+def test_find_package(application, packages, run, kind, language):
+    application.configure(LANGUAGE=language, CMAKE_PREFIX_PATH=packages[kind])
+    application.build("application")
+    assert run(application.path / "application") == TWO_IN_FP16
+
+
+def test_the_package_passes_on_its_settings_and_precedes_system_headers(application, packages):
+    application.configure(CMAKE_PREFIX_PATH=packages["archive"])
+    (command,) = application.compile_commands("attend.cpp")
+    assert {
+        f"-I{packages['archive']}/include/kiln/upstream",
+        "-DCK_TILE_FMHA_FWD_FAST_EXP2=1",
+        "-DCK_TILE_FMHA_FWD_SPLITKV_API=0",
+    } <= set(command)
+
+
+def test_the_shared_library_needs_no_other_package(application, packages):
+    options = {"CMAKE_PREFIX_PATH": packages["archive"], "CMAKE_DISABLE_FIND_PACKAGE_Boost": "ON"}
+    application.configure(LANGUAGE="C", **options)
+
+
+def test_a_missing_component_is_named(application, packages):
+    options = {"CMAKE_PREFIX_PATH": packages["archive"], "COMPONENTS": "kiln;typo"}
+    output = application.configure(succeeds=False, **options)
+    assert "This Kiln lacks typo. It has: tile_fmha_fwd_instances" in output
+
+
+def test_fetch_content_and_add_subdirectory(application, repository, run, tmp_path):
+    output = application.configure(KILN_URL=repository.as_uri(), **SMALL_BUILD)
+    assert "tile_fmha_fwd_instances has 1 instance: under a minute to build" in output
+    application.build("application")
+    assert run(application.path / "application") == TWO_IN_FP16
+
+    # The same files at the same paths, so that only the link is repeated.
+    (application.path / "application").unlink()
+    application.configure(KILN_URL="", KILN_FOLDER=application.path / "_deps/kiln-src")
+    application.build("application")
+    assert run(application.path / "application") == TWO_IN_FP16
+
+    run("cmake", "--install", application.path, "--prefix", tmp_path / "prefix")
+    assert not (tmp_path / "prefix").exists()
+
+
+def test_configuring_counts_the_instances_and_estimates_their_time(build_folder, tmp_path):
+    folder = build_folder(tmp_path, GPU_TARGETS="gfx908;gfx90a;gfx942", FMHA_BWD_RECEIPT="test")
+    line = r"fwd_instances has (\d+) instances: (?:about (\d+)|under a) minutes? to build on (\d+)"
+    instances, minutes, cores = (int(n or 0) for n in re.search(line, folder.configure()).groups())
+    assert instances == len(folder.blobs()) - 1
+    # docs/amd.md measures 1.81 core-seconds an instance, and each of three chips compiles it.
+    assert minutes == pytest.approx(3 * instances * 1.81 / 60 / cores, rel=0.2, abs=1)
+
+    output = folder.configure(succeeds=False, KILN_INSTALL="kiln;typo")
+    assert "KILN_INSTALL: unknown target 'typo'" in output
