@@ -1,4 +1,4 @@
-# The C++ tests. script/test.sh also runs the Python ones, in codegen/, build/, numeric/ and python/.
+# The C++ tests. script/test.sh also runs the Python ones, which pyproject.toml lists.
 
 find_package(GTest REQUIRED)
 include(GoogleTest)
@@ -17,7 +17,6 @@ function(kiln_add_gtest name)
   add_dependencies(kiln_tests ${name})
 endfunction()
 
-add_subdirectory(support)
 # The cases' own code runs once, so optimising it only slows the build.
 add_compile_options($<$<AND:$<CONFIG:Release>,$<COMPILE_LANGUAGE:CXX>>:-Og>)
 add_subdirectory(numeric)
@@ -32,4 +31,4 @@ add_subdirectory(sweep)
 add_subdirectory(ck_tile)
 add_subdirectory(c_api)
 
-add_dependencies(kiln_tests kiln kiln_sweep kiln_gemm_sweep tile_example_fmha_fwd)
+add_dependencies(kiln_tests kiln kiln_program kiln_sweep kiln_gemm_sweep tile_example_fmha_fwd)

@@ -1,0 +1,32 @@
+// The instances of all operations, in one list.
+#pragma once
+
+#include <span>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "kiln/attention_backward_instances.hpp"
+#include "kiln/gemm_instances.hpp"
+#include "kiln/kernel/attention/append_params.hpp"
+#include "kiln/kernel/attention/merge_params.hpp"
+
+namespace kiln::program {
+
+struct Entry {
+  std::string_view operation;
+  const char* name;
+  std::variant<const ForwardInstance*, const BackwardInstance*, const AppendInstance*,
+               const MergeInstance*, const GemmInstance*>
+      instance;
+};
+
+inline constexpr std::string_view kOperations[] = {"attention", "backward", "append", "merge",
+                                                   "gemm"};
+
+// Those whose names match any of the shell patterns; with none, all. Throws if a pattern is a flag,
+// or matches nothing.
+std::vector<Entry> catalogue(std::span<const std::string> patterns = {});
+
+}  // namespace kiln::program
