@@ -14,7 +14,6 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import kiln_attention
 import kiln_kernels
-from kiln_linear import replace_linear_layers
 from paged_cache import PagedCache
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -38,13 +37,16 @@ class Distance:
 
 
 def load(
-    name: str, attention: str = "kiln", dtype: torch.dtype = torch.bfloat16, flatmm: bool = False
+    name: str,
+    attention: str = kiln_attention.NAME,
+    dtype: torch.dtype = torch.bfloat16,
+    flatmm: bool = False,
 ) -> Any:
     kiln_attention.register()
     model = AutoModelForCausalLM.from_pretrained(name, dtype=dtype, attn_implementation=attention)
     model = model.to(kiln_kernels.library_info().device_type).requires_grad_(False)
     if flatmm:
-        replace_linear_layers(model)
+        kiln_kernels.pack_linear_layers(model, "bf16")
     return model
 
 

@@ -9,6 +9,7 @@ from kiln_kernels._gemm import flatmm, grouped_flatmm
 from kiln_kernels._gpt_oss import GptOssExperts
 from kiln_kernels._kvcache import flash_attn_with_kvcache
 from kiln_kernels._library import LibraryInfo, current_target, library_info
+from kiln_kernels._linear import PackedLinear, pack_linear_layers
 from kiln_kernels._merge import merge_attention_states
 from kiln_kernels._moe import fused_moe
 from kiln_kernels._packed import (
@@ -24,6 +25,7 @@ __all__ = [
     "Choice",
     "GptOssExperts",
     "LibraryInfo",
+    "PackedLinear",
     "PackedWeight",
     "current_target",
     "flash_attn_func",
@@ -39,6 +41,7 @@ __all__ = [
     "grouped_flatmm",
     "library_info",
     "merge_attention_states",
+    "pack_linear_layers",
     "pack_weight",
     "quantize",
     "record_choices",

@@ -136,7 +136,7 @@ class _OverflowWatch:
                 "fit their cache or the rotary tables, in this call or an earlier one, and were "
                 "dropped. KILN_CHECK=1 refuses the call at fault",
                 RuntimeWarning,
-                stacklevel=7,
+                stacklevel=8,
             )
 
 

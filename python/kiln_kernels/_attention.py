@@ -3,16 +3,18 @@
 from typing import Any
 
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from kiln_kernels import _checks, _library
+from kiln_kernels import _autocast, _checks, _library
+from kiln_kernels._attention_op import attend_by_op
 from kiln_kernels._autograd import attend
-from kiln_kernels._cache import check_cache_inputs, paged_cache
+from kiln_kernels._cache import paged_cache
+from kiln_kernels._call import Packing, check_call
 from kiln_kernels._compile import runs_eagerly
-from kiln_kernels._forward import Sequences, forward
+from kiln_kernels._forward import forward
 from kiln_kernels._options import Options
 
 
-@runs_eagerly
 def flash_attn_func(
     q: Tensor,
     k: Tensor,
@@ -80,9 +82,6 @@ def flash_attn_func(
         [batch, seqlen_q, heads, head_dim_v] of q's type, or of bfloat16 with float8 inputs. A row
         that sees no key is 0, and without sinks its lse is -inf.
     """
-    library = _library.load()
-    _checks.check_inputs(q, k, v, _checks.BATCH_AXES, library.info)
-    batch, queries, keys = q.shape[0], Sequences(q.shape[1]), Sequences(k.shape[1])
     options = Options(
         dropout_p,
         softmax_scale,
@@ -104,12 +103,10 @@ def flash_attn_func(
         seqused_k,
         min_seqlen_q,
         batch_invariant,
-    ).checked(q, k, batch, keys.max_length)
-    deterministic = _checks.check_flag("deterministic", deterministic)
-    return attend(library, q, k, v, batch, queries, keys, options, deterministic)
+    )
+    return _route(q, k, v, None, options, deterministic)
 
 
-@runs_eagerly
 def flash_attn_varlen_func(
     q: Tensor,
     k: Tensor,
@@ -160,29 +157,6 @@ def flash_attn_varlen_func(
     Returns:
         [total_q, heads, head_dim_v]. Rows outside every sequence are left uninitialised.
     """
-    library = _library.load()
-    if block_table is None:
-        _checks.check_inputs(q, k, v, _checks.PACKED_AXES, library.info)
-    else:
-        check_cache_inputs(q, k, v, _checks.PACKED_AXES, library.info, ("k", "v"))
-    max_length_q = _checks.check_starts("q", cu_seqlens_q, max_seqlen_q, q, q.shape[0])
-    starts_q = cu_seqlens_q.contiguous()
-    batch, queries = starts_q.numel() - 1, Sequences(max_length_q, starts_q)
-
-    if cu_seqlens_k is not None:
-        rows_k = k.shape[0] if block_table is None else None
-        max_length_k = _checks.check_starts("k", cu_seqlens_k, max_seqlen_k, q, rows_k)
-        starts_k = cu_seqlens_k.contiguous()
-        if starts_k.numel() != batch + 1:
-            raise ValueError(
-                f"cu_seqlens_k: has {starts_k.numel()} entries, but cu_seqlens_q has {batch + 1}"
-            )
-        keys = Sequences(max_length_k, starts_k)
-    elif block_table is not None and seqused_k is not None:
-        keys = Sequences(_checks.check_count("max_seqlen_k", max_seqlen_k))
-    else:
-        raise TypeError("cu_seqlens_k: may be None only with block_table and seqused_k")
-
     options = Options(
         dropout_p,
         softmax_scale,
@@ -204,10 +178,32 @@ def flash_attn_varlen_func(
         seqused_k,
         min_seqlen_q,
         batch_invariant,
-    ).checked(q, k, batch, keys.max_length)
+    )
+    packing = Packing(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
+    return _route(q, k, v, packing, options, deterministic)
+
+
+def _route(
+    q: Tensor, k: Tensor, v: Tensor, packing: Packing | None, options: Options, deterministic: bool
+) -> Any:
+    if _autocast.is_on() and getattr(q, "itemsize", 0) > 1:
+        if packing is None or packing.block_table is None:
+            q, k, v, bias = _autocast.cast(q, k, v, options.bias)
+        else:
+            q, bias = _autocast.cast(q, options.bias, like=k)
+        options = options._replace(bias=bias)
+    return (attend_by_op if is_compiling() else _attend)(q, k, v, packing, options, deterministic)
+
+
+@runs_eagerly
+def _attend(
+    q: Tensor, k: Tensor, v: Tensor, packing: Packing | None, options: Options, deterministic: bool
+) -> Any:
+    library = _library.load()
+    call = check_call(library.info, q, k, v, packing, options)
     deterministic = _checks.check_flag("deterministic", deterministic)
-    if block_table is None:
-        return attend(library, q, k, v, batch, queries, keys, options, deterministic)
-    _checks.refuse_gradients("a call with block_table", q=q, k=k, v=v, bias=bias, sinks=sinks)
-    cache = paged_cache(block_table, k, batch)
-    return forward(library, q, k, v, batch, queries, keys, options, cache)
+    if packing is None or packing.block_table is None:
+        return attend(library, q, k, v, *call, deterministic)
+    inputs = {"q": q, "k": k, "v": v, "bias": options.bias, "sinks": options.sinks}
+    _checks.refuse_gradients("a call with block_table", **inputs)
+    return forward(library, q, k, v, *call, paged_cache(packing.block_table, k, call.batch))

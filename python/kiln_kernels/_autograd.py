@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from kiln_kernels._backward import Gradients, backward
+from kiln_kernels._backward import Gradients, differentiate
+from kiln_kernels._call import Call
 from kiln_kernels._checks import refuse_gradients
-from kiln_kernels._fields import contiguous_channels
-from kiln_kernels._forward import Sequences, forward, packer
+from kiln_kernels._forward import Sequences, forward
 from kiln_kernels._library import Library
 from kiln_kernels._options import Options
 
@@ -93,19 +93,14 @@ class _Attention(torch.autograd.Function):
 
 def _differentiate(ctx: Any, d_out: Tensor) -> Gradients:
     q, k, v, out, lse, starts_q, starts_k, *saved = ctx.saved_tensors
-    q, k, v = contiguous_channels(q), contiguous_channels(k), contiguous_channels(v)
     library, batch, max_seqlen_q, max_seqlen_k = ctx.call
     options = ctx.options._replace(**dict(zip(_SAVED_OPTIONS, saved, strict=True)))
     queries, keys = Sequences(max_seqlen_q, starts_q), Sequences(max_seqlen_k, starts_k)
-    (forward_args,) = packer(q, k, v, out, lse, None, batch, queries, keys, options)(0, 0)
+    call = Call(batch, queries, keys, options)
 
     wants_bias, wants_sinks = ctx.needs_input_grad[3:5]
     gradients = Gradients.empty(
         q, k, v, options.bias if wants_bias else None, options.sinks if wants_sinks else None
     )
-    if options.min_seqlen_q:  # The kernels leave those sequences out.
-        for gradient in gradients:
-            if gradient is not None:
-                gradient.zero_()
-    backward(library, forward_args, d_out, gradients, ctx.deterministic)
+    differentiate(library, q, k, v, out, lse, call, d_out, gradients, ctx.deterministic)
     return gradients

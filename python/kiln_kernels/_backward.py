@@ -6,7 +6,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from kiln_kernels._call import Call
 from kiln_kernels._fields import contiguous_channels, scores_view, strided, view
+from kiln_kernels._forward import packer
 from kiln_kernels._launch import launch
 from kiln_kernels._library import Library
 from kiln_kernels._stacked import empty_like_each
@@ -39,10 +41,25 @@ class Gradients(NamedTuple):
         return Gradients(dq, dk, dv, dbias, dsinks)
 
 
-def backward(
-    library: Library, forward_args: bytes, d_out: Tensor, gradients: Gradients, deterministic: bool
+def differentiate(
+    library: Library,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    lse: Tensor,
+    call: Call,
+    d_out: Tensor,
+    gradients: Gradients,
+    deterministic: bool,
 ) -> None:
-    """Fills the gradients of the call whose kiln_attention_args are given."""
+    """Fills the gradients of the call that gave `out` and `lse`, which is contiguous."""
+    q, k, v = contiguous_channels(q), contiguous_channels(k), contiguous_channels(v)
+    (forward_args,) = packer(q, k, v, out, lse, None, *call)(0, 0)
+    if call.options.min_seqlen_q:  # The kernels leave those sequences out.
+        for gradient in gradients:
+            if gradient is not None:
+                gradient.zero_()
     d_out = contiguous_channels(d_out)
     dq, dk, dv, dbias, dsinks = gradients
     before_workspace = (_ARGS.size, *view(d_out), *view(dq), *view(dk), *view(dv))

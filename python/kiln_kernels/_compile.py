@@ -1,14 +1,31 @@
-"""Keeps torch.compile out of the functions that turn tensors into addresses."""
+"""Shows torch.compile custom ops, and keeps it out of the code that turns tensors into addresses.
+
+An eager call skips the op, as PyTorch's dispatcher would add to its host time.
+"""
 
 import functools
 import sys
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
+import torch
 from torch._compile import _disable_dynamo
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_OPS = torch.library.Library("kiln", "DEF")
+
+
+def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+    """Registers torch.ops.kiln.<name>. `run` checks its arguments; `fake` only makes outputs.
+
+    torch.library.custom_op would import the compiler at the first call.
+    """
+    name = _OPS.define(schema, tags=(torch.Tag.pt2_compliant_tag,))
+    _OPS.impl(name, runs_eagerly(run), "CompositeExplicitAutograd")
+    torch.library.register_fake(f"kiln::{name}", fake, lib=_OPS)
+    return getattr(torch.ops.kiln, name).default
 
 
 def runs_eagerly(function: Callable[P, R]) -> Callable[P, R]:

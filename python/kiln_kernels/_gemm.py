@@ -7,14 +7,21 @@ from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 
-from kiln_kernels import _checks, _dispatch, _launch, _library, _operands
-from kiln_kernels._compile import runs_eagerly
+from kiln_kernels import _autocast, _checks, _dispatch, _launch, _library, _operands
+from kiln_kernels._compile import define_op, runs_eagerly
 from kiln_kernels._fields import contiguous_channels, current_stream, strided
 from kiln_kernels._layouts import WEIGHT_FORMAT
 from kiln_kernels._library import Library
 from kiln_kernels._operands import MATRIX_FORMAT, SCALES_FORMAT, Activations, matrix
-from kiln_kernels._weight import PackedWeight, weight_fields
+from kiln_kernels._weight import (
+    PackedWeight,
+    from_op_arguments,
+    to_op_arguments,
+    weight_fields,
+    weight_schema,
+)
 
 _ARGS = struct.Struct(
     "Ni"  # struct_size, m
@@ -28,6 +35,8 @@ _ARGUMENTS = {"m": "x", "a": "x", "a_scales": "x_scale", "weight": "packed"}
 _GROUPINGS = {"group_ends": 1, "row_groups": 2, "row_counts": 3}  # KILN_GROUPING_*
 _SCHEDULES = {"auto": 0, "tile_per_block": 1, "persistent": 2}
 _MAX_SPLIT_K = 64
+
+_Operands = tuple[Tensor, PackedWeight, Tensor | None, Tensor | None]  # x, packed, x_scale, bias
 
 
 class _Product(NamedTuple):
@@ -57,7 +66,6 @@ class _Product(NamedTuple):
         return lambda *workspace: (_ARGS.pack(*fields, *workspace),)
 
 
-@runs_eagerly
 def flatmm(
     x: Tensor,
     packed: PackedWeight,
@@ -84,6 +92,26 @@ def flatmm(
     Returns:
         [..., N]
     """
+    if _autocast.is_on():
+        (x,) = _autocast.cast(x, like=packed)
+    if not is_compiling():
+        return _multiply(x, packed, x_scale, bias, out_dtype, split_k, schedule)
+    _checks.refuse_gradients("Kiln's GEMM", x=x, x_scale=x_scale, bias=bias)
+    weight = to_op_arguments(packed)
+    out: Tensor = _flatmm_op(x, x_scale, bias, out_dtype, split_k, schedule, *weight)
+    return out
+
+
+@runs_eagerly
+def _multiply(
+    x: Tensor,
+    packed: PackedWeight,
+    x_scale: Tensor | None,
+    bias: Tensor | None,
+    out_dtype: torch.dtype | None,
+    split_k: int,
+    schedule: str,
+) -> Tensor:
     library = _library.load()
     product = _check(library, x, packed, x_scale, bias, out_dtype, ("N", "K"))
     if split_k != 0 or schedule != "auto":
@@ -147,11 +175,19 @@ def grouped_flatmm(
     """
     indices = {"group_ends": group_ends, "row_groups": row_groups, "row_counts": row_counts}
     given = {name: tensor for name, tensor in indices.items() if tensor is not None}
-    if not isinstance(x, Sequence):
+    if isinstance(x, Sequence):
+        if given:
+            raise ValueError(f"{next(iter(given))}: is for one tensor, but x is a list")
+        operands = _zip_lists(x, packed, x_scale, bias)
+        if is_compiling():
+            return [flatmm(*each, out_dtype=out_dtype) for each in operands]
+        return _multiply_lists(operands, out_dtype)
+    if _autocast.is_on():
+        (x,) = _autocast.cast(x, like=packed)
+    if not is_compiling():
         return _multiply_groups(x, packed, x_scale, bias, out_dtype, given)
-    if given:
-        raise ValueError(f"{next(iter(given))}: is for one tensor, but x is a list")
-    return _multiply_lists(x, packed, x_scale, bias, out_dtype)
+    _checks.refuse_gradients("Kiln's GEMM", x=x, x_scale=x_scale, bias=bias)
+    return _grouped_op(x, x_scale, bias, out_dtype, *indices.values(), *to_op_arguments(packed))
 
 
 def _check(
@@ -201,19 +237,24 @@ def _multiply_groups(
     return product.out
 
 
-@runs_eagerly
-def _multiply_lists(
-    xs: Sequence[Tensor], weights: Any, scales: Any, biases: Any, out_dtype: torch.dtype | None
-) -> list[Tensor]:
-    library = _library.load()
+def _zip_lists(xs: Sequence[Tensor], weights: Any, scales: Any, biases: Any) -> list[_Operands]:
     scales, biases = ([None] * len(xs) if each is None else each for each in (scales, biases))
     for name, each in (("packed", weights), ("x_scale", scales), ("bias", biases)):
         if not isinstance(each, Sequence) or len(each) != len(xs):
             raise ValueError(f"{name}: must be a list of {len(xs)}, as x is")
+    if _autocast.is_on():
+        xs = [_autocast.cast(x, like=packed)[0] for x, packed in zip(xs, weights, strict=True)]
+    return list(zip(xs, weights, scales, biases, strict=True))
+
+
+@runs_eagerly
+def _multiply_lists(operands: list[_Operands], out_dtype: torch.dtype | None) -> list[Tensor]:
+    library = _library.load()
+    xs = [each[0] for each in operands]
     products = []
-    for index, operands in enumerate(zip(xs, weights, scales, biases, strict=True)):
+    for index, each in enumerate(operands):
         try:
-            products.append(_check(library, *operands, out_dtype, ("N", "K")))
+            products.append(_check(library, *each, out_dtype, ("N", "K")))
             if xs[index].device != xs[0].device:
                 raise ValueError(f"x: is on {xs[index].device}, but the first is on {xs[0].device}")
         except (TypeError, ValueError, NotImplementedError) as error:
@@ -231,3 +272,34 @@ def _multiply_lists(
         for call in calls:
             _launch.record(library, library.gemm, *call)
     return [product.out for product in products]
+
+
+def _run_flatmm_op(*arguments: Any) -> Tensor:
+    x, x_scale, bias, out_dtype, split_k, schedule, *weight = arguments
+    return _multiply(x, from_op_arguments(*weight), x_scale, bias, out_dtype, split_k, schedule)
+
+
+def _run_grouped_op(*arguments: Any) -> Tensor:
+    x, x_scale, bias, out_dtype, ends, groups, counts, *weight = arguments
+    indices = zip(_GROUPINGS, (ends, groups, counts), strict=True)
+    given = {name: tensor for name, tensor in indices if tensor is not None}
+    return _multiply_groups(x, from_op_arguments(*weight), x_scale, bias, out_dtype, given)
+
+
+def _fake_product(*arguments: Any) -> Tensor:
+    x, _, _, out_dtype, *_, shape, _, _, _ = arguments
+    return _operands.new_output(x, shape[-2], out_dtype)
+
+
+_OPERANDS_SCHEMA = "Tensor x, Tensor? x_scale, Tensor? bias, ScalarType? out_dtype"
+_flatmm_op = define_op(
+    f"flatmm({_OPERANDS_SCHEMA}, int split_k, str schedule, {weight_schema('packed')}) -> Tensor",
+    _run_flatmm_op,
+    _fake_product,
+)
+_grouped_op = define_op(
+    f"grouped_flatmm({_OPERANDS_SCHEMA}, Tensor? group_ends, Tensor? row_groups, "
+    f"Tensor? row_counts, {weight_schema('packed')}) -> Tensor",
+    _run_grouped_op,
+    _fake_product,
+)

@@ -6,15 +6,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _library
+from kiln_kernels import _autocast, _checks, _library
 from kiln_kernels._append import Rotary, append, check_new_rows, check_rotary, is_start_of
+from kiln_kernels._attention_op import fake_results
 from kiln_kernels._cache import Cache, check_cache_inputs, check_indices, paged_cache, slotted_cache
-from kiln_kernels._compile import runs_eagerly
+from kiln_kernels._compile import define_op, runs_eagerly
 from kiln_kernels._forward import Sequences, forward
 from kiln_kernels._options import Options
 
 
-@runs_eagerly
 def flash_attn_with_kvcache(
     q: Tensor,
     k_cache: Tensor,
@@ -80,6 +80,56 @@ def flash_attn_with_kvcache(
     Returns:
         [batch, seqlen_q, heads, head_dim_v].
     """
+    if _autocast.is_on() and getattr(q, "itemsize", 0) > 1:
+        inputs = _autocast.cast(q, k, v, rotary_cos, rotary_sin, bias, like=k_cache)
+        q, k, v, rotary_cos, rotary_sin, bias = inputs
+    settings: tuple[Any, ...] = (
+        *(k, v, rotary_cos, rotary_sin, cache_batch_idx, cache_leftpad, block_table),
+        *(softmax_scale, causal, window_size, softcap, rotary_interleaved, alibi_slopes),
+        *(num_splits, bias, sinks, sink_tokens, q_descale, k_descale, v_descale),
+        *(softcap_kind, batch_invariant),
+    )
+    if not torch.compiler.is_compiling():
+        return _attend(q, k_cache, v_cache, overflows, return_softmax_lse, cache_seqlens, *settings)
+    _checks.refuse_gradients("a call on a cache", q=q, k=k, v=v, bias=bias, sinks=sinks)
+    _checks.refuse_gradients("it", k_cache=k_cache, v_cache=v_cache, alibi_slopes=alibi_slopes)
+    lengths = (cache_seqlens, None) if isinstance(cache_seqlens, Tensor) else (None, cache_seqlens)
+    op = _reading_op if k is None else _appending_op
+    out, lse = op(q, k_cache, v_cache, overflows, return_softmax_lse, *lengths, *settings)
+    return (out, lse) if return_softmax_lse else out
+
+
+@runs_eagerly
+def _attend(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    overflows: Tensor | None,
+    return_softmax_lse: bool,
+    cache_seqlens: int | Tensor | None,
+    k: Tensor | None,
+    v: Tensor | None,
+    rotary_cos: Tensor | None,
+    rotary_sin: Tensor | None,
+    cache_batch_idx: Tensor | None,
+    cache_leftpad: Tensor | None,
+    block_table: Tensor | None,
+    softmax_scale: float | None,
+    causal: bool,
+    window_size: tuple[int, int],
+    softcap: float,
+    rotary_interleaved: bool,
+    alibi_slopes: Tensor | None,
+    num_splits: int,
+    bias: Tensor | None,
+    sinks: Tensor | None,
+    sink_tokens: int,
+    q_descale: Tensor | None,
+    k_descale: Tensor | None,
+    v_descale: Tensor | None,
+    softcap_kind: str,
+    batch_invariant: bool,
+) -> Any:
     library = _library.load()
     names = ("k_cache", "v_cache")
     check_cache_inputs(q, k_cache, v_cache, _checks.BATCH_AXES, library.info, names)
@@ -169,3 +219,45 @@ def _check_lengths(
             f"{cache.capacity} that a sequence has room for"
         )
     return q.new_full(q.shape[:1], length, dtype=torch.int32)
+
+
+def _run_appending_op(*arguments: Any) -> tuple[Tensor, Tensor]:
+    q, k_cache, v_cache, overflows, has_lse, lengths, length, *settings = arguments
+    lengths = length if lengths is None else lengths
+    results = _attend(q, k_cache, v_cache, overflows, has_lse, lengths, *settings)
+    out, lse = results if has_lse else (results, q.new_empty(0, dtype=torch.float32))
+    return out, lse
+
+
+def _run_reading_op(*arguments: Any) -> tuple[Tensor, Tensor]:
+    _, _, _, _, _, _, _, k, *_ = arguments
+    if k is not None:
+        raise ValueError("k: is for kiln::append_and_attend, as this op changes no cache")
+    return _run_appending_op(*arguments)
+
+
+def _fake_op(*arguments: Any) -> tuple[Tensor, Tensor]:
+    q, _, v_cache, _, has_lse, *_ = arguments
+    return fake_results(q, v_cache, has_lse)
+
+
+_SCHEMA_END = (
+    "bool return_softmax_lse, Tensor? cache_seqlens, SymInt? cache_seqlen, Tensor? k, Tensor? v, "
+    "Tensor? rotary_cos, Tensor? rotary_sin, Tensor? cache_batch_idx, Tensor? cache_leftpad, "
+    "Tensor? block_table, float? softmax_scale, bool causal, SymInt[] window_size, float softcap, "
+    "bool rotary_interleaved, Tensor? alibi_slopes, int num_splits, Tensor? bias, Tensor? sinks, "
+    "SymInt sink_tokens, Tensor? q_descale, Tensor? k_descale, Tensor? v_descale, "
+    "str softcap_kind, bool batch_invariant) -> (Tensor, Tensor)"
+)
+# Two ops, so that the compiler need not guard a cache that a call only reads.
+_reading_op = define_op(
+    f"attend_to_cache(Tensor q, Tensor k_cache, Tensor v_cache, Tensor? overflows, {_SCHEMA_END}",
+    _run_reading_op,
+    _fake_op,
+)
+_appending_op = define_op(
+    "append_and_attend(Tensor q, Tensor(a!) k_cache, Tensor(b!) v_cache, Tensor(c!)? overflows, "
+    + _SCHEMA_END,
+    _run_appending_op,
+    _fake_op,
+)

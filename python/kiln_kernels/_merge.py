@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from kiln_kernels import _checks, _library
-from kiln_kernels._compile import runs_eagerly
+from kiln_kernels._compile import define_op, runs_eagerly
 from kiln_kernels._fields import contiguous_channels, current_stream, strided, view
 
 _ARGS = struct.Struct(
@@ -20,7 +20,6 @@ _ARGS = struct.Struct(
 _OUT_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
 
 
-@runs_eagerly
 def merge_attention_states(
     outs: Tensor | Sequence[Tensor], lses: Tensor | Sequence[Tensor]
 ) -> tuple[Tensor, Tensor]:
@@ -35,6 +34,17 @@ def merge_attention_states(
     Returns:
         (out, lse), with the shapes and types of one part.
     """
+    if not torch.compiler.is_compiling():
+        return _merge(outs, lses)
+    parts = _check_parts("outs", outs), _check_parts("lses", lses)
+    out, lse = _merge_op(*map(list, parts))
+    return out, lse
+
+
+@runs_eagerly
+def _merge(
+    outs: Tensor | Sequence[Tensor], lses: Tensor | Sequence[Tensor]
+) -> tuple[Tensor, Tensor]:
     library = _library.load()
     outs, lses = _check_parts("outs", outs), _check_parts("lses", lses)
     _check_states(outs, lses, library.info)
@@ -106,3 +116,10 @@ def _in_steps(parts: Sequence[Tensor]) -> tuple[Tensor, int]:
 
 def _lse_view(lse: Tensor) -> tuple[int, ...]:
     return strided(lse if lse.ndim == 3 else lse[None], 2)
+
+
+_merge_op = define_op(
+    "merge_attention_states(Tensor[] outs, Tensor[] lses) -> (Tensor, Tensor)",
+    _merge,
+    lambda outs, lses: (outs[0].new_empty(outs[0].shape), lses[0].new_empty(lses[0].shape)),
+)

@@ -1,16 +1,23 @@
 """A whole mixture-of-experts layer."""
 
 import struct
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _dispatch, _launch, _library, _mx, _operands
-from kiln_kernels._compile import runs_eagerly
+from kiln_kernels import _autocast, _checks, _dispatch, _launch, _library, _mx, _operands
+from kiln_kernels._compile import define_op, runs_eagerly
 from kiln_kernels._formats import FLOATS, MX, MX_FORMATS
 from kiln_kernels._layouts import WEIGHT_FORMAT
 from kiln_kernels._operands import MATRIX_FORMAT, MX_OPTIONS_FORMAT, SCALES_FORMAT, as_rows, matrix
-from kiln_kernels._weight import PackedWeight, weight_fields
+from kiln_kernels._weight import (
+    PackedWeight,
+    from_op_arguments,
+    to_op_arguments,
+    weight_fields,
+    weight_schema,
+)
 
 _ARGS = struct.Struct(
     "N"  # struct_size
@@ -30,10 +37,10 @@ _ARGUMENTS = {
     "down": "down",
 }
 _ACTIVATIONS = {"silu": 1, "gelu": 2, "gelu_tanh": 3, "swiglu": 4, "none": 0}
+_TENSOR_NAMES = ("x", "topk_ids", "topk_weights", "x_scale", "gate_up_bias", "down_bias")
 _FLOAT32_MIN = torch.finfo(torch.float32).smallest_normal
 
 
-@runs_eagerly
 def fused_moe(
     x: Tensor,
     gate_up: PackedWeight,
@@ -70,6 +77,33 @@ def fused_moe(
     Returns:
         [..., N]
     """
+    if _autocast.is_on():
+        (x,) = _autocast.cast(x, like=gate_up)
+    tensors = x, topk_ids, topk_weights, x_scale, gate_up_bias, down_bias
+    settings = activation, alpha, limit, out_dtype, scale_rule
+    if not torch.compiler.is_compiling():
+        return _run(gate_up, down, *tensors, *settings)
+    _checks.refuse_gradients("Kiln's GEMM", **dict(zip(_TENSOR_NAMES, tensors, strict=True)))
+    out: Tensor = _op(*to_op_arguments(gate_up), *to_op_arguments(down), *tensors, *settings)
+    return out
+
+
+@runs_eagerly
+def _run(
+    gate_up: PackedWeight,
+    down: PackedWeight,
+    x: Tensor,
+    topk_ids: Tensor,
+    topk_weights: Tensor,
+    x_scale: Tensor | None,
+    gate_up_bias: Tensor | None,
+    down_bias: Tensor | None,
+    activation: str,
+    alpha: float | None,
+    limit: float | None,
+    out_dtype: torch.dtype | None,
+    scale_rule: str,
+) -> Tensor:
     library = _library.load()
     _operands.check_x(x, library.info)
     _check_weights(x, gate_up, down)
@@ -138,3 +172,22 @@ def _check_activation(activation: str, **constants: float | None) -> tuple[float
         if value is not None and _checks.check_number(name, value) < _FLOAT32_MIN:
             raise ValueError(f"{name}: must be positive, not {value}")
     return kind, *(value or 0 for value in constants.values())
+
+
+def _run_op(*arguments: Any) -> Tensor:
+    gate_up, down, rest = arguments[:6], arguments[6:12], arguments[12:]
+    return _run(from_op_arguments(*gate_up), from_op_arguments(*down), *rest)
+
+
+def _fake_op(*arguments: Any) -> Tensor:
+    (_, _, down_shape, *_), (x, *_, out_dtype, _) = arguments[6:12], arguments[12:]
+    return _operands.new_output(x, down_shape[-2], out_dtype)
+
+
+_op = define_op(
+    f"fused_moe({weight_schema('gate_up')}, {weight_schema('down')}, Tensor x, Tensor topk_ids, "
+    "Tensor topk_weights, Tensor? x_scale, Tensor? gate_up_bias, Tensor? down_bias, "
+    "str activation, float? alpha, float? limit, ScalarType? out_dtype, str scale_rule) -> Tensor",
+    _run_op,
+    _fake_op,
+)

@@ -22,26 +22,26 @@ _SINK_DTYPES = (torch.float32, torch.bfloat16, torch.float16)
 class Options(NamedTuple):
     """flash_attn_func and flash_attn_with_kvcache describe each."""
 
-    dropout_p: float
-    softmax_scale: float | None
-    causal: bool
-    window_size: tuple[int, int]
-    softcap: float
-    alibi_slopes: Tensor | None
-    return_attn_probs: bool
-    bias: Tensor | None
-    sinks: Tensor | None
-    sink_tokens: int
-    q_descale: Tensor | None
-    k_descale: Tensor | None
-    v_descale: Tensor | None
-    rng_state: Tensor | None
-    softcap_kind: str
-    top_left: bool
-    seqused_q: Tensor | None
-    seqused_k: Tensor | None
-    min_seqlen_q: int
-    batch_invariant: bool
+    dropout_p: float = 0.0
+    softmax_scale: float | None = None
+    causal: bool = False
+    window_size: tuple[int, int] = (-1, -1)
+    softcap: float = 0.0
+    alibi_slopes: Tensor | None = None
+    return_attn_probs: bool = False
+    bias: Tensor | None = None
+    sinks: Tensor | None = None
+    sink_tokens: int = 0
+    q_descale: Tensor | None = None
+    k_descale: Tensor | None = None
+    v_descale: Tensor | None = None
+    rng_state: Tensor | None = None
+    softcap_kind: str = "tanh"
+    top_left: bool = False
+    seqused_q: Tensor | None = None
+    seqused_k: Tensor | None = None
+    min_seqlen_q: int = 0
+    batch_invariant: bool = False
     num_splits: int = 0
 
     def checked(self, q: Tensor, k: Tensor, batch: int, max_keys: int) -> "Options":

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from kiln_kernels import _checks, _formats, _library, _mx, _operands
-from kiln_kernels._compile import runs_eagerly
+from kiln_kernels._compile import define_op, runs_eagerly
 from kiln_kernels._fields import current_stream
 from kiln_kernels._formats import MX, MX_BLOCK, PER_BLOCK
 from kiln_kernels._operands import MATRIX_FORMAT, MX_OPTIONS_FORMAT, SCALES_FORMAT, as_rows
@@ -19,7 +19,6 @@ _ARGS = struct.Struct(
 _FORMATS = {name: format for name, format in _formats.FORMATS.items() if format.scaling}
 
 
-@runs_eagerly
 def quantize(
     x: Tensor, format: str, *, dtype: torch.dtype | None = None, scale_rule: str = "ocp"
 ) -> tuple[Tensor, Tensor]:
@@ -34,21 +33,23 @@ def quantize(
         scale_rule: For MX. With "ocp" a block's largest magnitude gets the type's highest exponent,
             and may saturate. "round_up" takes the least scale with which it does not.
     """
+    if not torch.compiler.is_compiling():
+        return _quantize(x, format, dtype, scale_rule)
+    _checks.refuse_gradients("Kiln's GEMM", x=x)
+    values, scales = _quantize_op(x, format, dtype, scale_rule)
+    return values, scales
+
+
+@runs_eagerly
+def _quantize(
+    x: Tensor, format: str, dtype: torch.dtype | None, scale_rule: str
+) -> tuple[Tensor, Tensor]:
     library = _library.load()
     known = _checks.check_choice("format", format, _FORMATS)
     _operands.check_x(x, library.info, _formats.FLOATS)
     rule = _mx.check_rule(scale_rule, known.scaling == MX)
-    *outer, k = x.shape
-    if k == 0:
-        raise ValueError(f"x: {list(x.shape)} has no columns")
-    if known.scaling == MX:
-        _mx.check_columns("x", k)
-        scales = x.new_empty((*outer, k // MX_BLOCK), dtype=torch.uint8)
-        width = k // MX_BLOCK * known.block_bytes
-    else:
-        blocks = _formats.blocks(k) if known.scaling == PER_BLOCK else 1
-        scales, width = x.new_empty((*outer, blocks), dtype=torch.float32), k
-    values = x.new_empty((*outer, width), dtype=known.choose_dtype(dtype, x.device))
+    values, scales = _new_results(x, known, dtype)
+    k = x.shape[-1]
     rows = as_rows(x)
     args = _ARGS.pack(
         *(_ARGS.size, len(rows), k),
@@ -60,3 +61,29 @@ def quantize(
     if status := library.quantize(args, current_stream(x)):
         library.raise_error(status, {"m": "x", "k": "x", "source": "x"})
     return values, scales
+
+
+def _new_results(
+    x: Tensor, known: _formats.Format, dtype: torch.dtype | None
+) -> tuple[Tensor, Tensor]:
+    *outer, k = x.shape
+    if k == 0:
+        raise ValueError(f"x: {list(x.shape)} has no columns")
+    if known.scaling == MX:
+        _mx.check_columns("x", k)
+        scales = x.new_empty((*outer, k // MX_BLOCK), dtype=torch.uint8)
+        width = k // MX_BLOCK * known.block_bytes
+    else:
+        blocks = _formats.blocks(k) if known.scaling == PER_BLOCK else 1
+        scales, width = x.new_empty((*outer, blocks), dtype=torch.float32), k
+    values = x.new_empty((*outer, width), dtype=known.choose_dtype(dtype, x.device))
+    return values, scales
+
+
+_quantize_op = define_op(
+    "quantize(Tensor x, str format, ScalarType? dtype, str scale_rule) -> (Tensor, Tensor)",
+    _quantize,
+    lambda x, format, dtype, _: _new_results(
+        x, _checks.check_choice("format", format, _FORMATS), dtype
+    ),
+)

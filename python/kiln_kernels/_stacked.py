@@ -11,8 +11,12 @@ from kiln_kernels._compile import runs_eagerly
 _AXIS = -3  # Before the heads.
 
 
-@runs_eagerly
 def unbind(tensor: Tensor) -> tuple[Tensor, ...]:
+    return tensor.unbind(_AXIS) if torch.compiler.is_compiling() else _unbind(tensor)
+
+
+@runs_eagerly
+def _unbind(tensor: Tensor) -> tuple[Tensor, ...]:
     if tensor.requires_grad and torch.is_grad_enabled():
         parts: tuple[Tensor, ...] = _Unbind.apply(tensor)  # type: ignore[no-untyped-call]
         return parts

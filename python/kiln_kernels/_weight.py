@@ -247,6 +247,22 @@ def weight_fields(packed: PackedWeight) -> tuple[int, ...]:
     return *leading, packed.data.data_ptr(), scales
 
 
+def weight_schema(name: str) -> str:
+    """The arguments that a custom op takes a weight as: PackedWeight's own."""
+    return (
+        f"str {name}_format, ScalarType {name}_dtype, SymInt[] {name}_shape, Tensor {name}_data, "
+        f"Tensor? {name}_scales, str {name}_layout"
+    )
+
+
+def to_op_arguments(packed: PackedWeight) -> tuple[Any, ...]:
+    return packed.format, packed.dtype, packed.shape, packed.data, packed.scales, packed.layout
+
+
+def from_op_arguments(format: str, dtype: torch.dtype, shape: Any, *rest: Any) -> PackedWeight:
+    return PackedWeight(format, dtype, torch.Size(shape), *rest)
+
+
 def default_device() -> str:
     """The one that the kernels run on, or the host if there is no GPU."""
     return _library.load().info.device_type if torch.cuda.is_available() else "cpu"

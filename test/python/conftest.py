@@ -13,8 +13,8 @@ def pytest_collection_modifyitems(config, items):
         backend = kiln_kernels.library_info().backend
     except RuntimeError as error:
         raise pytest.UsageError(error) from None
-    unwanted = "gpu" if backend == "emulator" else "checkpoint"
-    marked = [item for item in items if item.get_closest_marker(unwanted)]
+    unwanted = ("gpu",) if backend == "emulator" else ("checkpoint", "emulator")
+    marked = [item for item in items if any(map(item.get_closest_marker, unwanted))]
     config.hook.pytest_deselected(items=marked)
     items[:] = [item for item in items if item not in marked]
 

@@ -9,12 +9,12 @@ import torch
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
+from transformers.masking_utils import causal_mask_function
 
-import kiln_attention
-import kiln_linear
+import kiln_kernels.transformers
 import replay
 import run_model
-from kiln_kernels import record_choices
+from kiln_kernels import _linear, record_choices
 from paged_cache import PagedCache
 from run_model import MODEL, Distance
 
@@ -76,8 +76,10 @@ def test_seeded_model_passes_the_model_check(seeded, hopper, capsys):
 
 
 def test_model_check_fails_a_wrong_attention(seeded, monkeypatch, capsys):
-    right = kiln_attention.flash_attn_func
-    monkeypatch.setattr(kiln_attention, "flash_attn_func", lambda *args, causal: right(*args))
+    right = kiln_kernels.flash_attn_func
+    monkeypatch.setattr(
+        kiln_kernels.transformers, "flash_attn_func", lambda q, k, v, *_, sinks: right(q, k, v)
+    )
     assert run_model.main(["--model", seeded, "check"]) == 1
     assert "FAILED" in capsys.readouterr().out
 
@@ -98,10 +100,10 @@ def test_seeded_model_passes_the_model_check_on_flatmm(seeded, hopper, few_token
 
 
 def test_model_check_fails_a_flatmm_that_drops_columns(seeded, few_tokens, monkeypatch, capsys):
-    def careless(x, packed, bias):
+    def careless(x, packed, **_):
         return x[..., :-16] @ packed.dequantize()[:, :-16].T
 
-    monkeypatch.setattr(kiln_linear, "flatmm", careless)
+    monkeypatch.setattr(_linear, "flatmm", careless)
     assert run_model.main(["--model", seeded, "check", "--flatmm"]) == 1
     assert "FAILED" in capsys.readouterr().out
 
@@ -155,10 +157,8 @@ def test_distance_rule():
 def test_padding_and_spare_cache_slots_are_unseen(model, randn, device):
     real = torch.tensor([[0, 0, 1, 1, 1, 1], [1, 0, 1, 1, 1, 0]], dtype=torch.bool, device=device)
     q, (k, v) = randn(2, 2, 3, 64), randn(2, 2, 1, 8, 64)
-    mask = kiln_attention.padding_mask(
-        2, 3, 8, 3, kiln_attention.causal_mask_function, real, device
-    )
-    out, _ = kiln_attention.attention(model.model.layers[0].self_attn, q, k, v, mask)
+    mask = kiln_kernels.transformers.make_mask(2, 3, 8, 3, 0, causal_mask_function, real, device)
+    out, _ = kiln_kernels.transformers.attention(model.model.layers[0].self_attn, q, k, v, mask)
 
     visible = real[:, None, None] & torch.ones(3, 6, dtype=torch.bool, device=device).tril(3)
     expected = torch.nn.functional.scaled_dot_product_attention(
@@ -166,14 +166,6 @@ def test_padding_and_spare_cache_slots_are_unseen(model, randn, device):
     ).transpose(1, 2)
     expected[~real[:, 3:]] = 0
     torch.testing.assert_close(out.double(), expected, rtol=2**-7, atol=2**-7)
-
-
-def test_other_masks_are_refused(model, device):
-    tokens = torch.tensor([[5, 6, 7, 8]], device=device)
-    with pytest.raises(NotImplementedError, match=r"^attention_mask: "):
-        model(tokens, attention_mask=torch.ones(1, 1, 4, 4, dtype=torch.bool, device=device))
-    with pytest.raises(NotImplementedError, match=r"^attention_mask: "):  # Two packed sequences.
-        model(tokens, position_ids=torch.tensor([[0, 1, 0, 1]], device=device), use_cache=False)
 
 
 def test_save_and_replay(seeded, hopper, tmp_path, capsys):

@@ -1,0 +1,101 @@
+"""flatmm in place of a model's linear layers, for inference."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from kiln_kernels import _autocast, _checks, _mx
+from kiln_kernels._formats import FORMATS, MX
+from kiln_kernels._gemm import flatmm
+from kiln_kernels._weight import pack_weight
+
+
+class PackedLinear(nn.Module):
+    """An nn.Linear whose weight is packed. It keeps no plain copy, and has no gradients.
+
+    The weight's bytes are buffers, which casting the model leaves alone. Their names hold the
+    format, the type and the layout, so that no state_dict loads into a layer that would misread it.
+    """
+
+    def __init__(self, layer: nn.Linear, format: str) -> None:
+        super().__init__()
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+        self.packed = packed = pack_weight(layer.weight, format)
+        dtype = str(packed.dtype).removeprefix("torch.")
+        self._kind = f"{format}_{dtype}_{packed.layout}_v{packed.layout_version}"
+        self.register_buffer(f"data_{self._kind}", packed.data)
+        scales = None if packed.scales is None else packed.scales.view(torch.uint8)
+        self.register_buffer(f"scales_{self._kind}", scales)
+        self.bias = None if layer.bias is None else nn.Parameter(layer.bias.detach(), False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if _autocast.is_on():
+            (x,) = _autocast.cast(x)
+        rounded = x
+        if self.packed.dtype.itemsize == 2:
+            rounded = x.to(self.packed.dtype)
+        elif x.dtype == torch.float32:
+            rounded = x.bfloat16()
+        return flatmm(rounded, self.packed, bias=self.bias, out_dtype=x.dtype)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, format={self.packed.format!r}"
+
+    def _apply(self, *args: Any, **kwargs: Any) -> "PackedLinear":
+        super()._apply(*args, **kwargs)  # type: ignore[no-untyped-call]
+        self._follow_buffers()
+        return self
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        super()._load_from_state_dict(*args, **kwargs)
+        self._follow_buffers()
+
+    def _follow_buffers(self) -> None:
+        data, scales = (getattr(self, f"{part}_{self._kind}") for part in ("data", "scales"))
+        if self.packed.scales is not None:
+            scales = scales.view(self.packed.scales.dtype)
+        self.packed = replace(self.packed, data=data, scales=scales)
+
+
+def pack_linear_layers(model: nn.Module, format: str, *, skip: Collection[str] = ()) -> list[str]:
+    """Replaces each nn.Linear in the model by a PackedLinear, and returns their names.
+
+    Subclasses of nn.Linear stay, as they may compute something else. A layer that the format
+    cannot hold is named before any is replaced.
+
+    Args:
+        format: As for pack_weight().
+        skip: Layers to leave, by their whole names or their last parts, such as "lm_head".
+    """
+    known = _checks.check_choice("format", format, FORMATS)
+    if isinstance(skip, str):
+        raise TypeError(f"skip: must be a list of names, such as [{skip!r}]")
+    if type(model) is nn.Linear:
+        raise TypeError("model: is itself a linear layer. Use PackedLinear(model, format)")
+    modules = model.named_modules(remove_duplicate=False)
+    names = [name for name, module in modules if type(module) is nn.Linear]
+    skipped: set[str] = set()
+    for ending in skip:
+        matches = {name for name in names if f".{name}".endswith(f".{ending}")}
+        if not matches:
+            raise ValueError(f"skip: the model has no linear layer {ending!r}")
+        skipped |= matches
+    names = [name for name in names if name not in skipped]
+
+    # A layer may have several names. Only those are held, so each plain weight is freed in turn.
+    places: dict[int, list[str]] = {}
+    for name in names:
+        layer: Any = model.get_submodule(name)
+        if known.scaling == MX:
+            _mx.check_columns(f"model: {name}", layer.in_features)
+        places.setdefault(id(layer), []).append(name)
+    for aliases in places.values():
+        layer = model.get_submodule(aliases[0])
+        packed = PackedLinear(layer, format)
+        for name in aliases:
+            parent, _, child = name.rpartition(".")
+            setattr(model.get_submodule(parent), child, packed)
+    return names
