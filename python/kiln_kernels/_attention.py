@@ -13,6 +13,7 @@ from kiln_kernels._call import Packing, check_call
 from kiln_kernels._compile import runs_eagerly
 from kiln_kernels._forward import forward
 from kiln_kernels._options import Options
+from kiln_kernels._plain import attend_if_plain
 
 
 def flash_attn_func(
@@ -200,8 +201,10 @@ def _attend(
     q: Tensor, k: Tensor, v: Tensor, packing: Packing | None, options: Options, deterministic: bool
 ) -> Any:
     library = _library.load()
-    call = check_call(library.info, q, k, v, packing, options)
     deterministic = _checks.check_flag("deterministic", deterministic)
+    if packing is None and (out := attend_if_plain(library, q, k, v, options)) is not None:
+        return out
+    call = check_call(library.info, q, k, v, packing, options)
     if packing is None or packing.block_table is None:
         return attend(library, q, k, v, *call, deterministic)
     inputs = {"q": q, "k": k, "v": v, "bias": options.bias, "sinks": options.sinks}

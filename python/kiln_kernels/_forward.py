@@ -17,15 +17,19 @@ from kiln_kernels._library import Library
 from kiln_kernels._options import SOFT_CAP_KINDS, Options
 
 # One struct.pack() is several times quicker than setting the fields of a ctypes.Structure.
-_ARGS = struct.Struct(
+_BEFORE_TENSORS = (
     "N"  # struct_size
     "6i"  # dtype, batch, num_heads_q, num_heads_kv, head_dim_qk, head_dim_v
     "i3P i3P"  # queries, keys
+)
+_BEFORE_WORKSPACE = _BEFORE_TENSORS + (
     "P3q P3q P3q P3q"  # q, k, v, o
     "P2q"  # lse
     "if"  # has_scale, scale
     "3i"  # mask
     "i"  # pipeline
+)
+_FORMAT = _BEFORE_WORKSPACE + (
     "PN"  # workspace
     "4i"  # out_dtype, v_layout, sink_tokens, skip_up_to
     "P2q P2q P2q"  # q_descale, k_descale, v_descale
@@ -39,6 +43,9 @@ _ARGS = struct.Struct(
     "P3q P2q 2q"  # partials
     "if"  # batch_invariant, out_scale
 )
+_ARGS = struct.Struct(_FORMAT)
+ADDRESS_OFFSETS = tuple(struct.calcsize(f"{_BEFORE_TENSORS}{'P3q' * n}0P") for n in range(4))
+WORKSPACE_OFFSET = struct.calcsize(f"{_BEFORE_WORKSPACE}0P")
 _MASK_BOTTOM_RIGHT = 1
 _MASK_TOP_LEFT = 2
 _LAYOUT_ROW_MAJOR = 0
