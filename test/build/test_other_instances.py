@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 TARGETS = ("gfx942", "gfx950", "gfx908", "gfx90a", "gfx1201", "gfx1250", "sm_80", "sm_90a")
 # Of all the plain calls with 64 channels, these in batch mode with LSE and a mask.
 FILTER = "fmha_fwd_d64_fp16_batch_*_vr_*_nlogits_nbias_mask_lse_ndropout_nskip_*"
@@ -35,34 +37,35 @@ def test_a_general_instance_serves_what_the_filter_left_out(build_folder, run, t
     assert set(re.findall(r"fmha_fwd_d\w+", report)) == kernels
 
 
-def test_a_seeded_sample_of_all_instances_runs_on_every_target(build_folder, run, tmp_path):
-    folder = build_folder(
-        tmp_path,
-        GPU_TARGETS=";".join(TARGETS),
-        KILN_EMULATE="ON",
-        BUILD_TESTING="ON",
-        FMHA_FWD_RECEIPT="sample",
-        FMHA_FWD_FILTER="*",
+@pytest.fixture
+def run_on_every_target(build_folder, run, tmp_path):
+    def build_and_run(program, cases, **options):
+        folder = build_folder(
+            tmp_path,
+            GPU_TARGETS=";".join(TARGETS),
+            KILN_EMULATE="ON",
+            BUILD_TESTING="ON",
+            **options,
+        )
+        folder.configure()
+        folder.build(program)
+        return run(tmp_path / "bin" / program, f"--gtest_filter={cases}")
+
+    return build_and_run
+
+
+def test_a_seeded_sample_of_all_instances_runs_on_every_target(run_on_every_target):
+    report = run_on_every_target(
+        "test_attention", "Instance.*", FMHA_FWD_RECEIPT="sample", FMHA_FWD_FILTER="*"
     )
-    folder.configure()
-    folder.build("test_attention")
-    report = run(tmp_path / "bin/test_attention", "--gtest_filter=Instance.*")
     for target in TARGETS:
         assert len(re.findall(rf"OK \] Instance\.IsRightAroundItsTile/{target}_", report)) >= 5
 
 
-def test_so_does_a_sample_of_backward(build_folder, run, tmp_path):
+def test_so_does_a_sample_of_backward(run_on_every_target):
     """It runs forward first. Those kernels are the preset's, and so come from ccache."""
-    folder = build_folder(
-        tmp_path,
-        GPU_TARGETS=";".join(TARGETS),
-        KILN_EMULATE="ON",
-        BUILD_TESTING="ON",
-        FMHA_FWD_RECEIPT="test",
-        FMHA_BWD_RECEIPT="sample",
+    report = run_on_every_target(
+        "test_backward", "BackwardTile.*", FMHA_FWD_RECEIPT="test", FMHA_BWD_RECEIPT="sample"
     )
-    folder.configure()
-    folder.build("test_backward")
-    report = run(tmp_path / "bin/test_backward", "--gtest_filter=BackwardTile.*")
     for target in TARGETS:
         assert f"OK ] BackwardTile.IsRightAroundIt/{target}_" in report

@@ -11,8 +11,7 @@ inline std::int64_t most_rows(const GemmParams& params) {
   if (params.is_routed() && !params.routed.a_is_sorted) {
     return std::int64_t{params.routed.tokens} * params.routed.top_k;
   }
-  return std::int64_t{params.m} *
-         (params.groups.grouping == Grouping::kMasked ? params.weight.groups : 1);
+  return params.c_rows();  // Sorted rows have no grouping, and so are m too.
 }
 
 // Of one column of a tile's A and W.
@@ -44,9 +43,7 @@ inline const char* specialized_refusal(const GemmConfig& config, const GemmCall&
   } else if (weight.layout != WeightLayout::kStripes16) {
     return "it needs stripes of 16 rows";
   }
-  if (!has_vector_rows(params.a, weight.k) || params.a.row_stride == 0) {
-    return "it needs A in rows of whole, aligned 16-byte vectors, in rising order";
-  }
+  if (!has_vector_rows(params.a, weight.k) || params.a.row_stride == 0) return kNeedsVectorRows;
   if (bytes_of(params.c.dtype) != 2) return "it needs a C of 16-bit elements";
   if (!has_vector_rows(params.c, params.c_columns()) || params.c.row_stride == 0) {
     return "it needs C in rows of whole, aligned 16-byte vectors, in rising order";
