@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from bench import attention_forward, attention_inputs
+from bench import attention_forward, attention_inputs, sweep
 from bench.attention_shapes import GRIDS, Shape
 from bench.race import Call, Inputs, Operation
 from kiln_kernels.testing import Accuracy, GradientReference
@@ -125,5 +125,6 @@ OPERATION = Operation(
     grids={
         grid: [BackwardCase(shape) for shape in GRIDS[grid]] for grid in ("main", "odd", "features")
     },
+    sweeps={"random": sweep.backward},
     parse=BackwardCase.parse,
 )

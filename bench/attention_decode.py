@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 import kiln_kernels
-from bench import attention_forward, attention_inputs
+from bench import attention_forward, attention_inputs, sweep
 from bench.attention_shapes import Shape
 from bench.race import Call, Inputs, Operation
 from kiln_kernels.testing import Accuracy, Reference, cached_rows
@@ -221,6 +221,7 @@ OPERATION = Operation(
         ("kiln", "fa2"),
     ],
     grids={grid: list(map(DecodeCase.parse, names)) for grid, names in _NAMES.items()},
+    sweeps={"random": sweep.decode},
     parse=DecodeCase.parse,
     shows_times=True,
 )

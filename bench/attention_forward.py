@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import scaled_dot_product_attention
 
 import kiln_kernels
-from bench import attention_inputs
+from bench import attention_inputs, sweep
 from bench.attention_shapes import GRIDS, Shape
 from bench.race import Call, Inputs, Operation
 from kiln_kernels.testing import Accuracy
@@ -154,5 +154,6 @@ OPERATION = Operation(
     contenders=CONTENDERS,
     pairs=_PAIRS,
     grids={grid: [ForwardCase(shape) for shape in shapes] for grid, shapes in GRIDS.items()},
+    sweeps={"random": sweep.forward, "fp8-random": sweep.forward_fp8},
     parse=lambda name: ForwardCase(Shape.parse(name)),
 )

@@ -1,7 +1,7 @@
 """The command line: chooses shapes and contenders, races them, and writes the files."""
 
 import argparse
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import torch
@@ -14,6 +14,7 @@ from bench import (
     gemm_dense,
     gemm_experts,
     report,
+    sweep,
 )
 from bench.attention_shapes import SHAPE_HELP
 from bench.gpu import Gpu
@@ -75,7 +76,7 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="python -m bench", description="Races Kiln against PyTorch's own kernels."
     )
-    grids = "; ".join(f"{name}: {', '.join(each.grids)}" for name, each in OPERATIONS.items())
+    grids = "; ".join(f"{name}: {', '.join(each.grid_names)}" for name, each in OPERATIONS.items())
     add = parser.add_argument
     add("--out", type=Path, required=True, metavar="FOLDER", help="for the table, JSON and chart")
     add("--overwrite", action="store_true", help="replace earlier results in that folder")
@@ -88,6 +89,8 @@ def _parser() -> argparse.ArgumentParser:
     )
     shapes = f"{SHAPE_HELP}; gemm: {gemm_dense.SHAPE_HELP}; experts: {gemm_experts.SHAPE_HELP}"
     add("--shape", nargs="+", action="extend", default=[], help=f"further shapes, {shapes}")
+    add("--seed", type=int, help=f"of the random grids (default: {sweep.SEED})")
+    add("--count", type=int, help=f"shapes drawn for each random grid (default: {sweep.COUNT})")
     add("--only", default="", metavar="WORDS", help='keep shapes with these words: "d64 causal"')
     add("--contenders", nargs="+", default=[], help="default: all of the operation's")
     add("--rounds", type=int, default=ROUNDS, help="timings of each entry (default: %(default)s)")
@@ -101,18 +104,39 @@ def _choose(flag: str, names: list[str], known: Collection[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
+def _choose_grids(options: argparse.Namespace, operation: Operation) -> dict[str, Sequence[Case]]:
+    """A random grid's title has its seed."""
+    names = _choose("--grid", options.grid, [*operation.grid_names, "all"])
+    if "all" in names:
+        names = operation.grid_names
+    if not names and not options.shape:
+        names = operation.grid_names[:1]
+    for flag, value in (("--seed", options.seed), ("--count", options.count)):
+        if value is not None and not operation.sweeps.keys() & names:
+            raise ValueError(f"{flag}: needs a random --grid: {', '.join(operation.sweeps)}")
+    seed = sweep.SEED if options.seed is None else options.seed
+    count = sweep.COUNT if options.count is None else options.count
+    if count < 1:
+        raise ValueError(f"--count: must be at least 1, not {count}")
+
+    grids: dict[str, Sequence[Case]] = {}
+    for name in names:
+        if draw := operation.sweeps.get(name):
+            drawn = sweep.names(name, draw, seed, count)
+            grids[f"{name}, seed {seed}"] = list(map(operation.parse, drawn))
+        else:
+            grids[name] = operation.grids[name]
+    return grids
+
+
 def _choose_shapes(
     options: argparse.Namespace, operation: Operation, contenders: list[str]
 ) -> dict[Case, str]:
     """The shapes to race, each with the name of its grid."""
     if options.rounds < 1:
         raise ValueError(f"--rounds: must be at least 1, not {options.rounds}")
-    grids = _choose("--grid", options.grid, [*operation.grids, "all"])
-    if "all" in grids:
-        grids = list(operation.grids)
-    if not grids and not options.shape:
-        grids = list(operation.grids)[:1]
-    shapes = {shape: grid for grid in grids for shape in operation.grids[grid]}
+    grids = _choose_grids(options, operation)
+    shapes = {shape: grid for grid, cases in grids.items() for shape in cases}
     try:
         shapes |= {s: "shapes" for s in map(operation.parse, options.shape) if s not in shapes}
     except ValueError as error:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 import kiln_kernels
-from bench import gemm_reference
+from bench import gemm_reference, sweep
 from bench.gemm_inputs import (
     FORMAT,
     SIZE,
@@ -136,6 +136,15 @@ OPERATION = Operation(
     contenders=CONTENDERS,
     pairs=[("kiln", "cublas"), ("kiln", "scaled_mm")],
     grids={grid: list(map(GemmCase.parse, names)) for grid, names in _NAMES.items()},
+    sweeps={
+        "random-small": sweep.gemm((1, 64)),
+        "random-large": sweep.gemm(sweep.LENGTHS),
+        "fp8-random-small": sweep.gemm((1, 64), "fp8"),
+        "fp8-random-large": sweep.gemm(sweep.LENGTHS, "fp8"),
+        "mxfp4-random-few": sweep.gemm((1, 16), _W4),
+        "mxfp4-random-64": sweep.gemm((17, 64), _W4),
+        "mxfp4-random-large": sweep.gemm(sweep.LENGTHS, _W4),
+    },
     parse=GemmCase.parse,
     shows_times=True,
 )

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 import kiln_kernels
+from bench import sweep
 from bench.gemm_inputs import (
     FORMAT,
     SIZE,
@@ -166,6 +167,10 @@ OPERATION = Operation(
     contenders=("kiln", "kiln-gemms", "grouped_mm"),
     pairs=[("kiln", "grouped_mm"), ("kiln", "kiln-gemms")],
     grids={grid: list(map(ExpertsCase.parse, names)) for grid, names in _NAMES.items()},
+    sweeps={
+        "random": sweep.experts((16, sweep.LENGTHS[1])),
+        "mxfp4-random-few": sweep.experts((16, 256), "mxfp4 weight-only"),
+    },
     parse=ExpertsCase.parse,
     shows_times=True,
 )

@@ -12,6 +12,7 @@ from torch import Tensor
 import kiln_kernels
 from bench.gpu import Gpu, Output, Replay
 from bench.results import Entry, Row
+from bench.sweep import Draw
 from kiln_kernels.testing import Accuracy
 
 ROUNDS = 9
@@ -56,8 +57,13 @@ class Operation:
     contenders: Collection[str]
     pairs: list[tuple[str, str]]  # (contender, peer): what to compare, the headline first.
     grids: Mapping[str, Sequence[Case]]  # The first is the default.
+    sweeps: Mapping[str, Draw]  # Grids of random shapes.
     parse: Callable[[str], Case]  # Reads a name, or raises ValueError.
     shows_times: bool = False  # In microseconds, in place of TFLOP/s.
+
+    @property
+    def grid_names(self) -> list[str]:
+        return [*self.grids, *self.sweeps]
 
 
 class _Trial:

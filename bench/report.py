@@ -3,7 +3,7 @@
 import json
 from dataclasses import asdict
 
-from bench.results import Report, Row
+from bench.results import CLIFF, Report, Row
 
 
 def to_json(report: Report) -> str:
@@ -37,7 +37,7 @@ def to_markdown(report: Report) -> str:
 
 
 def results(report: Report) -> str:
-    """For each grid: the speeds, what was not timed and why, and the means."""
+    """For each grid: the speeds, what was not timed and why, the means, and the cliffs."""
     grids = report.by_grid().items()
     return "\n\n".join(f"## {grid}\n\n{_grid_results(part)}" for grid, part in grids)
 
@@ -49,7 +49,7 @@ def _grid_results(report: Report) -> str:
         for name, entry in row.entries.items()
         if entry.problem
     ]
-    parts = [_speed_table(report), "\n".join(problems), _comparison_table(report)]
+    parts = [_speed_table(report), "\n".join(problems), _comparison_table(report), _cliffs(report)]
     return "\n\n".join(part for part in parts if part)
 
 
@@ -90,6 +90,16 @@ def _comparison_table(report: Report) -> str:
             ]
             for c in report.comparisons()
         ],
+    )
+
+
+def _cliffs(report: Report) -> str:
+    """Against other libraries only."""
+    return "\n".join(
+        f"- Under {CLIFF}: {shape}, {c.contender} / {c.peer} {ratio:.2f}"
+        for c in report.comparisons()
+        if not c.peer.startswith("kiln") and c.peer != "read"
+        for shape, ratio in c.cliffs.items()
     )
 
 

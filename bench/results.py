@@ -3,6 +3,8 @@
 import statistics
 from dataclasses import dataclass, field, replace
 
+CLIFF = 0.85  # A ratio under this names its shape in the report.
+
 
 @dataclass
 class Entry:
@@ -51,6 +53,7 @@ class Comparison:
     mean: float  # Geometric.
     worst: float
     worst_shape: str
+    cliffs: dict[str, float]  # The ratios under CLIFF by shape, the worst first.
 
 
 @dataclass
@@ -88,5 +91,6 @@ class Report:
             ratios = [(r, row.shape) for row in self.rows if (r := row.ratio(contender, peer))]
             if ratios:
                 mean = statistics.geometric_mean(ratio for ratio, _ in ratios)
-                found.append(Comparison(contender, peer, len(ratios), mean, *min(ratios)))
+                cliffs = {shape: ratio for ratio, shape in sorted(ratios) if ratio < CLIFF}
+                found.append(Comparison(contender, peer, len(ratios), mean, *min(ratios), cliffs))
         return found

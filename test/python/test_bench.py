@@ -16,6 +16,7 @@ from bench import (
     gemm_experts,
     race,
     report,
+    sweep,
 )
 from bench.attention_shapes import GRIDS, Shape
 from bench.results import Comparison, Entry, Report, Row
@@ -105,10 +106,51 @@ def test_means_use_medians_of_the_shapes_that_both_ran():
 
     rows = [row("a", [1, 1, 50], [8]), row("b", [4], [2]), row("c", [1], [])]
     found = Report("Title", {}, ["kiln", "cudnn"], [("kiln", "cudnn"), ("kiln", "fa2")], rows)
-    assert found.comparisons() == [Comparison("kiln", "cudnn", 2, pytest.approx(2), 0.5, "b")]
+    expected = Comparison("kiln", "cudnn", 2, pytest.approx(2), 0.5, "b", cliffs={"b": 0.5})
+    assert found.comparisons() == [expected]
+    assert report.results(found).endswith("|\n\n- Under 0.85: b, kiln / cudnn 0.50")
     lines = [line.replace("|", " ").split() for line in report.to_markdown(found).splitlines()]
     assert ["a", "1000", "125", "8.00"] in lines
     assert ["c", "1000", "-", "-"] in lines
+
+
+def _drawn(operation, grid, seed=0, count=300):
+    operation = cli.OPERATIONS[operation]
+    return list(map(operation.parse, sweep.names(grid, operation.sweeps[grid], seed, count)))
+
+
+@pytest.mark.parametrize(
+    ("operation", "grid"),
+    [(name, grid) for name, operation in cli.OPERATIONS.items() for grid in operation.sweeps],
+)
+def test_a_seed_fixes_a_sweep(operation, grid):
+    cases = _drawn(operation, grid)
+    assert len(set(cases)) > 150
+    assert _drawn(operation, grid, count=9) == cases[:9] != _drawn(operation, grid, 1, 9)
+
+
+@pytest.mark.parametrize("operation", ["forward", "backward", "decode"])
+def test_attention_sweeps_span_the_lengths(operation):
+    shapes = [case.shape for case in _drawn(operation, "random")]
+    lengths = sorted(shape.seqlen_k for shape in shapes)
+    assert 100 <= lengths[0] < 120
+    assert 1000 < lengths[len(lengths) // 2] < 2000
+    assert 17_000 < lengths[-1] <= 20_000
+    assert {shape.head_dim_qk for shape in shapes} >= {64, 96, 128, 256}
+    assert {shape.batch for shape in shapes} >= {1, 2, 3}
+
+
+def test_a_sweep_is_raced_under_its_seed(monkeypatch, tmp_path):
+    monkeypatch.setattr(cli, "open_gpu", HostAsGpu)
+    monkeypatch.setattr(chart, "draw", lambda *_: None)
+    monkeypatch.setattr(cli, "race", lambda case, *_: Row(case.name, case.flops, 0, {}))
+    assert (
+        cli.main(["--out", str(tmp_path), "--grid", "random", "--seed", "7", "--count", "3"]) == 0
+    )
+    rows = json.loads((tmp_path / "attention_forward.json").read_text())["rows"]
+    assert [(row["grid"], row["shape"]) for row in rows] == [
+        ("random, seed 7", case.name) for case in _drawn("forward", "random", 7, 3)
+    ]
 
 
 def test_whole_run_survives_a_refusal(run, tmp_path, hopper):
@@ -227,6 +269,8 @@ def test_a_wrong_gradient_is_not_timed(run, monkeypatch, name):
         (["--grid", "mian"], "--grid: 'mian' is not one of main, "),
         (["--contenders", "kiln", "fa9"], "--contenders: 'fa9' is not one of kiln, "),
         (["--only", "d65"], "--only: "),
+        (["--seed", "1"], "--seed: needs a random --grid"),
+        (["--grid", "random", "--count", "0"], "--count: "),
         (["--rounds", "0"], "--rounds: "),
         ([], "pass --overwrite"),
     ],
