@@ -5,7 +5,7 @@ set(instance_libraries tile_fmha_fwd_instances tile_fmha_bwd_instances tile_flat
 set(installable ${instance_libraries} kiln)
 
 set(default "")
-if(PROJECT_IS_TOP_LEVEL AND NOT SKBUILD) # A wheel has a rule of its own.
+if(PROJECT_IS_TOP_LEVEL)
   set(default "${installable}")
 endif()
 set(KILN_INSTALL "${default}" CACHE STRING "The targets to install. Empty: none")

@@ -22,7 +22,3 @@ function(kiln_add_c_library name)
 endfunction()
 
 kiln_add_c_library(kiln)
-
-if(SKBUILD)
-  install(TARGETS kiln LIBRARY DESTINATION kiln_kernels COMPONENT python)
-endif()

@@ -4,19 +4,23 @@
 add_subdirectory("${PROJECT_SOURCE_DIR}/test/support" "${PROJECT_BINARY_DIR}/test/support"
                  EXCLUDE_FROM_ALL)
 
-add_executable(kiln_program EXCLUDE_FROM_ALL
-  advice.cpp catalogue.cpp explain.cpp info.cpp main.cpp selftest.cpp trials.cpp)
-target_link_libraries(kiln_program PRIVATE kiln_backward_support kiln_gemm_support
-  tile_fmha_fwd_instances tile_fmha_bwd_instances tile_flatmm_instances)
-kiln_compile_as_one(kiln_program)
+# All but main(), so that a wheel can put it in its libkiln.so and hold each kernel once.
+add_library(kiln_commands OBJECT EXCLUDE_FROM_ALL
+  advice.cpp catalogue.cpp explain.cpp info.cpp run.cpp selftest.cpp trials.cpp)
+target_link_libraries(kiln_commands PRIVATE kiln_backward_support kiln_gemm_support)
+kiln_compile_as_one(kiln_commands)
 # Its own code runs once, so optimising it only slows the build.
-target_compile_options(kiln_program PRIVATE $<$<CONFIG:Release>:-Og>)
+target_compile_options(kiln_commands PRIVATE $<$<CONFIG:Release>:-Og>)
 
 list(JOIN KILN_TARGETS " " target_list)
-target_compile_definitions(kiln_program PRIVATE
+target_compile_definitions(kiln_commands PRIVATE
   KILN_VERSION_TEXT="${PROJECT_VERSION}"
   KILN_TARGET_LIST="${target_list}"
   KILN_COMPILER_TEXT="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+
+add_executable(kiln_program EXCLUDE_FROM_ALL main.cpp)
+target_link_libraries(kiln_program PRIVATE kiln_commands
+  tile_fmha_fwd_instances tile_fmha_bwd_instances tile_flatmm_instances)
 
 # With an OUTPUT_NAME of kiln, Ninja could not tell it from the library's target.
 add_custom_command(TARGET kiln_program POST_BUILD
