@@ -29,8 +29,10 @@ target_include_directories(kiln_runtime SYSTEM
 target_compile_definitions(kiln_runtime INTERFACE __HIP_PLATFORM_AMD__=1)
 target_link_libraries(kiln_runtime INTERFACE "$<BUILD_INTERFACE:${KILN_HIP_LIBRARY}>"
                                              "$<INSTALL_INTERFACE:Kiln::hip_runtime>")
+# Kernels take -O3 in every build type: assembly wants some operands in scalar registers, and only
+# the optimiser can show that they are the same in all lanes.
 # Pairing floats into vectors costs the kernels registers, and gains nothing beside the matrix unit.
-set_property(GLOBAL PROPERTY KILN_HIP_OPTIONS -x hip -fno-slp-vectorize ${hip_options})
+set_property(GLOBAL PROPERTY KILN_HIP_OPTIONS -x hip -O3 -fno-slp-vectorize ${hip_options})
 
 function(kiln_compile_for_device target gpu_targets sources)
   get_property(options GLOBAL PROPERTY KILN_HIP_OPTIONS)
