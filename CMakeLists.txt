@@ -3,6 +3,9 @@ cmake_minimum_required(VERSION 3.25)
 
 # The targets decide the back end, and the back end the compiler, which project() then fixes.
 include(cmake/Targets.cmake)
+if(SKBUILD)
+  include(cmake/WheelTargets.cmake)
+endif()
 kiln_choose_targets()
 if(KILN_BACKEND STREQUAL "hip")
   include(cmake/HipCompiler.cmake)
@@ -11,7 +14,9 @@ endif()
 project(Kiln VERSION 0.1.0 DESCRIPTION "Precompiled GPU kernels for fused attention and GEMM"
         LANGUAGES CXX)
 
-option(BUILD_TESTING "Build the tests" OFF)
+if(PROJECT_IS_TOP_LEVEL) # Elsewhere it would turn off the tests of a later include(CTest).
+  option(BUILD_TESTING "Build the tests" OFF)
+endif()
 include(cmake/Settings.cmake)
 
 add_library(kiln_headers INTERFACE)

@@ -23,7 +23,7 @@ endfunction()
 #
 # An instance counts as one compilation for each chip that it is compiled for.
 function(kiln_report_cost library instances compilations files)
-  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  kiln_count_cores(cores)
   if(files GREATER 0 AND files LESS cores)
     set(cores ${files})
   endif()

@@ -1,8 +1,8 @@
-# What `cmake --install` and CPack deliver: the libraries in KILN_INSTALL, their headers, and the
+# What `cmake --install` and CPack deliver: the targets in KILN_INSTALL, their headers, and the
 # files that find_package(Kiln) reads.
 
 set(instance_libraries tile_fmha_fwd_instances tile_fmha_bwd_instances tile_flatmm_instances)
-set(installable ${instance_libraries} kiln)
+set(installable ${instance_libraries} kiln kiln_program)
 
 set(default "")
 if(PROJECT_IS_TOP_LEVEL)
@@ -28,7 +28,7 @@ set(package_folder "${CMAKE_INSTALL_LIBDIR}/cmake/Kiln")
 # The libraries are outside `all`, so installing builds them first.
 add_custom_target(kiln_installed)
 add_dependencies(kiln_installed ${installed})
-cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+kiln_count_cores(cores)
 file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/BuildInstalled.cmake" @ONLY CONTENT [[
   set(parallel --parallel @cores@)
   if(DEFINED ENV{CMAKE_BUILD_PARALLEL_LEVEL})
@@ -39,6 +39,23 @@ file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/BuildInstalled.cmake" @ONLY CONTENT
                   COMMAND_ERROR_IS_FATAL ANY)
 ]])
 install(SCRIPT "${PROJECT_BINARY_DIR}/BuildInstalled.cmake")
+install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/kiln")
+
+if(PROJECT_IS_TOP_LEVEL)
+  set(CPACK_GENERATOR TGZ)
+  string(TOLOWER "kiln-${PROJECT_VERSION}-${KILN_BACKEND}-${CMAKE_SYSTEM_PROCESSOR}"
+         CPACK_PACKAGE_FILE_NAME)
+  set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}")
+  include(CPack)
+endif()
+
+if(kiln_program IN_LIST installed)
+  install(PROGRAMS "$<TARGET_FILE:kiln_program>" TYPE BIN RENAME kiln)
+  list(REMOVE_ITEM installed kiln_program)
+endif()
+if(NOT installed) # The rest is for libraries.
+  return()
+endif()
 
 # ROCm has a ck_tile/ too. Kiln's lies apart, so that it overwrites nothing, and is not a system
 # folder, so that it is searched first.
@@ -75,7 +92,6 @@ set_target_properties(${exported} PROPERTIES EXPORT_NO_SYSTEM ON)
 install(TARGETS ${exported} EXPORT KilnTargets
         OBJECTS DESTINATION "${CMAKE_INSTALL_LIBDIR}/kiln"
         INCLUDES DESTINATION "${CMAKE_INSTALL_INCLUDEDIR}")
-install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION "${CMAKE_INSTALL_DATADIR}/doc/kiln")
 install(EXPORT KilnTargets NAMESPACE Kiln:: DESTINATION "${package_folder}")
 
 configure_file("${CMAKE_CURRENT_LIST_DIR}/KilnConfig.cmake.in" installed/KilnConfig.cmake @ONLY)
@@ -83,11 +99,3 @@ write_basic_package_version_file(installed/KilnConfigVersion.cmake COMPATIBILITY
 install(FILES "${PROJECT_BINARY_DIR}/installed/KilnConfig.cmake"
               "${PROJECT_BINARY_DIR}/installed/KilnConfigVersion.cmake"
         DESTINATION "${package_folder}")
-
-if(PROJECT_IS_TOP_LEVEL)
-  set(CPACK_GENERATOR TGZ)
-  string(TOLOWER "kiln-${PROJECT_VERSION}-${KILN_BACKEND}-${CMAKE_SYSTEM_PROCESSOR}"
-         CPACK_PACKAGE_FILE_NAME)
-  set(CPACK_PACKAGE_DIRECTORY "${PROJECT_BINARY_DIR}")
-  include(CPack)
-endif()

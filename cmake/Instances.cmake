@@ -54,7 +54,7 @@ endfunction()
 # least power of two at which they average 16 blobs or fewer, and give half the cores, up to 8, one.
 function(kiln_count_batches blobs out)
   list(LENGTH blobs blob_count)
-  cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  kiln_count_cores(cores)
   math(EXPR for_blobs "(${blob_count} + 15) / 16")
   math(EXPR for_cores "${cores} / 2")
   set(count 1)

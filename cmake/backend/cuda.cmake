@@ -6,7 +6,7 @@ if(NOT CMAKE_CUDA_COMPILER AND NOT DEFINED ENV{CUDACXX})
                PATH_SUFFIXES bin NO_CACHE)
   if(NOT nvcc)
     message(FATAL_ERROR "${KILN_TARGETS} needs nvcc. Install the CUDA toolkit (12 or later), or "
-                        "run on the CPU with -DKILN_EMULATE=ON.")
+                        "run on the CPU with KILN_EMULATE=ON.")
   endif()
   set(CMAKE_CUDA_COMPILER "${nvcc}")
 endif()

@@ -1,4 +1,9 @@
-find_package(Boost 1.69 REQUIRED CONFIG COMPONENTS context)
+find_package(Boost 1.69 QUIET CONFIG COMPONENTS context)
+if(NOT Boost_FOUND)
+  message(FATAL_ERROR "The emulator needs Boost.Context 1.69 or later. On Debian: apt-get install "
+                      "libboost-context-dev. To build for a GPU that is not in this machine, name "
+                      "it, as in GPU_TARGETS=sm_90a, and leave KILN_EMULATE off.")
+endif()
 find_package(Threads REQUIRED)
 
 add_library(

@@ -1,7 +1,7 @@
 # Plain float64 answers for the examples and tests. It shares no code with the kernels.
 find_package(Threads REQUIRED)
 
-add_library(kiln_reference STATIC
+add_library(kiln_reference STATIC EXCLUDE_FROM_ALL
   attention.cpp compare.cpp compare_gradients.cpp format.cpp gemm.cpp gradients.cpp moe.cpp
   mx.cpp products.cpp serving.cpp)
 kiln_device_sources(kiln_reference evaluate.cpp)

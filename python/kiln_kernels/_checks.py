@@ -60,7 +60,8 @@ def check_served(name: str, tensor: Tensor, info: LibraryInfo) -> None:
     if not (tensor.is_cpu if info.device_type == "cpu" else tensor.is_cuda):
         raise ValueError(
             f"{name}: is on {tensor.device}, but {info.path} was built for the {info.backend} back "
-            f"end, which takes {info.device_type} tensors. KILN_LIBRARY=FILE loads another build"
+            f"end, which takes {info.device_type} tensors. For another, reinstall with GPU_TARGETS "
+            "(such as sm_90a) or KILN_EMULATE=ON in the environment, or set KILN_LIBRARY=FILE"
         )
 
 

@@ -1,0 +1,40 @@
+# Settles GPU_TARGETS and KILN_EMULATE for pip, which hides warnings and may run far from the GPU.
+
+# The chips in the variables that PyTorch's extensions are built by, and which variable had them.
+function(kiln_chips_of_pytorch out_chips out_variable)
+  string(REGEX MATCHALL "[^;, ]+" chips "$ENV{TORCH_CUDA_ARCH_LIST}")
+  list(REMOVE_ITEM chips native)
+  list(TRANSFORM chips REPLACE "^(Ampere|Ada|Blackwell).*" 8.0)
+  list(TRANSFORM chips REPLACE "^Hopper.*" 9.0)
+  list(TRANSFORM chips REPLACE "^([0-9]+)\\.([0-9]).*" "sm_\\1\\2")
+  set(variable TORCH_CUDA_ARCH_LIST)
+  if(chips STREQUAL "")
+    string(REGEX MATCHALL "[^;, ]+" chips "$ENV{PYTORCH_ROCM_ARCH}")
+    set(variable PYTORCH_ROCM_ARCH)
+  endif()
+  set(${out_chips} "${chips}" PARENT_SCOPE)
+  set(${out_variable} ${variable} PARENT_SCOPE)
+endfunction()
+
+block(PROPAGATE GPU_TARGETS KILN_EMULATE)
+  set(variable GPU_TARGETS)
+  string(REGEX MATCHALL "[^;, ]+" chips "${GPU_TARGETS}")
+  if(chips STREQUAL "" AND NOT KILN_EMULATE)
+    kiln_chips_of_pytorch(chips variable)
+    if(chips STREQUAL "")
+      kiln_detect_targets(chips)
+    endif()
+  endif()
+  if(chips STREQUAL "")
+    # Emulating every chip would take five times as long to build.
+    set(chips gfx942)
+    set(KILN_EMULATE ON)
+  endif()
+
+  kiln_partition_chips("${chips}" targets unsupported)
+  if(NOT targets)
+    message(FATAL_ERROR "${variable} (${chips}) holds no supported target. Set GPU_TARGETS to some "
+                        "of: ${KILN_SUPPORTED_TARGETS}")
+  endif()
+  set(GPU_TARGETS "${chips}")
+endblock()
