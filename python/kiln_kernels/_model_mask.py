@@ -6,14 +6,26 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from transformers import masking_utils
 
 
 class Rows(NamedTuple):
-    """The real tokens of a batch, as sequences that are packed end to end."""
+    """The real tokens of a batch, as sequences that are packed end to end.
 
-    indices: tuple[Tensor, ...]  # Into [batch, token].
+    The padding follows them, so that no shape depends on a value.
+    """
+
+    real: Tensor  # [batch, token]
+    indices: tuple[Tensor, Tensor]  # Into that.
     starts: Tensor
+
+
+class Spans(NamedTuple):
+    """Each sequence's keys, if they lie side by side up to the newest. Both are [batch]."""
+
+    first: Tensor
+    end: Tensor
 
 
 @dataclass(frozen=True)
@@ -23,6 +35,7 @@ class Mask:
     filled: int | None = None  # The slots that hold a key, if a static cache has more.
     rows: tuple[Rows, Rows] | None = None  # Of the queries and the keys, if not all are attended.
     has_sequences: bool = False  # Whether a row of the batch holds several.
+    spans: Spans | None = None  # Says what `filled` and `rows` do, for a call with no gradient.
 
     # generate() gives a prepared mask back to the model, which must not take it for a padding mask.
     ndim = 4
@@ -48,7 +61,7 @@ def make_mask(
         return torch.ones(batch_size, length, dtype=torch.bool, device=device)
 
     if mask_function is masking_utils.bidirectional_mask_function:
-        if attention_mask is None or attention_mask.all():
+        if attention_mask is None or _is_full(attention_mask):
             return Mask(causal=False)
         rows = _rows(everything(q_length)), _rows(attention_mask)
         return Mask(causal=False, filled=attention_mask.shape[1], rows=rows)
@@ -65,19 +78,33 @@ def make_mask(
         starts = torch.nn.functional.pad(firsts, (0, 1), value=is_first.numel()).int()
         packed = _rows(everything(q_length))._replace(starts=starts)
         return replace(mask, rows=(packed, packed), has_sequences=True)
-    if attention_mask is None:
-        return mask
-    if attention_mask.shape[1] < tokens:
-        raise ValueError(f"attention_mask: covers {attention_mask.shape[1]} of {tokens} tokens")
-    real = attention_mask[:, kv_offset:tokens]
-    if real.all():
-        return mask
-    if window is not None and real.shape[1] > window and _has_gaps(real):
+    real = None
+    if attention_mask is not None:
+        if attention_mask.shape[1] < tokens:
+            raise ValueError(f"attention_mask: covers {attention_mask.shape[1]} of {tokens} tokens")
+        real = attention_mask[:, kv_offset:tokens]
+    if real is not None and not _is_full(real):
+        return _padded(mask, real, q_length)
+    if isinstance(q_offset, Tensor) or tokens - kv_offset < kv_length:  # A static cache.
+        return replace(mask, spans=_spans(everything(tokens - kv_offset)))
+    return mask
+
+
+def _padded(mask: Mask, real: Tensor, q_length: int) -> Mask:
+    if mask.window is not None and real.shape[1] > mask.window and _has_gaps(real):
         raise NotImplementedError(
             "attention_mask: has padding between tokens, which a sliding window would count. "
             "Pad on the left"
         )
-    return replace(mask, rows=(_rows(real[:, -q_length:]), _rows(real)))
+    mask = replace(mask, rows=(_rows(real[:, -q_length:]), _rows(real)))
+    if is_compiling() or torch.is_grad_enabled() or (real[:, :-1] & ~real[:, 1:]).any():
+        return mask
+    return replace(mask, spans=_spans(real))
+
+
+def _is_full(real: Tensor) -> bool:
+    """A compiled graph cannot ask, and is right for any padding."""
+    return not is_compiling() and bool(real.all())
 
 
 def _read_causal(function: Any) -> tuple[int | None, Tensor | None]:
@@ -111,7 +138,13 @@ def _captured(function: Any, name: str) -> Any:
 
 def _rows(real: Tensor) -> Rows:
     starts = torch.nn.functional.pad(real.sum(1).cumsum(0), (1, 0)).int()
-    return Rows(real.nonzero(as_tuple=True), starts)
+    order = (~real).flatten().to(torch.uint8).argsort(stable=True)
+    return Rows(real, (order // real.shape[1], order % real.shape[1]), starts)
+
+
+def _spans(real: Tensor) -> Spans:
+    first = (~real).sum(1, dtype=torch.int32)
+    return Spans(first, torch.full_like(first, real.shape[1]))
 
 
 def _has_gaps(real: Tensor) -> bool:

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor
 from transformers import AttentionInterface, AttentionMaskInterface
 
+from kiln_kernels import _autocast
 from kiln_kernels._attention import flash_attn_func, flash_attn_varlen_func
+from kiln_kernels._kvcache import flash_attn_with_kvcache
 from kiln_kernels._model_mask import Mask, make_mask
 
 __all__ = ["attention", "make_mask"]
@@ -29,12 +32,28 @@ def attention(
     """
     mask = _check(module, attention_mask, options)
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-    if mask.filled is not None:
-        if mask.filled > k.shape[1] or (not mask.causal and mask.filled < k.shape[1]):
-            raise ValueError(f"attention_mask: is for {mask.filled} keys, not {k.shape[1]}")
-        k, v = k[:, : mask.filled], v[:, : mask.filled]
     window = (-1 if mask.window is None else mask.window - 1, -1)
     settings = dropout, scaling, mask.causal, window, softcap or 0.0
+    if mask.spans is not None and not (dropout or torch.is_grad_enabled() or _autocast.is_on()):
+        if not torch.compiler.is_compiling():  # There, each new length would need a new graph.
+            _check_keys(mask, k)
+        out = flash_attn_with_kvcache(
+            q,
+            k,
+            v,
+            cache_seqlens=mask.spans.end,
+            cache_leftpad=mask.spans.first,
+            softmax_scale=scaling,
+            causal=True,
+            window_size=window,
+            softcap=softcap or 0.0,
+            sinks=s_aux,
+        )
+        return out, None
+
+    if mask.filled is not None:
+        _check_keys(mask, k)
+        k, v = k[:, : mask.filled], v[:, : mask.filled]
     if mask.rows is None:
         return flash_attn_func(q, k, v, *settings, sinks=s_aux), None
 
@@ -50,9 +69,15 @@ def attention(
         *settings,
         sinks=s_aux,
     )
-    out = packed.new_zeros((*q.shape[:-1], v.shape[-1]))
+    out = packed.new_empty((*q.shape[:-1], v.shape[-1]))
     out[queries.indices] = packed
-    return out, None
+    return out.where(queries.real[..., None, None], 0), None
+
+
+def _check_keys(mask: Mask, k: Tensor) -> None:
+    filled = mask.filled or 0
+    if filled > k.shape[1] or (not mask.causal and filled < k.shape[1]):
+        raise ValueError(f"attention_mask: is for {filled} keys, not {k.shape[1]}")
 
 
 def _check(module: Any, mask: object, options: dict[str, Any]) -> Mask:

@@ -8,7 +8,7 @@ import copy
 import pytest
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, CompileConfig
 
 import kiln_kernels.transformers  # noqa: F401
 from kiln_kernels import PackedLinear, pack_linear_layers, record_choices
@@ -57,7 +57,7 @@ def padding(tokens, columns):
 
 
 @pytest.mark.parametrize("cache", ["dynamic", "static"])
-@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2"])
+@pytest.mark.parametrize("kind", ["llama", "mistral", "gemma2", "gpt_oss"])
 def test_a_padded_batch_generates(kind, cache, tokens, device):
     with record_choices() as choices:
         kiln, plain = (
@@ -74,6 +74,56 @@ def test_a_padded_batch_generates(kind, cache, tokens, device):
         )
     assert len(choices) == 4
     assert_close(kiln.logits, plain.logits)
+
+
+def generated(model, tokens, real, **options):
+    return model.generate(
+        tokens,
+        attention_mask=real,
+        max_new_tokens=5,
+        output_logits=True,
+        return_dict_in_generate=True,
+        **options,
+    ).logits
+
+
+def test_padding_between_tokens_generates(tokens, device):
+    real = padding(tokens, [0, 3])
+    assert_close(*(generated(model, tokens, real) for model in models("llama", device)))
+
+
+@pytest.mark.parametrize("columns", [[], [0, 1]])
+def test_one_graph_generates_on_a_static_cache(columns, tokens, device):
+    graphs = []
+    torch.compiler.reset()
+    config = CompileConfig(fullgraph=True, mode=None, backend=lambda g, _: graphs.append(g) or g)
+    config._compile_all_devices = True
+    (model, plain), real = models("llama", device), padding(tokens, columns)
+    logits = generated(model, tokens, real, cache_implementation="static", compile_config=config)
+    assert_close(logits, generated(plain, tokens, real))
+    assert len(graphs) == 1
+
+
+@pytest.mark.gpu
+def test_a_static_cache_generates_in_cuda_graphs(tokens, device):
+    torch.compiler.reset()
+    (model, plain), real = models("llama", device), padding(tokens, [0, 1])
+    logits = generated(model, tokens, real, cache_implementation="static")
+    assert_close(logits, generated(plain, tokens, real))
+
+
+def test_one_graph_trains_on_any_padding(tokens, device):
+    def step(model, run, real):
+        out = run(tokens, attention_mask=real).logits[real.bool()]
+        return out, torch.autograd.grad(out.sin().sum(), list(model.parameters()))
+
+    torch.compiler.reset()
+    model, plain = models("llama", device)
+    compiled = torch.compile(model, backend="eager", fullgraph=True)
+    for index, columns in enumerate(([], [0, 3, 6])):
+        real = padding(tokens, columns)
+        with torch._dynamo.config.patch(error_on_recompile=index > 0):
+            assert_close(step(model, compiled, real), step(plain, plain, real))
 
 
 @pytest.mark.parametrize(
