@@ -8,10 +8,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks
+from kiln_kernels import _checks, _tape
 from kiln_kernels._cache import CACHE_FORMAT, Cache
-from kiln_kernels._fields import contiguous_channels, current_stream, strided, view
-from kiln_kernels._library import Library
+from kiln_kernels._fields import contiguous, contiguous_channels, stream_of, strided, view
+from kiln_kernels._library import ARGUMENTS, Library
 from kiln_kernels._options import Options
 
 _ARGS = struct.Struct(
@@ -109,7 +109,7 @@ def check_rotary(
         )
     if sin.shape != cos.shape:
         raise ValueError(f"rotary_sin: {list(sin.shape)} must match rotary_cos's {list(cos.shape)}")
-    return Rotary(cos.contiguous(), sin.contiguous(), interleaved)
+    return Rotary(contiguous(cos), contiguous(sin), interleaved)
 
 
 class _OverflowWatch:
@@ -136,11 +136,11 @@ class _OverflowWatch:
                 "fit their cache or the rotary tables, in this call or an earlier one, and were "
                 "dropped. KILN_CHECK=1 refuses the call at fault",
                 RuntimeWarning,
-                stacklevel=8,
+                stacklevel=3,
             )
 
 
-_watch = _OverflowWatch()
+overflow_watch = _OverflowWatch()
 
 
 def append(
@@ -158,7 +158,9 @@ def append(
     batch, seqlen_q, heads, head_dim = q.shape
     *_, heads_kv, head_dim_v = v_cache.shape
     source = None if rotated is None else contiguous_channels(q)
-    args = _ARGS.pack(
+    counter = rows.overflows
+    args = _tape.pack(
+        _ARGS,
         _ARGS.size,
         *(_checks.DTYPES[q.dtype], batch, heads, heads_kv, head_dim, head_dim_v),
         *(seqlen_q, cache.appended, cache.capacity),
@@ -175,8 +177,6 @@ def append(
         # New rows that are of float8 already go in as they are.
         *strided(None if q.itemsize == 1 else options.k_descale, 2),
         *strided(None if q.itemsize == 1 else options.v_descale, 2),
-        _watch.address(q) if rows.overflows is None else rows.overflows.data_ptr(),
+        _tape.number(overflow_watch.address, q) if counter is None else counter.data_ptr(),
     )
-    if status := library.append_kv(args, current_stream(q)):
-        library.raise_error(status)
-    _watch.report()
+    _tape.enqueue(library, library.append_kv, (args,), stream_of(q), ARGUMENTS)

@@ -3,17 +3,11 @@
 from typing import Any
 
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from kiln_kernels import _autocast, _checks, _library
+from kiln_kernels import _autocast
 from kiln_kernels._attention_op import attend_by_op
 from kiln_kernels._autograd import attend
-from kiln_kernels._cache import paged_cache
-from kiln_kernels._call import Packing, check_call
-from kiln_kernels._compile import runs_eagerly
-from kiln_kernels._forward import forward
-from kiln_kernels._options import Options
-from kiln_kernels._plain import attend_if_plain
+from kiln_kernels._compile import needs_op
 
 
 def flash_attn_func(
@@ -83,29 +77,16 @@ def flash_attn_func(
         [batch, seqlen_q, heads, head_dim_v] of q's type, or of bfloat16 with float8 inputs. A row
         that sees no key is 0, and without sinks its lse is -inf.
     """
-    options = Options(
-        dropout_p,
-        softmax_scale,
-        causal,
-        window_size,
-        softcap,
-        alibi_slopes,
-        return_attn_probs,
-        bias,
-        sinks,
-        sink_tokens,
-        q_descale,
-        k_descale,
-        v_descale,
-        rng_state,
-        softcap_kind,
-        top_left,
-        seqused_q,
-        seqused_k,
-        min_seqlen_q,
-        batch_invariant,
-    )
-    return _route(q, k, v, None, options, deterministic)
+    return _route(
+        (  # Operands
+            q, k, v, bias, sinks, rng_state, alibi_slopes, q_descale, k_descale, v_descale,
+            seqused_q, seqused_k, None, None, None,
+        ),
+        (  # Settings
+            dropout_p, softmax_scale, causal, window_size, softcap, return_attn_probs, sink_tokens,
+            softcap_kind, top_left, min_seqlen_q, batch_invariant, deterministic, False, 0, 0,
+        ),
+    )  # fmt: skip
 
 
 def flash_attn_varlen_func(
@@ -158,55 +139,27 @@ def flash_attn_varlen_func(
     Returns:
         [total_q, heads, head_dim_v]. Rows outside every sequence are left uninitialised.
     """
-    options = Options(
-        dropout_p,
-        softmax_scale,
-        causal,
-        window_size,
-        softcap,
-        alibi_slopes,
-        return_attn_probs,
-        bias,
-        sinks,
-        sink_tokens,
-        q_descale,
-        k_descale,
-        v_descale,
-        rng_state,
-        softcap_kind,
-        top_left,
-        seqused_q,
-        seqused_k,
-        min_seqlen_q,
-        batch_invariant,
-    )
-    packing = Packing(cu_seqlens_q, cu_seqlens_k, max_seqlen_q, max_seqlen_k, block_table)
-    return _route(q, k, v, packing, options, deterministic)
+    return _route(
+        (  # Operands
+            q, k, v, bias, sinks, rng_state, alibi_slopes, q_descale, k_descale, v_descale,
+            seqused_q, seqused_k, cu_seqlens_q, cu_seqlens_k, block_table,
+        ),
+        (  # Settings
+            dropout_p, softmax_scale, causal, window_size, softcap, return_attn_probs, sink_tokens,
+            softcap_kind, top_left, min_seqlen_q, batch_invariant, deterministic,
+            True, max_seqlen_q, max_seqlen_k,
+        ),
+    )  # fmt: skip
 
 
-def _route(
-    q: Tensor, k: Tensor, v: Tensor, packing: Packing | None, options: Options, deterministic: bool
-) -> Any:
-    if _autocast.is_on() and getattr(q, "itemsize", 0) > 1:
-        if packing is None or packing.block_table is None:
-            q, k, v, bias = _autocast.cast(q, k, v, options.bias)
+def _route(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> Any:
+    """Takes plain tuples, as naming their fields would cost each call a microsecond."""
+    if _autocast.is_on() and getattr(tensors[0], "itemsize", 0) > 1:
+        q, k, v, bias, *others = tensors
+        block_table = others[-1]
+        if block_table is None:
+            q, k, v, bias = _autocast.cast(q, k, v, bias)
         else:
-            q, bias = _autocast.cast(q, options.bias, like=k)
-        options = options._replace(bias=bias)
-    return (attend_by_op if is_compiling() else _attend)(q, k, v, packing, options, deterministic)
-
-
-@runs_eagerly
-def _attend(
-    q: Tensor, k: Tensor, v: Tensor, packing: Packing | None, options: Options, deterministic: bool
-) -> Any:
-    library = _library.load()
-    deterministic = _checks.check_flag("deterministic", deterministic)
-    if packing is None and (out := attend_if_plain(library, q, k, v, options)) is not None:
-        return out
-    call = check_call(library.info, q, k, v, packing, options)
-    if packing is None or packing.block_table is None:
-        return attend(library, q, k, v, *call, deterministic)
-    inputs = {"q": q, "k": k, "v": v, "bias": options.bias, "sinks": options.sinks}
-    _checks.refuse_gradients("a call with block_table", **inputs)
-    return forward(library, q, k, v, *call, paged_cache(packing.block_table, k, call.batch))
+            q, bias = _autocast.cast(q, bias, like=k)
+        tensors = q, k, v, bias, *others
+    return (attend_by_op if needs_op(tensors) else attend)(tensors, settings)

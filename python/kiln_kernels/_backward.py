@@ -3,9 +3,9 @@
 import struct
 from typing import NamedTuple
 
-import torch
 from torch import Tensor
 
+from kiln_kernels import _tape
 from kiln_kernels._call import Call
 from kiln_kernels._fields import contiguous_channels, scores_view, strided, view
 from kiln_kernels._forward import packer
@@ -34,10 +34,12 @@ class Gradients(NamedTuple):
 
     @staticmethod
     def empty(
-        q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, sinks: Tensor | None
+        q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, sinks: Tensor | None, stacked: int = 0
     ) -> "Gradients":
-        dq, dk, dv = empty_like_each(q, k, v)
-        dbias, dsinks = (None if x is None else x.new_empty(x.shape) for x in (bias, sinks))
+        dq, dk, dv = empty_like_each(q, k, v, stacked)
+        dbias, dsinks = (
+            None if x is None else _tape.new(q, x.shape, x.dtype) for x in (bias, sinks)
+        )
         return Gradients(dq, dk, dv, dbias, dsinks)
 
 
@@ -59,19 +61,19 @@ def differentiate(
     if call.options.min_seqlen_q:  # The kernels leave those sequences out.
         for gradient in gradients:
             if gradient is not None:
-                gradient.zero_()
+                _tape.step(Tensor.zero_, gradient)
     d_out = contiguous_channels(d_out)
     dq, dk, dv, dbias, dsinks = gradients
     before_workspace = (_ARGS.size, *view(d_out), *view(dq), *view(dk), *view(dv))
     after_workspace = (
         *((dq.shape[0], dk.shape[0]) if dq.ndim == 3 else (0, 0)),
-        *(deterministic or torch.are_deterministic_algorithms_enabled(), False),
+        *(deterministic, False),
         *scores_view(dbias),
         *strided(dsinks, 0),
         *_NOT_COMPOSABLE_KERNELS_WAY,
     )
 
-    def pack(*workspace: int) -> tuple[bytes, ...]:
-        return forward_args, _ARGS.pack(*before_workspace, *workspace, *after_workspace)
+    def pack(*workspace: int) -> tuple[_tape.Packed, ...]:
+        return forward_args, _tape.pack(_ARGS, *before_workspace, *workspace, *after_workspace)
 
     launch(library, library.backward, pack, dq)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kiln_kernels import _checks
-from kiln_kernels._fields import contiguous_channels, strided
+from kiln_kernels._fields import contiguous, contiguous_channels, strided
 from kiln_kernels._library import LibraryInfo
 
 CACHE_FORMAT = "Pq2i Pi P2i"  # kiln_kv_cache
@@ -96,4 +96,4 @@ def check_indices(name: str, indices: Tensor | None, q: Tensor, batch: int) -> T
     _checks.check_type(name, indices, q, torch.int32)
     if indices.shape != (batch,):
         raise ValueError(f"{name}: must be [{batch}], not {list(indices.shape)}")
-    return indices.contiguous()
+    return contiguous(indices)

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
+from kiln_kernels import _tape
 from kiln_kernels._library import LibraryInfo
 
 T = TypeVar("T")
@@ -96,6 +98,7 @@ def check_tensor(name: str, tensor: Tensor, q: Tensor) -> None:
         raise ValueError(f"{name}: is on {tensor.device}, but q is on {q.device}")
     if tensor.requires_grad and name not in _DIFFERENTIABLE:
         refuse_gradients("it", **{name: tensor})
+    refuse_tangent(name, tensor)
 
 
 def check_dense(name: str, tensor: object) -> None:
@@ -115,6 +118,12 @@ def refuse_gradients(subject: str, **tensors: object) -> None:
             )
 
 
+def refuse_tangent(name: str, tensor: Tensor) -> None:
+    # Outside a dual level there is none, and looking for one is slow.
+    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+        raise NotImplementedError(f"{name}: has a tangent, but there is no forward-mode gradient")
+
+
 def check_starts(side: str, starts: Tensor, max_seqlen: int, q: Tensor, rows: int | None) -> int:
     """Checks cu_seqlens_<side> and max_seqlen_<side>, and returns a bound on the lengths.
 
@@ -127,11 +136,11 @@ def check_starts(side: str, starts: Tensor, max_seqlen: int, q: Tensor, rows: in
         raise ValueError(f"{name}: must be [batch + 1], not {list(starts.shape)}")
     max_length = check_count(f"max_seqlen_{side}", max_seqlen)
     if starts.is_cpu:
-        _check_start_values(side, starts.tolist(), max_length, rows)
+        _tape.branch(lambda x: _check_start_values(side, x.tolist(), max_length, rows), starts)
     return max_length if rows is None else min(max_length, rows)
 
 
-def _check_start_values(side: str, starts: list[int], max_length: int, rows: int | None) -> None:
+def _check_start_values(side: str, starts: list[int], max_length: int, rows: int | None) -> bool:
     lengths = [end - start for start, end in pairwise(starts)]
     if starts[0] < 0 or min(lengths, default=0) < 0:
         raise ValueError(f"cu_seqlens_{side}: must be neither negative nor falling")
@@ -141,6 +150,7 @@ def _check_start_values(side: str, starts: list[int], max_length: int, rows: int
         raise ValueError(
             f"max_seqlen_{side}: is {max_length}, but a sequence has {max(lengths)} rows"
         )
+    return True
 
 
 def check_number(name: str, value: Any) -> float:

@@ -1,20 +1,34 @@
 """Shows torch.compile custom ops, and keeps it out of the code that turns tensors into addresses.
 
-An eager call skips the op, as PyTorch's dispatcher would add to its host time.
+A plain eager call skips the op, as PyTorch's dispatcher would add to its host time.
 """
 
 import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec, TypeVar
 
 import torch
+from torch import Tensor
 from torch._compile import _disable_dynamo
+from torch.compiler import is_compiling
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
+ORDINARY_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 _OPS = torch.library.Library("kiln", "DEF")
+
+
+def needs_op(tensors: Sequence[Any]) -> bool:
+    """Whether something must see the call: a tracer, a dispatch mode, or a tensor's subclass."""
+    if is_compiling() or torch._C._len_torch_dispatch_stack():
+        return True
+    return not ORDINARY_TYPES.issuperset(map(type, tensors)) and any(map(_dispatches, tensors))
+
+
+def _dispatches(x: object) -> bool:
+    return isinstance(x, Tensor) and torch._C._dispatch_keys(x).has(torch._C.DispatchKey.Python)
 
 
 def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) -> Any:

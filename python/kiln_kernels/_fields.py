@@ -1,9 +1,12 @@
 """Turns tensors into the fields of kiln.h's structs."""
 
+import functools
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
+
+from kiln_kernels import _tape
 
 # The public way builds a Stream object, which takes microseconds.
 _raw_stream: Callable[[int], int] = getattr(
@@ -13,13 +16,17 @@ _raw_stream: Callable[[int], int] = getattr(
 )
 
 
-def current_stream(tensor: Tensor) -> int | None:
-    """PyTorch's current stream on the tensor's device."""
-    return _raw_stream(tensor.get_device()) if tensor.is_cuda else None
+def stream_of(tensor: Tensor) -> Callable[[], int | None]:
+    """A function that gives PyTorch's current stream on the tensor's device."""
+    return functools.partial(_raw_stream, tensor.get_device()) if tensor.is_cuda else lambda: None
+
+
+def contiguous(tensor: Tensor) -> Tensor:
+    return _tape.converted(Tensor.contiguous, tensor)
 
 
 def contiguous_channels(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride()[-1] == 1 else tensor.contiguous()
+    return tensor if tensor.stride()[-1] == 1 else contiguous(tensor)
 
 
 def view(tensor: Tensor | None) -> tuple[int, int, int, int]:

@@ -3,12 +3,13 @@
 import math
 import struct
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from operator import methodcaller
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from kiln_kernels import _dispatch
+from kiln_kernels import _dispatch, _tape
 from kiln_kernels._cache import CACHE_FORMAT, NO_CACHE, Cache
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._fields import contiguous_channels, scores_view, strided, view
@@ -17,19 +18,15 @@ from kiln_kernels._library import Library
 from kiln_kernels._options import SOFT_CAP_KINDS, Options
 
 # One struct.pack() is several times quicker than setting the fields of a ctypes.Structure.
-_BEFORE_TENSORS = (
+_ARGS = struct.Struct(
     "N"  # struct_size
     "6i"  # dtype, batch, num_heads_q, num_heads_kv, head_dim_qk, head_dim_v
     "i3P i3P"  # queries, keys
-)
-_BEFORE_WORKSPACE = _BEFORE_TENSORS + (
     "P3q P3q P3q P3q"  # q, k, v, o
     "P2q"  # lse
     "if"  # has_scale, scale
     "3i"  # mask
     "i"  # pipeline
-)
-_FORMAT = _BEFORE_WORKSPACE + (
     "PN"  # workspace
     "4i"  # out_dtype, v_layout, sink_tokens, skip_up_to
     "P2q P2q P2q"  # q_descale, k_descale, v_descale
@@ -43,9 +40,6 @@ _FORMAT = _BEFORE_WORKSPACE + (
     "P3q P2q 2q"  # partials
     "if"  # batch_invariant, out_scale
 )
-_ARGS = struct.Struct(_FORMAT)
-ADDRESS_OFFSETS = tuple(struct.calcsize(f"{_BEFORE_TENSORS}{'P3q' * n}0P") for n in range(4))
-WORKSPACE_OFFSET = struct.calcsize(f"{_BEFORE_WORKSPACE}0P")
 _MASK_BOTTOM_RIGHT = 1
 _MASK_TOP_LEFT = 2
 _LAYOUT_ROW_MAJOR = 0
@@ -71,31 +65,31 @@ def forward(
     cache: Cache = NO_CACHE,
     keeps_lse: bool = False,
     first: Callable[[], None] | None = None,
-) -> Any:
+) -> tuple[Tensor, Tensor | None, Tensor | None]:
     """Attends over [batch, row, head, channel] tensors, or packed ones without the first axis.
 
-    `options` come from Options.checked(). Returns the output, or with `return_attn_probs` or
-    `keeps_lse`, (out, lse, random_bytes). `first` is as for launch().
+    `options` come from Options.checked(). Returns (out, lse, random_bytes), with an lse only for
+    `return_attn_probs` or `keeps_lse`. `first` is as for launch().
     """
     q, k, v = contiguous_channels(q), contiguous_channels(k), contiguous_channels(v)
     *outer, rows, heads_q, _ = q.shape
     scores_shape = (*outer, heads_q, rows, keys.max_length)
 
     out_dtype = torch.bfloat16 if q.itemsize == 1 else q.dtype
-    out = q.new_empty((*outer, rows, heads_q, v.shape[-1]), dtype=out_dtype)
+    out = _tape.new(q, (*outer, rows, heads_q, v.shape[-1]), out_dtype)
     lse = random_bytes = None
     if options.return_attn_probs or keeps_lse:
-        lse = q.new_empty(scores_shape[:-1], dtype=torch.float32)
+        lse = _tape.new(q, scores_shape[:-1], torch.float32)
     if options.return_attn_probs and options.dropout_p:
-        random_bytes = q.new_zeros(scores_shape, dtype=torch.uint8)
+        random_bytes = _tape.step(methodcaller("new_zeros", scores_shape, dtype=torch.uint8), q)
     if options.seqused_q is not None or options.min_seqlen_q:  # The kernel leaves rows out.
-        out.zero_()
+        _tape.step(Tensor.zero_, out)
         if lse is not None:
-            lse.fill_(-math.inf)
+            _tape.step(methodcaller("fill_", -math.inf), lse)
 
     pack = packer(q, k, v, out, lse, random_bytes, batch, queries, keys, options, cache)
     launch(library, library.forward, pack, q, first=first)
-    return out if lse is None else (out, lse, random_bytes)
+    return out, lse, random_bytes
 
 
 def packer(
@@ -144,8 +138,10 @@ def packer(
         *_NO_PARTIALS,
         *(options.batch_invariant, 0.0),
     )
-    return lambda *workspace: (_ARGS.pack(*before_workspace, *workspace, *after_workspace),)
+    return lambda *workspace: (_tape.pack(_ARGS, *before_workspace, *workspace, *after_workspace),)
 
 
 def _addresses(pair: Tensor | None) -> tuple[int, int]:
-    return (0, 0) if pair is None else (pair.data_ptr(), pair.data_ptr() + pair.itemsize)
+    if pair is None:
+        return 0, 0
+    return pair.data_ptr(), _tape.number(lambda x: x.data_ptr() + x.itemsize, pair)

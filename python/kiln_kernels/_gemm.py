@@ -7,20 +7,20 @@ from typing import Any, NamedTuple, overload
 
 import torch
 from torch import Tensor
-from torch.compiler import is_compiling
 
-from kiln_kernels import _autocast, _checks, _dispatch, _launch, _library, _operands
-from kiln_kernels._compile import define_op, runs_eagerly
-from kiln_kernels._fields import contiguous_channels, current_stream, strided
+from kiln_kernels import _autocast, _checks, _dispatch, _launch, _library, _operands, _tape
+from kiln_kernels._compile import define_op, needs_op
+from kiln_kernels._fields import contiguous_channels, stream_of, strided
 from kiln_kernels._layouts import WEIGHT_FORMAT
 from kiln_kernels._library import Library
 from kiln_kernels._operands import MATRIX_FORMAT, SCALES_FORMAT, Activations, matrix
+from kiln_kernels._remember import Function, remembered
 from kiln_kernels._weight import (
     PackedWeight,
-    from_op_arguments,
-    to_op_arguments,
+    put_together,
+    take_apart,
     weight_fields,
-    weight_schema,
+    weight_schemas,
 )
 
 _ARGS = struct.Struct(
@@ -36,7 +36,9 @@ _GROUPINGS = {"group_ends": 1, "row_groups": 2, "row_counts": 3}  # KILN_GROUPIN
 _SCHEDULES = {"auto": 0, "tile_per_block": 1, "persistent": 2}
 _MAX_SPLIT_K = 64
 
-_Operands = tuple[Tensor, PackedWeight, Tensor | None, Tensor | None]  # x, packed, x_scale, bias
+# Every product has these tensors and settings first. See _arguments().
+_TENSORS, _SETTINGS = 5, 5
+_Tuple = tuple[Any, ...]
 
 
 class _Product(NamedTuple):
@@ -63,7 +65,7 @@ class _Product(NamedTuple):
             *(self.grouping, *strided(self.indices, 0)),
             *(self.split_k, self.schedule, _dispatch.forced_pipeline.get()),
         )
-        return lambda *workspace: (_ARGS.pack(*fields, *workspace),)
+        return lambda *workspace: (_tape.pack(_ARGS, *fields, *workspace),)
 
 
 def flatmm(
@@ -92,35 +94,39 @@ def flatmm(
     Returns:
         [..., N]
     """
-    if _autocast.is_on():
-        (x,) = _autocast.cast(x, like=packed)
-    if not is_compiling():
-        return _multiply(x, packed, x_scale, bias, out_dtype, split_k, schedule)
+    tensors, settings = _arguments(x, packed, x_scale, bias, out_dtype)
+    settings += split_k, schedule
+    if not needs_op(tensors):
+        return _multiply(tensors, settings)[0]
     _checks.refuse_gradients("Kiln's GEMM", x=x, x_scale=x_scale, bias=bias)
-    weight = to_op_arguments(packed)
-    out: Tensor = _flatmm_op(x, x_scale, bias, out_dtype, split_k, schedule, *weight)
+    out: Tensor = _flatmm_op(*tensors, *settings)
     return out
 
 
-@runs_eagerly
-def _multiply(
+def _arguments(
     x: Tensor,
     packed: PackedWeight,
     x_scale: Tensor | None,
     bias: Tensor | None,
     out_dtype: torch.dtype | None,
-    split_k: int,
-    schedule: str,
-) -> Tensor:
+) -> tuple[_Tuple, _Tuple]:
+    if _autocast.is_on():
+        (x,) = _autocast.cast(x, like=packed)
+    tensors, settings = take_apart("packed", packed)
+    return (x, x_scale, bias, *tensors), (out_dtype, *settings)
+
+
+@remembered
+def _multiply(tensors: _Tuple, settings: _Tuple) -> tuple[Tensor]:
     library = _library.load()
-    product = _check(library, x, packed, x_scale, bias, out_dtype, ("N", "K"))
-    if split_k != 0 or schedule != "auto":
-        if not 0 <= _checks.check_integer("split_k", split_k) <= _MAX_SPLIT_K:
-            raise ValueError(f"split_k: must be 0 to {_MAX_SPLIT_K}, not {split_k}")
-        chosen = _checks.check_choice("schedule", schedule, _SCHEDULES)
-        product = product._replace(split_k=split_k, schedule=chosen)
-    _launch.launch(library, library.gemm, product.packer(), x, _ARGUMENTS)
-    return product.out
+    split_k, schedule = settings[_SETTINGS:]
+    product = _check(library, tensors, settings[:_SETTINGS], ("N", "K"))
+    if not 0 <= _checks.check_integer("split_k", split_k) <= _MAX_SPLIT_K:
+        raise ValueError(f"split_k: must be 0 to {_MAX_SPLIT_K}, not {split_k}")
+    chosen = _checks.check_choice("schedule", schedule, _SCHEDULES)
+    product = product._replace(split_k=split_k, schedule=chosen)
+    _launch.launch(library, library.gemm, product.packer(), tensors[0], _ARGUMENTS)
+    return (product.out,)
 
 
 @overload
@@ -173,32 +179,28 @@ def grouped_flatmm(
             rows follows its first.
         row_counts: [groups], for x [groups, capacity, K]: how many of each group's rows count.
     """
-    indices = {"group_ends": group_ends, "row_groups": row_groups, "row_counts": row_counts}
-    given = {name: tensor for name, tensor in indices.items() if tensor is not None}
-    if isinstance(x, Sequence):
-        if given:
+    indices = group_ends, row_groups, row_counts
+    if not isinstance(x, Tensor) and isinstance(x, Sequence):
+        if given := _given(indices):
             raise ValueError(f"{next(iter(given))}: is for one tensor, but x is a list")
-        operands = _zip_lists(x, packed, x_scale, bias)
-        if is_compiling():
-            return [flatmm(*each, out_dtype=out_dtype) for each in operands]
-        return _multiply_lists(operands, out_dtype)
-    if _autocast.is_on():
-        (x,) = _autocast.cast(x, like=packed)
-    if not is_compiling():
-        return _multiply_groups(x, packed, x_scale, bias, out_dtype, given)
+        return _multiply_each(x, packed, x_scale, bias, out_dtype)
+    tensors, settings = _arguments(x, packed, x_scale, bias, out_dtype)
+    tensors += indices
+    if not needs_op(tensors):
+        return _multiply_groups(tensors, settings)[0]
     _checks.refuse_gradients("Kiln's GEMM", x=x, x_scale=x_scale, bias=bias)
-    return _grouped_op(x, x_scale, bias, out_dtype, *indices.values(), *to_op_arguments(packed))
+    return _grouped_op(*tensors, *settings)
+
+
+def _given(indices: _Tuple) -> dict[str, Tensor]:
+    return {name: each for name, each in zip(_GROUPINGS, indices, strict=True) if each is not None}
 
 
 def _check(
-    library: Library,
-    x: Tensor,
-    packed: PackedWeight,
-    x_scale: Tensor | None,
-    bias: Tensor | None,
-    out_dtype: torch.dtype | None,
-    weight_axes: tuple[str, ...],
+    library: Library, tensors: _Tuple, settings: _Tuple, weight_axes: tuple[str, ...]
 ) -> _Product:
+    (x, x_scale, bias, *weight_tensors), (out_dtype, *weight_settings) = tensors, settings
+    packed = put_together(weight_tensors, weight_settings)
     _operands.check_x(x, library.info)
     _operands.check_weight("packed", packed, x, weight_axes)
     activations = _operands.checked_activations(x, x_scale, "packed", packed)
@@ -207,22 +209,16 @@ def _check(
     return _Product(activations.rows.shape[0], activations, packed, out, bias)
 
 
-@runs_eagerly
-def _multiply_groups(
-    x: Tensor,
-    packed: PackedWeight,
-    x_scale: Tensor | None,
-    bias: Tensor | None,
-    out_dtype: torch.dtype | None,
-    given: dict[str, Tensor],
-) -> Tensor:
+@remembered
+def _multiply_groups(tensors: _Tuple, settings: _Tuple) -> tuple[Tensor]:
     library = _library.load()
-    product = _check(library, x, packed, x_scale, bias, out_dtype, ("groups", "N", "K"))
+    product = _check(library, tensors[:_TENSORS], settings, ("groups", "N", "K"))
+    x, given = tensors[0], _given(tensors[_TENSORS:])
     if len(given) != 1:
         raise ValueError("group_ends: give exactly one of it, row_groups and row_counts")
     ((name, indices),) = given.items()
     _operands.check_operand(name, indices, x, (torch.int32,))
-    groups = packed.shape[0]
+    groups = product.packed.shape[0]
     if name == "row_counts" and (x.ndim != 3 or len(x) != groups):
         raise ValueError(f"x: must be [{groups}, capacity, K] with {name}, not {list(x.shape)}")
     if name != "row_counts" and x.ndim != 2:
@@ -234,72 +230,85 @@ def _multiply_groups(
     indices = contiguous_channels(indices)
     product = product._replace(m=x.shape[-2], grouping=_GROUPINGS[name], indices=indices)
     _launch.launch(library, library.gemm, product.packer(), x, _ARGUMENTS | {"groups": name})
-    return product.out
+    return (product.out,)
 
 
-def _zip_lists(xs: Sequence[Tensor], weights: Any, scales: Any, biases: Any) -> list[_Operands]:
+def _multiply_each(
+    xs: Sequence[Tensor], weights: Any, scales: Any, biases: Any, out_dtype: torch.dtype | None
+) -> list[Tensor]:
     scales, biases = ([None] * len(xs) if each is None else each for each in (scales, biases))
     for name, each in (("packed", weights), ("x_scale", scales), ("bias", biases)):
         if not isinstance(each, Sequence) or len(each) != len(xs):
             raise ValueError(f"{name}: must be a list of {len(xs)}, as x is")
-    if _autocast.is_on():
-        xs = [_autocast.cast(x, like=packed)[0] for x, packed in zip(xs, weights, strict=True)]
-    return list(zip(xs, weights, scales, biases, strict=True))
-
-
-@runs_eagerly
-def _multiply_lists(operands: list[_Operands], out_dtype: torch.dtype | None) -> list[Tensor]:
-    library = _library.load()
-    xs = [each[0] for each in operands]
-    products = []
-    for index, each in enumerate(operands):
+    products = list(zip(xs, weights, scales, biases, strict=True))
+    tensors: _Tuple = ()
+    settings: _Tuple = ()
+    for index, (x, packed, x_scale, bias) in enumerate(products):
         try:
-            products.append(_check(library, *each, out_dtype, ("N", "K")))
-            if xs[index].device != xs[0].device:
-                raise ValueError(f"x: is on {xs[index].device}, but the first is on {xs[0].device}")
+            own_tensors, own_settings = _arguments(x, packed, x_scale, bias, out_dtype)
+        except TypeError as error:
+            raise _with_index(error, index) from None
+        tensors, settings = tensors + own_tensors, settings + own_settings
+    if needs_op(tensors):
+        return [flatmm(*each, out_dtype=out_dtype) for each in products]
+    return list(_multiply_lists(tensors, settings)) if products else []
+
+
+def _with_index(error: Exception, index: int) -> Exception:
+    return type(error)(f"{error} (at index {index} of the lists)")
+
+
+@remembered
+def _multiply_lists(tensors: _Tuple, settings: _Tuple) -> list[Tensor]:
+    library = _library.load()
+    xs = tensors[::_TENSORS]
+    products = []
+    for index, x in enumerate(xs):
+        own = tensors[index * _TENSORS :][:_TENSORS], settings[index * _SETTINGS :][:_SETTINGS]
+        try:
+            products.append(_check(library, *own, ("N", "K")))
+            if x.device != xs[0].device:
+                raise ValueError(f"x: is on {x.device}, but the first is on {xs[0].device}")
         except (TypeError, ValueError, NotImplementedError) as error:
-            raise type(error)(f"{error} (at index {index} of the lists)") from None
-    if not products:
-        return []
+            raise _with_index(error, index) from None
+
+    def launch_all(*arguments: Any) -> int:
+        *structs, stream = arguments
+        array = (ctypes.c_char_p * len(structs))(*structs)
+        status: int = library.gemm_list(array, len(structs), stream)
+        return status
 
     calls = [
         _launch.prepare(library, library.gemm, p.packer(), p.out, _ARGUMENTS) for p in products
     ]
-    structs = (ctypes.c_char_p * len(calls))(*(args for (args,), _ in calls))
-    if status := library.gemm_list(structs, len(calls), current_stream(xs[0])):
-        library.raise_error(status, {})
+    _tape.enqueue(library, launch_all, [args for (args,), _ in calls], stream_of(xs[0]), {})
     if _dispatch.recorders.get():
         for call in calls:
             _launch.record(library, library.gemm, *call)
     return [product.out for product in products]
 
 
-def _run_flatmm_op(*arguments: Any) -> Tensor:
-    x, x_scale, bias, out_dtype, split_k, schedule, *weight = arguments
-    return _multiply(x, from_op_arguments(*weight), x_scale, bias, out_dtype, split_k, schedule)
+def _define(
+    name: str, run: Function[Tensor], tensors: Sequence[str], settings: Sequence[str]
+) -> Any:
+    """The op for a product that has these further tensors and settings."""
+    count = _TENSORS + len(tensors)
+    weight_tensors, weight_settings = weight_schemas("packed")
+    schema = (
+        *("Tensor x, Tensor? x_scale, Tensor? bias", weight_tensors, *tensors),
+        *("ScalarType? out_dtype", weight_settings, *settings),
+    )
+
+    def fake(*arguments: Any) -> Tensor:
+        out_dtype, _, _, shape, *_ = arguments[count:]
+        return _operands.new_output(arguments[0], shape[-2], out_dtype)
+
+    return define_op(
+        f"{name}({', '.join(schema)}) -> Tensor",
+        lambda *arguments: run(arguments[:count], arguments[count:])[0],
+        fake,
+    )
 
 
-def _run_grouped_op(*arguments: Any) -> Tensor:
-    x, x_scale, bias, out_dtype, ends, groups, counts, *weight = arguments
-    indices = zip(_GROUPINGS, (ends, groups, counts), strict=True)
-    given = {name: tensor for name, tensor in indices if tensor is not None}
-    return _multiply_groups(x, from_op_arguments(*weight), x_scale, bias, out_dtype, given)
-
-
-def _fake_product(*arguments: Any) -> Tensor:
-    x, _, _, out_dtype, *_, shape, _, _, _ = arguments
-    return _operands.new_output(x, shape[-2], out_dtype)
-
-
-_OPERANDS_SCHEMA = "Tensor x, Tensor? x_scale, Tensor? bias, ScalarType? out_dtype"
-_flatmm_op = define_op(
-    f"flatmm({_OPERANDS_SCHEMA}, int split_k, str schedule, {weight_schema('packed')}) -> Tensor",
-    _run_flatmm_op,
-    _fake_product,
-)
-_grouped_op = define_op(
-    f"grouped_flatmm({_OPERANDS_SCHEMA}, Tensor? group_ends, Tensor? row_groups, "
-    f"Tensor? row_counts, {weight_schema('packed')}) -> Tensor",
-    _run_grouped_op,
-    _fake_product,
-)
+_flatmm_op = _define("flatmm", _multiply, [], ["int split_k", "str schedule"])
+_grouped_op = _define("grouped_flatmm", _multiply_groups, [f"Tensor? {x}" for x in _GROUPINGS], [])

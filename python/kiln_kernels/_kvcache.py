@@ -1,18 +1,27 @@
 """flash-attn 2's attention over a cache of keys and values."""
 
 import functools
+from operator import methodcaller
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiln_kernels import _autocast, _checks, _library
-from kiln_kernels._append import Rotary, append, check_new_rows, check_rotary, is_start_of
+from kiln_kernels import _autocast, _checks, _library, _tape
+from kiln_kernels._append import (
+    Rotary,
+    append,
+    check_new_rows,
+    check_rotary,
+    is_start_of,
+    overflow_watch,
+)
 from kiln_kernels._attention_op import fake_results
 from kiln_kernels._cache import Cache, check_cache_inputs, check_indices, paged_cache, slotted_cache
-from kiln_kernels._compile import define_op, runs_eagerly
+from kiln_kernels._compile import define_op, needs_op
 from kiln_kernels._forward import Sequences, forward
 from kiln_kernels._options import Options
+from kiln_kernels._remember import remembered
 
 
 def flash_attn_with_kvcache(
@@ -83,53 +92,39 @@ def flash_attn_with_kvcache(
     if _autocast.is_on() and getattr(q, "itemsize", 0) > 1:
         inputs = _autocast.cast(q, k, v, rotary_cos, rotary_sin, bias, like=k_cache)
         q, k, v, rotary_cos, rotary_sin, bias = inputs
-    settings: tuple[Any, ...] = (
-        *(k, v, rotary_cos, rotary_sin, cache_batch_idx, cache_leftpad, block_table),
-        *(softmax_scale, causal, window_size, softcap, rotary_interleaved, alibi_slopes),
-        *(num_splits, bias, sinks, sink_tokens, q_descale, k_descale, v_descale),
-        *(softcap_kind, batch_invariant),
+    lengths, length = (
+        (cache_seqlens, None) if isinstance(cache_seqlens, Tensor) else (None, cache_seqlens)
     )
-    if not torch.compiler.is_compiling():
-        return _attend(q, k_cache, v_cache, overflows, return_softmax_lse, cache_seqlens, *settings)
-    _checks.refuse_gradients("a call on a cache", q=q, k=k, v=v, bias=bias, sinks=sinks)
-    _checks.refuse_gradients("it", k_cache=k_cache, v_cache=v_cache, alibi_slopes=alibi_slopes)
-    lengths = (cache_seqlens, None) if isinstance(cache_seqlens, Tensor) else (None, cache_seqlens)
-    op = _reading_op if k is None else _appending_op
-    out, lse = op(q, k_cache, v_cache, overflows, return_softmax_lse, *lengths, *settings)
+    tensors = (
+        q, k_cache, v_cache, overflows, k, v, rotary_cos, rotary_sin, lengths, cache_batch_idx,
+        cache_leftpad, block_table, alibi_slopes, bias, sinks, q_descale, k_descale, v_descale,
+    )  # fmt: skip
+    settings = (
+        return_softmax_lse, length, softmax_scale, causal, window_size, softcap,
+        rotary_interleaved, num_splits, sink_tokens, softcap_kind, batch_invariant,
+    )  # fmt: skip
+    if needs_op(tensors):
+        _checks.refuse_gradients("a call on a cache", q=q, k=k, v=v, bias=bias, sinks=sinks)
+        _checks.refuse_gradients("it", k_cache=k_cache, v_cache=v_cache, alibi_slopes=alibi_slopes)
+        out, lse = (_reading_op if k is None else _appending_op)(*tensors, *settings)
+    else:
+        out, lse = _attend(tensors, settings)
+        if k is not None:
+            overflow_watch.report()
     return (out, lse) if return_softmax_lse else out
 
 
-@runs_eagerly
-def _attend(
-    q: Tensor,
-    k_cache: Tensor,
-    v_cache: Tensor,
-    overflows: Tensor | None,
-    return_softmax_lse: bool,
-    cache_seqlens: int | Tensor | None,
-    k: Tensor | None,
-    v: Tensor | None,
-    rotary_cos: Tensor | None,
-    rotary_sin: Tensor | None,
-    cache_batch_idx: Tensor | None,
-    cache_leftpad: Tensor | None,
-    block_table: Tensor | None,
-    softmax_scale: float | None,
-    causal: bool,
-    window_size: tuple[int, int],
-    softcap: float,
-    rotary_interleaved: bool,
-    alibi_slopes: Tensor | None,
-    num_splits: int,
-    bias: Tensor | None,
-    sinks: Tensor | None,
-    sink_tokens: int,
-    q_descale: Tensor | None,
-    k_descale: Tensor | None,
-    v_descale: Tensor | None,
-    softcap_kind: str,
-    batch_invariant: bool,
-) -> Any:
+@remembered
+def _attend(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> tuple[Tensor, Any]:
+    (
+        q, k_cache, v_cache, overflows, k, v, rotary_cos, rotary_sin, lengths, cache_batch_idx,
+        cache_leftpad, block_table, alibi_slopes, bias, sinks, q_descale, k_descale, v_descale,
+    ) = tensors  # fmt: skip
+    (
+        return_softmax_lse, length, softmax_scale, causal, window_size, softcap,
+        rotary_interleaved, num_splits, sink_tokens, softcap_kind, batch_invariant,
+    ) = settings  # fmt: skip
+    cache_seqlens = length if lengths is None else lengths
     library = _library.load()
     names = ("k_cache", "v_cache")
     check_cache_inputs(q, k_cache, v_cache, _checks.BATCH_AXES, library.info, names)
@@ -166,13 +161,13 @@ def _attend(
         batch_invariant=batch_invariant,
         num_splits=num_splits,
     ).checked(q, k_cache, batch, cache.capacity)
-    if rotary is not None and isinstance(cache_seqlens, int):
+    if rotary is not None and length is not None:
         masked = options.window_size != (-1, -1)
-        _check_positions(rotary, cache_seqlens + max(cache.appended, seqlen_q if masked else 1))
+        _check_positions(rotary, length + max(cache.appended, seqlen_q if masked else 1))
 
     first = None
     if new_rows is not None:
-        rotated = None if rotary is None else q.new_empty(q.shape)
+        rotated = None if rotary is None else _tape.new(q, q.shape)
         first = functools.partial(
             append, library, q, rotated, k_cache, v_cache, new_rows, rotary, cache, options
         )
@@ -181,7 +176,7 @@ def _attend(
     results = forward(
         library, q, k_cache, v_cache, batch, queries, keys, options, cache, first=first
     )
-    return results[:2] if return_softmax_lse else results
+    return results[:2]
 
 
 def _check_addressing(
@@ -218,36 +213,35 @@ def _check_lengths(
             f"cache_seqlens: {length} rows and {cache.appended} new ones do not fit the "
             f"{cache.capacity} that a sequence has room for"
         )
-    return q.new_full(q.shape[:1], length, dtype=torch.int32)
+    return _tape.step(methodcaller("new_full", q.shape[:1], length, dtype=torch.int32), q)
 
 
 def _run_appending_op(*arguments: Any) -> tuple[Tensor, Tensor]:
-    q, k_cache, v_cache, overflows, has_lse, lengths, length, *settings = arguments
-    lengths = length if lengths is None else lengths
-    results = _attend(q, k_cache, v_cache, overflows, has_lse, lengths, *settings)
-    out, lse = results if has_lse else (results, q.new_empty(0, dtype=torch.float32))
-    return out, lse
+    out, lse = _attend(arguments[:_TENSORS], arguments[_TENSORS:])
+    overflow_watch.report()
+    return out, out.new_empty(0, dtype=torch.float32) if lse is None else lse
 
 
 def _run_reading_op(*arguments: Any) -> tuple[Tensor, Tensor]:
-    _, _, _, _, _, _, _, k, *_ = arguments
+    _, _, _, _, k, *_ = arguments
     if k is not None:
         raise ValueError("k: is for kiln::append_and_attend, as this op changes no cache")
     return _run_appending_op(*arguments)
 
 
 def _fake_op(*arguments: Any) -> tuple[Tensor, Tensor]:
-    q, _, v_cache, _, has_lse, *_ = arguments
-    return fake_results(q, v_cache, has_lse)
+    q, _, v_cache, *_ = arguments
+    return fake_results(q, v_cache, has_lse=arguments[_TENSORS])
 
 
+_TENSORS = 18
 _SCHEMA_END = (
-    "bool return_softmax_lse, Tensor? cache_seqlens, SymInt? cache_seqlen, Tensor? k, Tensor? v, "
-    "Tensor? rotary_cos, Tensor? rotary_sin, Tensor? cache_batch_idx, Tensor? cache_leftpad, "
-    "Tensor? block_table, float? softmax_scale, bool causal, SymInt[] window_size, float softcap, "
-    "bool rotary_interleaved, Tensor? alibi_slopes, int num_splits, Tensor? bias, Tensor? sinks, "
-    "SymInt sink_tokens, Tensor? q_descale, Tensor? k_descale, Tensor? v_descale, "
-    "str softcap_kind, bool batch_invariant) -> (Tensor, Tensor)"
+    "Tensor? k, Tensor? v, Tensor? rotary_cos, Tensor? rotary_sin, Tensor? cache_seqlens, "
+    "Tensor? cache_batch_idx, Tensor? cache_leftpad, Tensor? block_table, Tensor? alibi_slopes, "
+    "Tensor? bias, Tensor? sinks, Tensor? q_descale, Tensor? k_descale, Tensor? v_descale, "
+    "bool return_softmax_lse, SymInt? cache_seqlen, float? softmax_scale, bool causal, "
+    "SymInt[] window_size, float softcap, bool rotary_interleaved, int num_splits, "
+    "SymInt sink_tokens, str softcap_kind, bool batch_invariant) -> (Tensor, Tensor)"
 )
 # Two ops, so that the compiler need not guard a cache that a call only reads.
 _reading_op = define_op(

@@ -6,12 +6,13 @@ from collections.abc import Callable, Mapping
 import torch
 from torch import Tensor
 
-from kiln_kernels import _dispatch
-from kiln_kernels._fields import current_stream
+from kiln_kernels import _dispatch, _tape
+from kiln_kernels._fields import stream_of
 from kiln_kernels._library import ARGUMENTS, CChoice, Library, Operation
+from kiln_kernels._tape import Packed
 
 # A call's structs, given the address and the size of its workspace.
-Pack = Callable[[int, int], tuple[bytes, ...]]
+Pack = Callable[[int, int], tuple[Packed, ...]]
 
 
 def launch(
@@ -30,15 +31,14 @@ def launch(
     if first is not None:
         _explain(library, operation, args)
         first()
-    if status := operation.launch(*args, current_stream(like)):
-        library.raise_error(status, arguments)
+    _tape.enqueue(library, operation.launch, args, stream_of(like), arguments)
     if _dispatch.recorders.get():
         record(library, operation, args, workspace)
 
 
 def prepare(
     library: Library, operation: Operation, pack: Pack, like: Tensor, arguments: Mapping[str, str]
-) -> tuple[tuple[bytes, ...], Tensor | None]:
+) -> tuple[tuple[Packed, ...], Tensor | None]:
     """A call's structs, and its workspace.
 
     The allocator reuses that only for later work on this stream, so it may go after the launch.
@@ -49,19 +49,19 @@ def prepare(
         library.raise_error(status, arguments)
     if not size.value:
         return args, None
-    workspace = like.new_empty(size.value, dtype=torch.uint8)
+    workspace = _tape.new(like, (size.value,), torch.uint8)
     return pack(workspace.data_ptr(), size.value), workspace
 
 
 def record(
-    library: Library, operation: Operation, args: tuple[bytes, ...], workspace: Tensor | None
+    library: Library, operation: Operation, args: tuple[Packed, ...], workspace: Tensor | None
 ) -> None:
     for choice in _explain(library, operation, args):
         if choice.instance is not None:
             _dispatch.record(choice, 0 if workspace is None else workspace.nbytes)
 
 
-def _explain(library: Library, operation: Operation, args: tuple[bytes, ...]) -> list[CChoice]:
+def _explain(library: Library, operation: Operation, args: tuple[Packed, ...]) -> list[CChoice]:
     choices = [ctypes.POINTER(CChoice)() for _ in range(operation.kernels)]
     if status := operation.explain(*args, *map(ctypes.byref, choices)):
         library.raise_error(status)

@@ -2,13 +2,16 @@
 
 import struct
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _library
-from kiln_kernels._compile import define_op, runs_eagerly
-from kiln_kernels._fields import contiguous_channels, current_stream, strided, view
+from kiln_kernels import _checks, _library, _tape
+from kiln_kernels._compile import define_op, needs_op
+from kiln_kernels._fields import contiguous_channels, stream_of, strided, view
+from kiln_kernels._library import ARGUMENTS
+from kiln_kernels._remember import remembered
 
 _ARGS = struct.Struct(
     "N"  # struct_size
@@ -18,6 +21,7 @@ _ARGS = struct.Struct(
     "P3q P2q"  # o, lse
 )
 _OUT_DTYPES = (torch.float16, torch.bfloat16, torch.float32)
+_LISTS = (list, tuple, Sequence)  # The last is slow to ask about.
 
 
 def merge_attention_states(
@@ -34,32 +38,41 @@ def merge_attention_states(
     Returns:
         (out, lse), with the shapes and types of one part.
     """
-    if not torch.compiler.is_compiling():
-        return _merge(outs, lses)
-    parts = _check_parts("outs", outs), _check_parts("lses", lses)
-    out, lse = _merge_op(*map(list, parts))
+    tensors, settings = _flattened(outs, lses)
+    if needs_op(tensors):
+        out, lse = _merge_op(list(_check_parts("outs", outs)), list(_check_parts("lses", lses)))
+    else:
+        out, lse = _merge(tensors, settings)
     return out, lse
 
 
-@runs_eagerly
-def _merge(
-    outs: Tensor | Sequence[Tensor], lses: Tensor | Sequence[Tensor]
-) -> tuple[Tensor, Tensor]:
+def _flattened(outs: Any, lses: Any) -> tuple[tuple[Any, ...], tuple[int, bool, bool]]:
+    """The tensors; how many of them are of `outs`; and whether each argument is a list."""
+    outs_listed, lses_listed = isinstance(outs, _LISTS), isinstance(lses, _LISTS)
+    outs, lses = outs if outs_listed else (outs,), lses if lses_listed else (lses,)
+    return (*outs, *lses), (len(outs), outs_listed, lses_listed)
+
+
+@remembered
+def _merge(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> tuple[Tensor, Tensor]:
     library = _library.load()
-    outs, lses = _check_parts("outs", outs), _check_parts("lses", lses)
+    count, outs_listed, lses_listed = settings
+    given_outs = tensors[:count] if outs_listed else tensors[0]
+    given_lses = tensors[count:] if lses_listed else tensors[count]
+    outs, lses = _check_parts("outs", given_outs), _check_parts("lses", given_lses)
     _check_states(outs, lses, library.info)
-    out, lse = outs[0].new_empty(outs[0].shape), lses[0].new_empty(lses[0].shape)
-    (first_out, out_stride), (first_lse, lse_stride) = _in_steps(outs), _in_steps(lses)
+    out, lse = _tape.new(tensors[0], outs[0].shape), _tape.new(tensors[count], lses[0].shape)
+    (first_out, out_stride), (first_lse, lse_stride) = _in_steps(given_outs), _in_steps(given_lses)
     *outer, rows, heads, head_dim = out.shape
-    args = _ARGS.pack(
+    args = _tape.pack(
+        _ARGS,
         _ARGS.size,
         *(_checks.DTYPES[out.dtype], 0, outer[0] if outer else 1, heads, head_dim, len(outs)),
         *(rows, 0, 0, 0),
         *(*view(first_out), *_lse_view(first_lse), out_stride, lse_stride),
         *(*view(out), *_lse_view(lse)),
     )
-    if status := library.merge_attention_states(args, current_stream(out)):
-        library.raise_error(status)
+    _tape.enqueue(library, library.merge_attention_states, (args,), stream_of(out), ARGUMENTS)
     return out, lse
 
 
@@ -101,17 +114,24 @@ def _check_states(
         raise ValueError(f"lses: must be {wanted} to go with outs, not {given}")
 
 
-def _in_steps(parts: Sequence[Tensor]) -> tuple[Tensor, int]:
+def _in_steps(parts: Tensor | Sequence[Tensor]) -> tuple[Tensor, int]:
     """The first part, and the elements from each to the next. Any two need no copy for that."""
-    first = parts[0]
-    step = parts[min(1, len(parts) - 1)].data_ptr() - first.data_ptr()
-    if contiguous_channels(first) is first and all(
-        part.stride() == first.stride() and part.data_ptr() == first.data_ptr() + index * step
-        for index, part in enumerate(parts)
-    ):
-        return first, step // first.itemsize
-    stacked = torch.stack(tuple(parts)).contiguous()
-    return stacked[0], stacked.stride()[0]
+    if not isinstance(parts, Tensor):
+        strides = parts[0].stride()
+        are_alike = strides[-1] == 1 and all(part.stride() == strides for part in parts)
+        if are_alike and (len(parts) <= 2 or _tape.branch(_are_evenly_spaced, *parts)):
+            return parts[0], _tape.number(_distance, parts[0], parts[min(1, len(parts) - 1)])
+        parts = _tape.step(lambda *each: torch.stack(each).contiguous(), *parts)
+    parts = contiguous_channels(parts)
+    return parts[0], parts.stride()[0]
+
+
+def _distance(first: Tensor, second: Tensor) -> int:
+    return (second.data_ptr() - first.data_ptr()) // first.itemsize
+
+
+def _are_evenly_spaced(*parts: Tensor) -> bool:
+    return len(set(map(_distance, parts, parts[1:]))) == 1
 
 
 def _lse_view(lse: Tensor) -> tuple[int, ...]:
@@ -120,6 +140,6 @@ def _lse_view(lse: Tensor) -> tuple[int, ...]:
 
 _merge_op = define_op(
     "merge_attention_states(Tensor[] outs, Tensor[] lses) -> (Tensor, Tensor)",
-    _merge,
+    lambda outs, lses: tuple(_merge(*_flattened(outs, lses))),
     lambda outs, lses: (outs[0].new_empty(outs[0].shape), lses[0].new_empty(lses[0].shape)),
 )

@@ -6,17 +6,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln_kernels import _autocast, _checks, _dispatch, _launch, _library, _mx, _operands
-from kiln_kernels._compile import define_op, runs_eagerly
+from kiln_kernels import _autocast, _checks, _dispatch, _launch, _library, _mx, _operands, _tape
+from kiln_kernels._compile import define_op, needs_op
 from kiln_kernels._formats import FLOATS, MX, MX_FORMATS
 from kiln_kernels._layouts import WEIGHT_FORMAT
 from kiln_kernels._operands import MATRIX_FORMAT, MX_OPTIONS_FORMAT, SCALES_FORMAT, as_rows, matrix
+from kiln_kernels._remember import remembered
 from kiln_kernels._weight import (
     PackedWeight,
-    from_op_arguments,
-    to_op_arguments,
+    put_together,
+    take_apart,
     weight_fields,
-    weight_schema,
+    weight_schemas,
 )
 
 _ARGS = struct.Struct(
@@ -79,31 +80,23 @@ def fused_moe(
     """
     if _autocast.is_on():
         (x,) = _autocast.cast(x, like=gate_up)
-    tensors = x, topk_ids, topk_weights, x_scale, gate_up_bias, down_bias
-    settings = activation, alpha, limit, out_dtype, scale_rule
-    if not torch.compiler.is_compiling():
-        return _run(gate_up, down, *tensors, *settings)
-    _checks.refuse_gradients("Kiln's GEMM", **dict(zip(_TENSOR_NAMES, tensors, strict=True)))
-    out: Tensor = _op(*to_op_arguments(gate_up), *to_op_arguments(down), *tensors, *settings)
+    first, first_settings = take_apart("gate_up", gate_up)
+    second, second_settings = take_apart("down", down)
+    tensors = (x, topk_ids, topk_weights, x_scale, gate_up_bias, down_bias, *first, *second)
+    settings = (activation, alpha, limit, out_dtype, scale_rule, *first_settings, *second_settings)
+    if not needs_op(tensors):
+        return _run(tensors, settings)[0]
+    _checks.refuse_gradients("Kiln's GEMM", **dict(zip(_TENSOR_NAMES, tensors, strict=False)))
+    out: Tensor = _op(*tensors, *settings)
     return out
 
 
-@runs_eagerly
-def _run(
-    gate_up: PackedWeight,
-    down: PackedWeight,
-    x: Tensor,
-    topk_ids: Tensor,
-    topk_weights: Tensor,
-    x_scale: Tensor | None,
-    gate_up_bias: Tensor | None,
-    down_bias: Tensor | None,
-    activation: str,
-    alpha: float | None,
-    limit: float | None,
-    out_dtype: torch.dtype | None,
-    scale_rule: str,
-) -> Tensor:
+@remembered
+def _run(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> tuple[Tensor]:
+    x, topk_ids, topk_weights, x_scale, gate_up_bias, down_bias, *weight_tensors = tensors
+    activation, alpha, limit, out_dtype, scale_rule, *weight_settings = settings
+    gate_up = put_together(weight_tensors[:2], weight_settings[:4])
+    down = put_together(weight_tensors[2:], weight_settings[4:])
     library = _library.load()
     _operands.check_x(x, library.info)
     _check_weights(x, gate_up, down)
@@ -130,11 +123,11 @@ def _run(
         *(0, rule),
     )
 
-    def pack(*workspace: int) -> tuple[bytes]:
-        return (_ARGS.pack(*before_workspace, *workspace, *after_workspace),)
+    def pack(*workspace: int) -> tuple[_tape.Packed]:
+        return (_tape.pack(_ARGS, *before_workspace, *workspace, *after_workspace),)
 
     _launch.launch(library, library.fused_moe, pack, x, _ARGUMENTS)
-    return out
+    return (out,)
 
 
 def _check_weights(x: Tensor, gate_up: PackedWeight, down: PackedWeight) -> None:
@@ -174,20 +167,17 @@ def _check_activation(activation: str, **constants: float | None) -> tuple[float
     return kind, *(value or 0 for value in constants.values())
 
 
-def _run_op(*arguments: Any) -> Tensor:
-    gate_up, down, rest = arguments[:6], arguments[6:12], arguments[12:]
-    return _run(from_op_arguments(*gate_up), from_op_arguments(*down), *rest)
-
-
 def _fake_op(*arguments: Any) -> Tensor:
-    (_, _, down_shape, *_), (x, *_, out_dtype, _) = arguments[6:12], arguments[12:]
+    x, (_, _, _, out_dtype, *_, down_shape, _) = arguments[0], arguments[_TENSORS:]
     return _operands.new_output(x, down_shape[-2], out_dtype)
 
 
+_TENSORS = 10
+_WEIGHTS = [", ".join(each) for each in zip(*map(weight_schemas, ("gate_up", "down")), strict=True)]
 _op = define_op(
-    f"fused_moe({weight_schema('gate_up')}, {weight_schema('down')}, Tensor x, Tensor topk_ids, "
-    "Tensor topk_weights, Tensor? x_scale, Tensor? gate_up_bias, Tensor? down_bias, "
-    "str activation, float? alpha, float? limit, ScalarType? out_dtype, str scale_rule) -> Tensor",
-    _run_op,
+    "fused_moe(Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor? x_scale, "
+    f"Tensor? gate_up_bias, Tensor? down_bias, {_WEIGHTS[0]}, str activation, float? alpha, "
+    f"float? limit, ScalarType? out_dtype, str scale_rule, {_WEIGHTS[1]}) -> Tensor",
+    lambda *arguments: _run(arguments[:_TENSORS], arguments[_TENSORS:])[0],
     _fake_op,
 )

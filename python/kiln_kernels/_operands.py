@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _formats, _mx
+from kiln_kernels import _checks, _formats, _mx, _tape
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._fields import contiguous_channels
 from kiln_kernels._formats import FLOATS, MX, MX_BLOCK, MX_FORMATS, NO_SCALES, PER_BLOCK, PER_ROW
@@ -55,7 +55,8 @@ def matrix(rows: Tensor | None) -> tuple[int, int, int]:
 def as_rows(tensor: Tensor) -> Tensor:
     """[rows, last axis]. It is a copy only if no single stride steps from row to row."""
     if tensor.ndim != 2:
-        tensor = tensor.reshape(math.prod(tensor.shape[:-1]), tensor.shape[-1])
+        shape = math.prod(tensor.shape[:-1]), tensor.shape[-1]
+        tensor = _tape.converted(lambda x: x.reshape(shape), tensor)
     return contiguous_channels(tensor)
 
 
@@ -77,11 +78,10 @@ def check_operand(name: str, tensor: Tensor, x: Tensor, dtypes: tuple[torch.dtyp
         raise ValueError(f"{name}: is on {tensor.device}, but x is on {x.device}")
     if tensor.requires_grad:
         _checks.refuse_gradients("Kiln's GEMM", **{name: tensor})
+    _checks.refuse_tangent(name, tensor)
 
 
 def check_weight(name: str, packed: PackedWeight, x: Tensor, axes: tuple[str, ...]) -> None:
-    if not isinstance(packed, PackedWeight):
-        raise TypeError(f"{name}: must come from pack_weight(), but is a {type(packed).__name__}")
     if len(packed.shape) != len(axes):
         raise ValueError(f"{name}: must be [{', '.join(axes)}], not {list(packed.shape)}")
     if packed.device != x.device:
@@ -168,7 +168,7 @@ def new_output(x: Tensor, n: int, out_dtype: torch.dtype | None) -> Tensor:
     if out_dtype is None:
         out_dtype = torch.bfloat16 if x.itemsize == 1 else x.dtype
     _checks.check_dtype("out_dtype", out_dtype, FLOATS)
-    return x.new_empty((*x.shape[:-1], n), dtype=out_dtype)
+    return _tape.new(x, (*x.shape[:-1], n), out_dtype)
 
 
 def output_matrix(out: Tensor) -> tuple[int, int, int]:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from kiln_kernels import _tape
 from kiln_kernels._checks import (
     check_count,
     check_flag,
@@ -13,6 +14,7 @@ from kiln_kernels._checks import (
     check_type,
     check_window,
 )
+from kiln_kernels._fields import contiguous
 
 SOFT_CAP_KINDS = ("tanh", "softsign")  # In the order of KILN_SOFT_CAP_*.
 _MAX_SPLITS = 128
@@ -61,7 +63,7 @@ class Options(NamedTuple):
             check_window(self.causal, self.window_size),
             check_number("softcap", self.softcap),
             _check_slopes(self.alibi_slopes, q, (batch, heads)),
-            self.return_attn_probs,
+            check_flag("return_attn_probs", self.return_attn_probs),
             _check_bias(self.bias, q, (*outer, heads, rows, max_keys)),
             _check_sinks(self.sinks, q, heads),
             check_count("sink_tokens", self.sink_tokens),
@@ -86,14 +88,20 @@ def _check_dropout_p(value: float) -> float:
     return dropout_p
 
 
+def draw_rng_state(q: Tensor) -> Tensor:
+    """It is drawn on the device, and read there: each replay of a graph gets new numbers."""
+    if torch.compiler.is_compiling():  # random_() cannot be traced.
+        return torch.randint(1 << 62, (2,), device=q.device)
+    return q.new_empty(2, dtype=torch.int64).random_()
+
+
 def _check_rng_state(state: Tensor | None, q: Tensor, dropout_p: float) -> Tensor | None:
     if state is None:
-        # Drawn on the device, and read there: each replay of a graph gets new numbers.
-        return q.new_empty(2, dtype=torch.int64).random_() if dropout_p else None
+        return _tape.step(draw_rng_state, q) if dropout_p else None
     check_type("rng_state", state, q, torch.int64)
     if state.shape != (2,):
         raise ValueError(f"rng_state: must be [2], not {list(state.shape)}")
-    return state.contiguous()
+    return contiguous(state)
 
 
 def _check_slopes(slopes: Tensor | None, q: Tensor, shape: tuple[int, int]) -> Tensor | None:
@@ -116,7 +124,7 @@ def _check_sinks(sinks: Tensor | None, q: Tensor, heads: int) -> Tensor | None:
     if sinks is None:
         return None
     check_type("sinks", sinks, q, *_SINK_DTYPES)
-    return _in_whole_rows("sinks", sinks.float(), (heads,))
+    return _in_whole_rows("sinks", _tape.converted(Tensor.float, sinks), (heads,))
 
 
 def _check_softcap_kind(kind: str) -> str:
@@ -166,4 +174,4 @@ def _in_whole_rows(name: str, tensor: Tensor, shape: tuple[int, ...]) -> Tensor:
     if whole.stride()[-1] == 1:
         return whole
     distinct = tuple(slice(None) if stride else slice(1) for stride in whole.stride()[:-1])
-    return whole[distinct].contiguous().expand(shape)
+    return _tape.converted(lambda x: x.expand(shape)[distinct].contiguous(), tensor).expand(shape)

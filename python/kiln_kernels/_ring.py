@@ -146,6 +146,7 @@ class _RingAttention(torch.autograd.Function):
         out = lse = None
         for rows, _, (q_part, k_part, v_part), call in ring.steps(q, k, v):
             part, part_lse, _ = forward(library, q_part, k_part, v_part, *call, keeps_lse=True)
+            assert part_lse is not None
             if out is None or lse is None:
                 out, lse = part.float(), part_lse  # Merged in float32, and rounded once.
             else:
@@ -165,11 +166,12 @@ class _RingAttention(torch.autograd.Function):
         q, k, v, out, lse = ctx.saved_tensors
         dq, dk, dv = (x.new_zeros(x.shape, dtype=torch.float32) for x in (q, k, v))
         ring: _Ring = ctx.ring
+        deterministic = ctx.deterministic or torch.are_deterministic_algorithms_enabled()
         arrival = None
         for rows, keys, inputs, call in ring.steps(q, k, v):
             part = Gradients.empty(*inputs, None, None)
             saved = *inputs, out[:, rows], lse[..., rows].contiguous()
-            differentiate(_library.load(), *saved, call, d_out[:, rows], part, ctx.deterministic)
+            differentiate(_library.load(), *saved, call, d_out[:, rows], part, deterministic)
             if arrival is not None:
                 dk, dv = arrival()
             dq[:, rows] += part.q

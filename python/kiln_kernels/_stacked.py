@@ -1,18 +1,20 @@
 """Lets the gradient of qkv or kv be written in place, where autograd would stack its parts."""
 
 from collections.abc import Sequence
+from operator import methodcaller
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from kiln_kernels._compile import runs_eagerly
+from kiln_kernels import _tape
+from kiln_kernels._compile import needs_op, runs_eagerly
 
 _AXIS = -3  # Before the heads.
 
 
 def unbind(tensor: Tensor) -> tuple[Tensor, ...]:
-    return tensor.unbind(_AXIS) if torch.compiler.is_compiling() else _unbind(tensor)
+    return tensor.unbind(_AXIS) if needs_op((tensor,)) else _unbind(tensor)
 
 
 @runs_eagerly
@@ -23,13 +25,20 @@ def _unbind(tensor: Tensor) -> tuple[Tensor, ...]:
     return tensor.unbind(_AXIS)
 
 
-def empty_like_each(q: Tensor, k: Tensor, v: Tensor) -> tuple[Tensor, ...]:
-    """New tensors, which are parts of one if the given ones are."""
+def count_stacked(q: Tensor, k: Tensor, v: Tensor) -> int:
+    """3 if they are parts of one tensor, 2 if only k and v are, and otherwise 0."""
     if not _are_stacked((k, v)):
-        return q.new_empty(q.shape), k.new_empty(k.shape), v.new_empty(v.shape)
-    if _are_stacked((q, k, v)):
-        return q.new_empty(_stacked_shape(q, 3)).unbind(_AXIS)
-    return q.new_empty(q.shape), *k.new_empty(_stacked_shape(k, 2)).unbind(_AXIS)
+        return 0
+    return 3 if _are_stacked((q, k, v)) else 2
+
+
+def empty_like_each(q: Tensor, k: Tensor, v: Tensor, stacked: int) -> list[Tensor]:
+    """New tensors, of which the last `stacked` are parts of one."""
+    tensors = [_tape.new(x, x.shape) for x in (q, k, v)[: 3 - stacked]]
+    if stacked:
+        whole = _tape.new(v, _stacked_shape(v, stacked))
+        tensors += (_tape.step(methodcaller("select", _AXIS, n), whole) for n in range(stacked))
+    return tensors
 
 
 class _Unbind(torch.autograd.Function):

@@ -2,6 +2,7 @@
 
 import os
 import struct
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from kiln_kernels import _checks, _layouts, _library, _mx, _shuffled, _shuffled_mx, _weight_file
 from kiln_kernels._checks import DTYPES
 from kiln_kernels._compile import runs_eagerly
-from kiln_kernels._fields import current_stream
+from kiln_kernels._fields import stream_of
 from kiln_kernels._formats import FLOATS, FORMATS, MX, MX_BLOCK, MX_FORMATS, PER_BLOCK, PER_ROW
 from kiln_kernels._layouts import WEIGHT_FORMAT
 
@@ -247,20 +248,24 @@ def weight_fields(packed: PackedWeight) -> tuple[int, ...]:
     return *leading, packed.data.data_ptr(), scales
 
 
-def weight_schema(name: str) -> str:
-    """The arguments that a custom op takes a weight as: PackedWeight's own."""
+def weight_schemas(name: str) -> tuple[str, str]:
+    """How a custom op takes what take_apart() gives."""
     return (
-        f"str {name}_format, ScalarType {name}_dtype, SymInt[] {name}_shape, Tensor {name}_data, "
-        f"Tensor? {name}_scales, str {name}_layout"
+        f"Tensor {name}_data, Tensor? {name}_scales",
+        f"str {name}_format, ScalarType {name}_dtype, SymInt[] {name}_shape, str {name}_layout",
     )
 
 
-def to_op_arguments(packed: PackedWeight) -> tuple[Any, ...]:
-    return packed.format, packed.dtype, packed.shape, packed.data, packed.scales, packed.layout
+def take_apart(name: str, packed: PackedWeight) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+    """Its two tensors, and its four settings."""
+    if not isinstance(packed, PackedWeight):
+        raise TypeError(f"{name}: must come from pack_weight(), but is a {type(packed).__name__}")
+    return (packed.data, packed.scales), (packed.format, packed.dtype, packed.shape, packed.layout)
 
 
-def from_op_arguments(format: str, dtype: torch.dtype, shape: Any, *rest: Any) -> PackedWeight:
-    return PackedWeight(format, dtype, torch.Size(shape), *rest)
+def put_together(tensors: Sequence[Any], settings: Sequence[Any]) -> PackedWeight:
+    (data, scales), (format, dtype, shape, layout) = tensors, settings
+    return PackedWeight(format, dtype, torch.Size(shape), data, scales, layout)
 
 
 def default_device() -> str:
@@ -315,7 +320,7 @@ def _move(
         *weight_fields(packed),
         *(*scales, interleaved_gates, scale_rule),
     )
-    if status := function(args, current_stream(plain)):
+    if status := function(args, stream_of(plain)()):
         _library.load().raise_error(status, {"source": "w" if mx_scales is None else "blocks"})
 
 

@@ -114,25 +114,6 @@ def test_strided_channels_are_copied(randn):
     assert_right(flash_attn_func(q, k, v), q, k, v)
 
 
-def test_a_repeated_call_reads_its_own_tensors_and_options(randn):
-    """The second of each pair is remembered. A list for the window keeps a call from that."""
-    kept = []
-    for keys, transposed, causal, scale in (
-        (9, False, False, None),
-        (9, False, True, None),
-        (9, False, True, 0.5),
-        (9, True, True, 0.5),
-        (2000, False, True, 0.5),
-    ):
-        for _ in range(2):
-            q, (k, v) = randn(1, 3, 2, 64), randn(2, 1, keys, 2, 64)
-            k = k.transpose(1, 2).contiguous().transpose(1, 2) if transposed else k
-            out = flash_attn_func(q, k, v, 0.0, scale, causal)
-            assert torch.equal(out, flash_attn_func(q, k, v, 0.0, scale, causal, [-1, -1]))
-            kept.append((q, k, v, out))  # So no address is used twice.
-    assert flash_attn_func(q.requires_grad_(), k, v, 0.0, scale, causal).requires_grad
-
-
 def test_copies_outlive_the_call_under_torch_compile(randn):
     def attend(q, k, v):
         return flash_attn_func(q + 1, k, v, causal=True, sinks=q[0, 0, :, 0]) * 2

@@ -21,6 +21,7 @@ COMMON = [
     ("softcap", lambda _: -1.0, ValueError),
     ("softcap", lambda _: math.inf, ValueError),
     ("softcap_kind", lambda _: "sine", ValueError),
+    ("return_attn_probs", lambda _: "no", TypeError),
     ("top_left", lambda _: "no", TypeError),
     ("batch_invariant", lambda _: "yes", TypeError),
     ("min_seqlen_q", lambda _: -1, ValueError),
@@ -102,6 +103,7 @@ def varlen(batch, device):
 
 
 def assert_refused(function, arguments, name, spoil, exception):
+    function(**arguments)  # That it is remembered must not let the bad call through.
     arguments[name] = spoil(arguments.get(name))
     with pytest.raises(exception, match=f"^{name}: "):
         function(**arguments)

@@ -9,7 +9,7 @@ import os
 import pytest
 import torch
 import torch.distributed as dist
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.tensor import Replicate, Shard, distribute_tensor
 
 from kiln_kernels import flash_attn_func
@@ -49,7 +49,7 @@ def check_sharding(mesh, placement, heads_kv):
     def attend(function):
         return lambda q, k, v, bias, sinks: function(q, k, v, causal=True, bias=bias, sinks=sinks)
 
-    q, kv = (3, 5, 6, 32), (3, 7, heads_kv, 32)
+    q, kv = (mesh.size(), 5, 6, 32), (mesh.size(), 7, heads_kv, 32)
     *inputs, d_out = draw(q, kv, kv, (6, 5, 7), (6,), q)
     whole = with_gradients(attend(flash_attn_func), inputs, d_out)
     placements = placement, *[Replicate()] * 4
@@ -73,6 +73,8 @@ def check_refusals(mesh):
         sharded_attention(by_head, by_head, by_head)
     with pytest.raises(TypeError, match=r"^k: must be a DTensor"):
         sharded_attention(by_batch, x, x)
+    with pytest.raises(TypeError, match=r"^q: is a DTensor.*sharded_attention"):
+        flash_attn_func(by_batch, by_batch, by_batch)
     with pytest.raises(NotImplementedError, match=r"^dropout_p: "):
         sharded_attention(by_batch, by_batch, by_batch, dropout_p=0.1)
 
@@ -88,6 +90,9 @@ def work(rank, store):
     mesh = init_device_mesh("cpu", (PROCESSES,))
     for placement, heads_kv in ((Shard(0), 2), (Shard(2), 3), (Shard(2), 1)):
         check_sharding(mesh, placement, heads_kv)
+    if rank:
+        for placement in (Shard(0), Shard(2)):
+            check_sharding(DeviceMesh.from_group(pair, "cpu"), placement, 2)
     check_refusals(mesh)
     dist.barrier()
     dist.destroy_process_group()

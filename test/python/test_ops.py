@@ -2,6 +2,9 @@
 
 import pytest
 import torch
+from torch.distributed._functional_collectives import AsyncCollectiveTensor
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import kiln_kernels as kiln
 
@@ -64,6 +67,31 @@ def test_attention_with_its_gradients(randn, device):
     inputs = randn(2, 9, 2, 64), *randn(2, 2, 11, 1, 64), randn(2, 1, 11), randn(2)
     inputs = [x.requires_grad_() for x in copies(inputs)]
     assert_is_sound(attend, *inputs, torch.tensor([1, 2], device=device), ops=["attention"])
+
+
+def test_the_backward_op(randn):
+    class Catcher(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            if op is torch.ops.kiln.attention_backward.default:
+                calls.append(tuple(x.detach() if torch.is_tensor(x) else x for x in args))
+            return op(*args, **kwargs or {})
+
+    calls = []
+    q, bias, sinks = (x.requires_grad_() for x in (randn(1, 5, 2, 64), randn(5), randn(2)))
+    with Catcher():
+        kiln.flash_attn_func(q, q, q, deterministic=True, bias=bias, sinks=sinks).sum().backward()
+    (arguments,) = calls
+    torch.library.opcheck(torch.ops.kiln.attention_backward.default, arguments)
+
+
+def test_pages_under_packed_queries(randn, device):
+    def attend(q, pool, starts, lengths, table):
+        return kiln.flash_attn_varlen_func(
+            q, pool, pool, starts, None, 3, 16, block_table=table, seqused_k=lengths
+        )
+
+    indices = (int32(values, device) for values in ([0, 1, 4], [9, 16], [[2, 0], [1, 3]]))
+    assert_is_sound(attend, randn(4, 2, 64), randn(4, 8, 1, 64), *indices, ops=["attention"])
 
 
 def test_packed_sequences_with_a_wide_bias_and_all_results(randn, device):
@@ -156,6 +184,60 @@ def test_products(randn, device):
     assert_is_sound(layers, *inputs, ops=["quantize", "flatmm", "grouped_flatmm", "fused_moe"])
 
 
+class Block(torch.nn.Module):
+    """It calls each kind of function."""
+
+    def __init__(self, randn):
+        super().__init__()
+        self.packed = kiln.pack_weight(randn(16, 64), "fp8")
+
+    def forward(self, qkv):
+        out, lse, _ = kiln.flash_attn_qkvpacked_func(qkv, return_attn_probs=True)
+        other = kiln.flash_attn_with_kvcache(out, out, out, return_softmax_lse=True)
+        out, _ = kiln.merge_attention_states([out, other[0]], [lse, other[1]])
+        values, scales = kiln.quantize(out, "fp8")
+        return kiln.flatmm(values, self.packed, scales)
+
+
+@pytest.mark.parametrize(
+    "trace",
+    [
+        lambda block, x: make_fx(block)(x),
+        lambda block, x: torch.export.export(block, (x,)).module(),
+    ],
+    ids=["make_fx", "export"],
+)
+def test_other_tracers_see_the_calls(randn, trace):
+    block, (x, y) = Block(randn), randn(2, 1, 5, 3, 1, 64)
+    block(x)
+    assert torch.equal(trace(block, x)(y), block(y))
+
+
+def test_a_tensor_that_wraps_another_is_read(randn):
+    """It has no address of its own, so it would look like no bias at all."""
+    q, bias = randn(1, 5, 1, 64), randn(5)
+    out = kiln.flash_attn_func(q, q, q, bias=AsyncCollectiveTensor(bias))
+    assert torch.equal(out, kiln.flash_attn_func(q, q, q, bias=bias))
+
+
+@pytest.mark.gpu
+def test_inductor_trains(randn):
+    def attend(q, k, v):
+        return kiln.flash_attn_func(q * 2, k, v, causal=True, deterministic=True)
+
+    inputs = [x.requires_grad_() for x in copies(randn(3, 2, 40, 2, 64))]
+    assert_compiles(attend, *inputs, backend="inductor")
+
+
+@pytest.mark.gpu
+def test_inductor_appends_to_a_latent_cache(randn, device):
+    def decode(q, cache, k, lengths):
+        return kiln.flash_attn_with_kvcache(q * 2, cache, cache[..., :64], k, cache_seqlens=lengths)
+
+    inputs = randn(1, 1, 2, 128), randn(1, 8, 1, 128), randn(1, 1, 1, 128), int32([3], device)
+    assert_compiles(decode, *inputs, backend="inductor")
+
+
 @pytest.mark.gpu
 def test_inductor_with_cuda_graphs(randn):
     packed = kiln.pack_weight(randn(32, 128), "bf16")
@@ -167,6 +249,32 @@ def test_inductor_with_cuda_graphs(randn):
     for _ in range(4):  # It warms up, records, and replays.
         inputs = copies(randn(3, 2, 40, 2, 64))
         assert torch.equal(compiled(*inputs), layer(*inputs))
+
+
+def test_autocast_gives_float32_leaves_their_gradients(randn, device):
+    def attend(x):
+        with torch.autocast(device, torch.bfloat16):
+            return kiln.flash_attn_func(x, x, x, deterministic=True)
+
+    def by_hand(x):
+        return kiln.flash_attn_func(x.bfloat16(), x.bfloat16(), x.bfloat16(), deterministic=True)
+
+    x = randn(1, 5, 1, 64, dtype=F32).requires_grad_()
+    torch.testing.assert_close(outcome(attend, [x]), outcome(by_hand, [x]), rtol=0, atol=0)
+
+
+def test_autocast_of_groups_and_experts(randn, device):
+    w, ends = kiln.pack_weight(randn(2, 32, 32), "fp8"), int32([1, 3], device)
+    dense, routes = kiln.pack_weight(randn(8, 32), "bf16"), (ends.new_ones(3, 1), randn(3, 1))
+
+    def layers(x):
+        grouped, listed = kiln.grouped_flatmm(x, w, ends), kiln.grouped_flatmm([x], [dense])
+        return grouped, listed, kiln.fused_moe(x, w, w, *routes)
+
+    x = randn(3, 32, dtype=F32)
+    with torch.autocast(device, torch.bfloat16):
+        results = layers(x)
+    torch.testing.assert_close(results, layers(x.bfloat16()), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("compiled", [False, True])

@@ -1,0 +1,99 @@
+"""Attention's forward and backward pass on a caller's own arguments, for autograd and the ops.
+
+Both take the fields of Operands, and those of Settings, each after some of their own.
+"""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from kiln_kernels import _checks, _library
+from kiln_kernels._backward import Gradients, differentiate
+from kiln_kernels._cache import NO_CACHE, paged_cache
+from kiln_kernels._call import Operands, Settings, check_given
+from kiln_kernels._fields import contiguous
+from kiln_kernels._forward import forward
+from kiln_kernels._remember import remembered
+
+
+@remembered
+def forward_pass(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Its own setting is keeps_lse.
+
+    Returns (out, lse, random_bytes), and then backward's rng_state and Settings. Those are numbers,
+    even if a list or a tensor held them.
+    """
+    library = _library.load()
+    given, keeps_lse, asked = Operands(*tensors), settings[0], Settings(*settings[1:])
+    deterministic = _checks.check_flag("deterministic", asked.deterministic)
+    q, k, v, *_ = given
+    call, cache = check_given(library.info, given, asked), NO_CACHE
+    if given.block_table is not None or q.itemsize == 1:
+        subject = "float8 inputs" if given.block_table is None else "a call with block_table"
+        _checks.refuse_gradients(subject, q=q, k=k, v=v, bias=given.bias, sinks=given.sinks)
+    if given.block_table is not None:
+        cache = paged_cache(given.block_table, k, call.batch)
+    results = forward(library, q, k, v, *call, cache, keeps_lse)
+
+    options = (getattr(call.options, name) for name in Settings._fields[:-4])
+    lengths = call.queries.max_length, call.keys.max_length
+    checked = Settings._make((*options, deterministic, asked.is_packed, *lengths))
+    return *results, call.options.rng_state, checked
+
+
+def backward_pass(
+    tensors: tuple[Any, ...],
+    settings: tuple[Any, ...],
+    wants_bias: bool,
+    wants_sinks: bool,
+    deterministic: bool = False,
+    stacked: int = 0,
+) -> tuple[Tensor | None, ...]:
+    """Its own tensors are d_out, out and lse. Returns the gradients of q, k, v, bias and sinks."""
+    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
+    own = wants_bias, wants_sinks, deterministic, stacked
+    dq, dk, dv, dbias, dsinks = _whole_gradients(tensors, own + settings)
+    bias, sinks = tensors[6:8]
+    return dq, dk, dv, _reduced(dbias, bias), _reduced(dsinks, sinks)
+
+
+@remembered
+def _whole_gradients(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> Gradients:
+    library = _library.load()
+    (d_out, out, lse), given = tensors[:3], Operands(*tensors[3:])
+    (wants_bias, wants_sinks, deterministic, stacked), asked = settings[:4], Settings(*settings[4:])
+    if given.block_table is not None:
+        raise NotImplementedError("block_table: a call with it has no gradient")
+    call = check_given(library.info, given, asked)
+    q, k, v, *_ = given
+    *outer, rows, heads, _ = q.shape
+    out_shape = (*outer, rows, heads, v.shape[-1])
+    _check_result("d_out", d_out, q, q.dtype, out_shape)
+    _check_result("out", out, q, q.dtype, out_shape)
+    _check_result("lse", lse, q, torch.float32, (*outer, heads, rows))
+
+    bias, sinks = call.options.bias, call.options.sinks
+    gradients = Gradients.empty(
+        q, k, v, bias if wants_bias else None, sinks if wants_sinks else None, stacked
+    )
+    saved = q, k, v, contiguous(out), contiguous(lse)
+    differentiate(library, *saved, call, d_out, gradients, deterministic or asked.deterministic)
+    return gradients
+
+
+def _check_result(
+    name: str, tensor: Tensor, q: Tensor, dtype: torch.dtype, shape: tuple[int, ...]
+) -> None:
+    _checks.check_type(name, tensor.detach(), q, dtype)
+    if tensor.shape != shape:
+        raise ValueError(f"{name}: must be {list(shape)}, not {list(tensor.shape)}")
+
+
+def _reduced(gradient: Tensor | None, given: Tensor) -> Tensor | None:
+    """The gradient of `given`, from that of what Options.checked() made of it."""
+    if gradient is None:
+        return None
+    if given.ndim and given.shape[-1] > gradient.shape[-1]:  # Columns past the last key.
+        gradient = torch.nn.functional.pad(gradient, (0, given.shape[-1] - gradient.shape[-1]))
+    return gradient.sum_to_size(given.shape).to(given.dtype).contiguous()
