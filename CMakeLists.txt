@@ -14,8 +14,10 @@ endif()
 project(Kiln VERSION 0.1.0 DESCRIPTION "Precompiled GPU kernels for fused attention and GEMM"
         LANGUAGES CXX)
 
-if(PROJECT_IS_TOP_LEVEL) # Elsewhere it would turn off the tests of a later include(CTest).
+if(PROJECT_IS_TOP_LEVEL)
   option(BUILD_TESTING "Build the tests" OFF)
+else() # Another project's tests must not change its kernels, nor Kiln turn those tests off.
+  set(BUILD_TESTING OFF)
 endif()
 include(cmake/Settings.cmake)
 
@@ -56,7 +58,7 @@ else()
   include(cmake/Install.cmake)
 endif()
 
-if(BUILD_TESTING AND PROJECT_IS_TOP_LEVEL)
+if(BUILD_TESTING)
   enable_language(C)
   enable_testing()
   add_subdirectory(test)

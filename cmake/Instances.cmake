@@ -24,6 +24,7 @@ macro(kiln_compile_like library)
   get_target_property(built_in_folder ${library} SOURCE_DIR)
   get_directory_property(kiln_root DIRECTORY "${built_in_folder}" DEFINITION PROJECT_SOURCE_DIR)
   foreach(setting IN ITEMS CMAKE_CUDA_COMPILER CMAKE_CUDA_ARCHITECTURES CMAKE_CXX_EXTENSIONS
+                           CMAKE_CUDA_SEPARABLE_COMPILATION CMAKE_UNITY_BUILD
                            CMAKE_CXX_COMPILER_LAUNCHER CMAKE_CUDA_COMPILER_LAUNCHER generator_files)
     get_directory_property(${setting} DIRECTORY "${built_in_folder}" DEFINITION ${setting})
   endforeach()

@@ -5,12 +5,21 @@ if(PROJECT_IS_TOP_LEVEL AND NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYP
 endif()
 
 set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_UNITY_BUILD OFF) # Kiln chooses which files can be compiled as one.
+set(CMAKE_CUDA_SEPARABLE_COMPILATION OFF) # The kernels are tuned and tested as whole programs.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/bin")
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/lib")
 set(CMAKE_BUILD_RPATH_USE_ORIGIN ON) # So bin/ and lib/ can be carried to another machine.
 
 add_compile_options("$<$<COMPILE_LANGUAGE:C,CXX>:-Wall;-Wextra>")
+
+# Masks need infinities, and conversions need their sums in order.
+string(TOUPPER "${CMAKE_BUILD_TYPE}" type)
+get_directory_property(inherited COMPILE_OPTIONS)
+if("${CMAKE_CXX_FLAGS} ${CMAKE_CXX_FLAGS_${type}} ${inherited}" MATCHES "-Ofast|-ffast-math|-ffinite")
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fno-fast-math>")
+endif()
 
 find_program(KILN_CCACHE ccache DOC "The compiler cache; OFF for none")
 foreach(language IN ITEMS C CXX CUDA)

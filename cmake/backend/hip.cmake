@@ -23,6 +23,11 @@ if(NOT KILN_HIP_INCLUDE_DIR OR NOT KILN_HIP_LIBRARY)
                       "apt-get install libamdhip64-dev")
 endif()
 
+# clang 22 blames the caller for what libstdc++ 12's stable_sort uses. And a library's host files get
+# its options for the device too.
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wno-deprecated-declarations;-Wno-unused-command-line-argument>")
+
 # An installed package finds the runtime anew, on the machine that uses it.
 target_include_directories(kiln_runtime SYSTEM
                            INTERFACE "$<BUILD_INTERFACE:${KILN_HIP_INCLUDE_DIR}>")

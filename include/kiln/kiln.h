@@ -14,6 +14,7 @@
 #ifdef __cplusplus
 extern "C" {
 #endif
+#pragma GCC visibility push(default) /* Exported under -fvisibility=hidden too. */
 
 typedef int32_t kiln_status;
 enum {
@@ -661,6 +662,7 @@ kiln_status kiln_fused_moe(const kiln_fused_moe_args* args, void* stream);
 kiln_status kiln_explain_fused_moe(const kiln_fused_moe_args* args, const kiln_choice** gate_up,
                                    const kiln_choice** down);
 
+#pragma GCC visibility pop
 #ifdef __cplusplus
 }
 #endif

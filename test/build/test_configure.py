@@ -66,7 +66,7 @@ def test_the_defaults_are_upstreams(build_folder, root, tmp_path):
         ({"FMHA_FWD_ENABLE_APIS": "fwd_appendkv"}, "fwd,fwd_appendkv"),
         ({"FMHA_FWD_ENABLE_APIS": "fwd_splitkv;fwd"}, "fwd_splitkv,fwd"),
         ({"FMHA_FWD_ENABLE_APIS": "all"}, "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"),
-        ({"BUILD_TESTING": "ON"}, "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill"),
+        ({"BUILD_TESTING": "ON"}, "fwd"),  # That is the consumer's own.
     ],
 )
 def test_the_api_list_reaches_the_generator_and_the_client(consumer, options, apis):
@@ -110,13 +110,23 @@ def test_mx_flatmm_instance_generate_gives_a_program_the_mx_kernels(consumer, ru
     assert all("/tile_mx_flatmm_instances.dir/" in name for name in objects)
 
 
-def test_testing_applies_its_filter_unless_one_is_given(consumer):
-    consumer.configure(BUILD_TESTING="ON")
-    assert generator_flag(consumer, "filter") == (
-        "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv"
-    )
-    consumer.configure(BUILD_TESTING="ON", FMHA_FWD_FILTER=ONE_KERNEL)
-    assert generator_flag(consumer, "filter") == ONE_KERNEL
+def test_testing_enables_every_api_and_applies_its_filter_unless_one_is_given(
+    build_folder, tmp_path
+):
+    folder = build_folder(tmp_path, **DEFAULTS | {"BUILD_TESTING": "ON"})
+
+    def flags():
+        command = re.search(r"--api=fwd,.*", (tmp_path / "build.ninja").read_text())[0]
+        return [re.search(rf'--{name}=([^\s"]*)', command)[1] for name in ("api", "filter")]
+
+    assert "unknown API 'typo'" in folder.configure(succeeds=False, FMHA_FWD_ENABLE_APIS="typo")
+    folder.configure()
+    assert flags() == [
+        "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill",
+        "*_nlogits*_nskip*,*@*_nlogits*_nbias*,*,*_nlogits*_nskip*_pagedkv",
+    ]
+    folder.configure(FMHA_FWD_FILTER=ONE_KERNEL)
+    assert flags()[1] == ONE_KERNEL
 
 
 def test_receipt_optdim_and_general_instances_narrow_the_list(consumer):
@@ -132,7 +142,6 @@ def test_receipt_optdim_and_general_instances_narrow_the_list(consumer):
     ("options", "message"),
     [
         ({"FMHA_FWD_ENABLE_APIS": "fwd;bwd"}, "unknown API 'bwd'"),
-        ({"FMHA_FWD_ENABLE_APIS": "typo", "BUILD_TESTING": "ON"}, "unknown API 'typo'"),
         ({"FMHA_FWD_FILTER": "*_fp64_*"}, "matches no instance"),
         ({"FMHA_FWD_FILTER": "*[$(id)"}, "no name holds '$'"),
         ({"FMHA_FWD_FILTER": "*;*"}, "2 patterns"),

@@ -32,7 +32,10 @@ def hip(build_folder, root):
     """
     folder = build_folder(root / "build/test-hip", GPU_TARGETS="gfx942;gfx950")
     assert "hip back end" in folder.configure(
-        FMHA_FWD_ENABLE_APIS="all", FMHA_FWD_RECEIPT="test", KILN_GENERAL_INSTANCES="OFF"
+        FMHA_FWD_ENABLE_APIS="all",
+        FMHA_FWD_RECEIPT="test",
+        KILN_GENERAL_INSTANCES="OFF",
+        KILN_INSTALL="tile_fmha_fwd_instances;kiln",
     )
     folder.build("tile_example_fmha_fwd", "kiln")
     return folder
@@ -135,6 +138,24 @@ def test_an_installed_hip_build_links_under_another_compiler(hip, application, r
     application.configure(CMAKE_PREFIX_PATH=tmp_path / "prefix", CMAKE_CXX_COMPILER="g++")
     application.build("application")
     assert "no AMD GPU" in run(application.path / "application", succeeds=False, env=NO_AMD_CARD)
+
+
+def test_a_projects_own_settings_do_not_spoil_the_kernels(application, root, run):
+    application.configure(
+        KILN_FOLDER=root,
+        GPU_TARGETS="gfx942",
+        FMHA_FWD_RECEIPT="test",
+        CMAKE_CXX_COMPILER=HIP_COMPILER[0],
+        CMAKE_BUILD_TYPE="MinSizeRel",
+        CMAKE_CXX_FLAGS="-ffast-math",
+        CMAKE_UNITY_BUILD="ON",
+    )
+    command, *_ = application.compile_commands("batches/")
+    assert [word for word in command if word.startswith("-O")] == ["-Os", "-O3"]
+    assert [word for word in command if "fast-math" in word] == ["-ffast-math", "-fno-fast-math"]
+    assert application.compile_commands("fmha_fwd_api.cpp")
+    assert "BUILD_TESTING" not in (application.path / "CMakeCache.txt").read_text()
+    assert "kiln_reference" not in run("ninja", "-C", application.path, "-t", "commands", "all")
 
 
 def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
