@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -116,11 +117,17 @@ class Library:
         raise _EXCEPTIONS.get(status, RuntimeError)(message)
 
 
+def _own_library() -> Path:
+    """An editable install has two folders: the sources, and what was built."""
+    paths = [Path(folder, "libkiln.so") for folder in sys.modules["kiln_kernels"].__path__]
+    return next(filter(Path.exists, paths), paths[0])
+
+
 @functools.cache
 def load() -> Library:
     """The library that KILN_LIBRARY names, else the package's own."""
     chosen = os.environ.get("KILN_LIBRARY")
-    path = Path(chosen).absolute() if chosen else Path(__file__).with_name("libkiln.so")
+    path = Path(chosen).absolute() if chosen else _own_library()
     try:
         return Library(path)
     except (OSError, AttributeError) as error:
