@@ -3,9 +3,10 @@
 import struct
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
-from kiln_kernels import _tape
+from kiln_kernels import _checks, _tape
 from kiln_kernels._call import Call
 from kiln_kernels._fields import contiguous_channels, scores_view, strided, view
 from kiln_kernels._forward import packer
@@ -41,6 +42,20 @@ class Gradients(NamedTuple):
             None if x is None else _tape.new(q, x.shape, x.dtype) for x in (bias, sinks)
         )
         return Gradients(dq, dk, dv, dbias, dsinks)
+
+
+def check_results(d_out: Tensor, out: Tensor, lse: Tensor, q: Tensor, v: Tensor) -> None:
+    """Checks that they could be those of a call with q and v."""
+    *outer, rows, heads, _ = q.shape
+    out_shape = (*outer, rows, heads, v.shape[-1])
+    for name, tensor, dtype, shape in (
+        ("d_out", d_out, q.dtype, out_shape),
+        ("out", out, q.dtype, out_shape),
+        ("lse", lse, torch.float32, (*outer, heads, rows)),
+    ):
+        _checks.check_type(name, tensor.detach(), q, dtype)
+        if tensor.shape != shape:
+            raise ValueError(f"{name}: must be {list(shape)}, not {list(tensor.shape)}")
 
 
 def differentiate(

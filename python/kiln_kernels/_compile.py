@@ -42,6 +42,12 @@ def define_op(schema: str, run: Callable[..., Any], fake: Callable[..., Any]) ->
     return getattr(torch.ops.kiln, name).default
 
 
+def constant(function: Callable[P, R]) -> Callable[P, R]:
+    """As torch.compiler.assume_constant_result, without importing the compiler."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
 def runs_eagerly(function: Callable[P, R]) -> Callable[P, R]:
     """As torch.compiler.disable, but it never imports the compiler, which takes seconds.
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from kiln_kernels import _checks, _library
+from kiln_kernels._compile import constant
 
 FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 E4M3 = (torch.float8_e4m3fn, torch.float8_e4m3fnuz)
@@ -69,5 +70,6 @@ def targets_of(device: torch.device) -> tuple[str, ...]:
         return (_library.current_target(),)
 
 
+@constant
 def _has_fnuz(device: torch.device) -> bool:
     return _FNUZ_TARGET in _library.load().info.targets and targets_of(device) == (_FNUZ_TARGET,)

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kiln_kernels import _checks, _library
-from kiln_kernels._backward import Gradients, differentiate
+from kiln_kernels._backward import Gradients, check_results, differentiate
 from kiln_kernels._cache import NO_CACHE, paged_cache
 from kiln_kernels._call import Operands, Settings, check_given
 from kiln_kernels._fields import contiguous
@@ -67,11 +67,7 @@ def _whole_gradients(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> Gra
         raise NotImplementedError("block_table: a call with it has no gradient")
     call = check_given(library.info, given, asked)
     q, k, v, *_ = given
-    *outer, rows, heads, _ = q.shape
-    out_shape = (*outer, rows, heads, v.shape[-1])
-    _check_result("d_out", d_out, q, q.dtype, out_shape)
-    _check_result("out", out, q, q.dtype, out_shape)
-    _check_result("lse", lse, q, torch.float32, (*outer, heads, rows))
+    check_results(d_out, out, lse, q, v)
 
     bias, sinks = call.options.bias, call.options.sinks
     gradients = Gradients.empty(
@@ -80,14 +76,6 @@ def _whole_gradients(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> Gra
     saved = q, k, v, contiguous(out), contiguous(lse)
     differentiate(library, *saved, call, d_out, gradients, deterministic or asked.deterministic)
     return gradients
-
-
-def _check_result(
-    name: str, tensor: Tensor, q: Tensor, dtype: torch.dtype, shape: tuple[int, ...]
-) -> None:
-    _checks.check_type(name, tensor.detach(), q, dtype)
-    if tensor.shape != shape:
-        raise ValueError(f"{name}: must be {list(shape)}, not {list(tensor.shape)}")
 
 
 def _reduced(gradient: Tensor | None, given: Tensor) -> Tensor | None:

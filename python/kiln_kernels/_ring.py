@@ -13,9 +13,10 @@ import torch.distributed as dist
 from torch import Tensor
 
 from kiln_kernels import _autocast, _checks, _library
-from kiln_kernels._backward import Gradients, differentiate
+from kiln_kernels._attention_op import fake_results
+from kiln_kernels._backward import Gradients, check_results, differentiate
 from kiln_kernels._call import Call, check_call
-from kiln_kernels._compile import runs_eagerly
+from kiln_kernels._compile import define_op, needs_op
 from kiln_kernels._forward import forward
 from kiln_kernels._merge import merge_attention_states
 from kiln_kernels._options import Options
@@ -36,7 +37,6 @@ def sequence_shard(x: Tensor, group: dist.ProcessGroup | None = None, *, dim: in
     return torch.cat((chunks[rank], chunks[-1 - rank]), dim)
 
 
-@runs_eagerly
 def context_parallel_attention(
     q: Tensor,
     k: Tensor,
@@ -61,19 +61,24 @@ def context_parallel_attention(
     """
     if _autocast.is_on():
         q, k, v = _autocast.cast(q, k, v)
-    options = Options(softmax_scale=softmax_scale, causal=causal, softcap=softcap)
+    if not needs_op((q, k, v)):  # The op's own complaint about a type would name no argument first.
+        _check(q, k, v, Options(0.0, softmax_scale, causal, softcap=softcap))
+        deterministic = _checks.check_flag("deterministic", deterministic)
+    _place(group)
+    name = None if group is None else group.group_name
+    out: Tensor = _ring_attention(q, k, v, name, softmax_scale, causal, softcap, deterministic)[0]
+    return out
+
+
+def _check(q: Tensor, k: Tensor, v: Tensor, options: Options) -> None:
     check_call(_library.load().info, q, k, v, None, options)
     if q.itemsize == 1:
         raise TypeError(f"q: must be float16, bfloat16 or float32, not {q.dtype}")
-    if causal and (q.shape[1] != k.shape[1] or q.shape[1] % 2):
+    if options.causal and (q.shape[1] != k.shape[1] or q.shape[1] % 2):
         raise ValueError(
             f"q: with causal, q and k need the same even number of rows, as sequence_shard() "
             f"gives, not {q.shape[1]} and {k.shape[1]}"
         )
-    ring = _Ring(group, *_place(group), options)
-    deterministic = _checks.check_flag("deterministic", deterministic)
-    out: Tensor = _RingAttention.apply(q, k, v, ring, deterministic)  # type: ignore[no-untyped-call]
-    return out
 
 
 def _place(group: dist.ProcessGroup | None) -> tuple[int, int]:
@@ -137,47 +142,81 @@ class _Ring(NamedTuple):
         return wait
 
 
-class _RingAttention(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, q: Tensor, k: Tensor, v: Tensor, ring: _Ring, deterministic: bool
-    ) -> Tensor:
-        library = _library.load()
-        out = lse = None
-        for rows, _, (q_part, k_part, v_part), call in ring.steps(q, k, v):
-            part, part_lse, _ = forward(library, q_part, k_part, v_part, *call, keeps_lse=True)
-            assert part_lse is not None
-            if out is None or lse is None:
-                out, lse = part.float(), part_lse  # Merged in float32, and rounded once.
-            else:
-                out[:, rows], lse[..., rows] = merge_attention_states(
-                    (out[:, rows], part.float()), (lse[..., rows], part_lse)
-                )
-        assert out is not None
-        result: Tensor = out.to(q.dtype)
-        ctx.save_for_backward(q, k, v, result, lse)
-        ctx.ring, ctx.deterministic = ring, deterministic
-        return result
+def _checked_ring(
+    q: Tensor, k: Tensor, v: Tensor, name: Any, scale: float | None, causal: bool, softcap: float
+) -> _Ring:
+    options = Options(0.0, scale, causal, softcap=softcap)
+    _check(q, k, v, options)
+    group = None if name is None else torch._C._distributed_c10d._resolve_process_group(name)
+    return _Ring(group, *_place(group), options)
 
-    @staticmethod
-    def backward(ctx: Any, d_out: Tensor) -> Any:
-        if torch.is_grad_enabled():
-            raise NotImplementedError("create_graph: attention has no second derivative")
-        q, k, v, out, lse = ctx.saved_tensors
-        dq, dk, dv = (x.new_zeros(x.shape, dtype=torch.float32) for x in (q, k, v))
-        ring: _Ring = ctx.ring
-        deterministic = ctx.deterministic or torch.are_deterministic_algorithms_enabled()
-        arrival = None
-        for rows, keys, inputs, call in ring.steps(q, k, v):
-            part = Gradients.empty(*inputs, None, None)
-            saved = *inputs, out[:, rows], lse[..., rows].contiguous()
-            differentiate(_library.load(), *saved, call, d_out[:, rows], part, deterministic)
-            if arrival is not None:
-                dk, dv = arrival()
-            dq[:, rows] += part.q
-            dk[:, keys] += part.k
-            dv[:, keys] += part.v
-            arrival = ring.pass_on((dk, dv), _GRADIENTS_TAG)
-        assert arrival is not None
-        dk, dv = arrival()
-        return dq.to(q.dtype), dk.to(k.dtype), dv.to(v.dtype), None, None
+
+def _forward(q: Tensor, k: Tensor, v: Tensor, *settings: Any) -> tuple[Tensor, Tensor]:
+    library, ring = _library.load(), _checked_ring(q, k, v, *settings[:-1])
+    out = lse = None
+    for rows, _, (q_part, k_part, v_part), call in ring.steps(q, k, v):
+        part, part_lse, _ = forward(library, q_part, k_part, v_part, *call, keeps_lse=True)
+        assert part_lse is not None
+        if out is None or lse is None:
+            out, lse = part.float(), part_lse  # Merged in float32, and rounded once.
+        else:
+            out[:, rows], lse[..., rows] = merge_attention_states(
+                (out[:, rows], part.float()), (lse[..., rows], part_lse)
+            )
+    assert out is not None
+    assert lse is not None
+    return out.to(q.dtype), lse
+
+
+def _backward(
+    d_out: Tensor, out: Tensor, lse: Tensor, q: Tensor, k: Tensor, v: Tensor, *settings: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    library, ring = _library.load(), _checked_ring(q, k, v, *settings[:-1])
+    check_results(d_out, out, lse, q, v)
+    deterministic = settings[-1] or torch.are_deterministic_algorithms_enabled()
+    dq, dk, dv = (x.new_zeros(x.shape, dtype=torch.float32) for x in (q, k, v))
+    out, arrival = out.contiguous(), None
+    for rows, keys, inputs, call in ring.steps(q, k, v):
+        part = Gradients.empty(*inputs, None, None)
+        saved = *inputs, out[:, rows], lse[..., rows].contiguous()
+        differentiate(library, *saved, call, d_out[:, rows], part, deterministic)
+        if arrival is not None:
+            dk, dv = arrival()
+        dq[:, rows] += part.q
+        dk[:, keys] += part.k
+        dv[:, keys] += part.v
+        arrival = ring.pass_on((dk, dv), _GRADIENTS_TAG)
+    assert arrival is not None
+    dk, dv = arrival()
+    return dq.to(q.dtype), dk.to(k.dtype), dv.to(v.dtype)
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> None:
+    ctx.save_for_backward(*output, *inputs[:3])
+    ctx.settings = inputs[3:]
+    ctx.mark_non_differentiable(output[1])
+
+
+def _gradients(ctx: Any, d_out: Tensor, _d_lse: Tensor) -> Any:
+    if torch.is_grad_enabled():
+        raise NotImplementedError("create_graph: attention has no second derivative")
+    gradients = _ring_attention_backward(d_out, *ctx.saved_tensors, *ctx.settings)
+    return *gradients, *(None for _ in ctx.settings)
+
+
+_SCHEMA = (
+    "Tensor q, Tensor k, Tensor v, str? group_name, float? softmax_scale, bool causal, "
+    "float softcap, bool deterministic"
+)
+_ring_attention = define_op(
+    f"ring_attention({_SCHEMA}) -> (Tensor, Tensor)",
+    _forward,
+    lambda q, _k, v, *_: fake_results(q, v, has_lse=True),
+)
+_ring_attention_backward = define_op(
+    f"ring_attention_backward(Tensor d_out, Tensor out, Tensor lse, {_SCHEMA}) "
+    "-> (Tensor, Tensor, Tensor)",
+    _backward,
+    lambda *arguments: tuple(x.new_empty(x.shape) for x in arguments[3:6]),
+)
+torch.library.register_autograd("kiln::ring_attention", _gradients, setup_context=_save)

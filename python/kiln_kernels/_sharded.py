@@ -47,9 +47,9 @@ def _check(q: DTensor, k: DTensor, v: DTensor, options: dict[str, Any]) -> None:
                 f"{name}: must be [{len(q)}, seqlen, heads, head_dim], not {list(tensor.shape)}"
             )
     parts = {_BATCH: 1, _HEADS: 1}
-    for size, placement in zip(q.device_mesh.shape, q.placements, strict=True):
+    for axis, placement in enumerate(q.placements):
         if type(placement) is Shard and placement.dim in parts:
-            parts[placement.dim] *= size
+            parts[placement.dim] *= q.device_mesh.size(axis)
         elif not placement.is_replicate():
             raise ValueError(
                 f"q: is {placement!r}, but may be sharded only over the batch and the heads. "

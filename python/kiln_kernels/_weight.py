@@ -1,7 +1,6 @@
 """Weights in the order that the matrix instructions read."""
 
 import os
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,19 +8,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kiln_kernels import _checks, _layouts, _library, _mx, _shuffled, _shuffled_mx, _weight_file
-from kiln_kernels._checks import DTYPES
-from kiln_kernels._compile import runs_eagerly
-from kiln_kernels._fields import stream_of
-from kiln_kernels._formats import FLOATS, FORMATS, MX, MX_BLOCK, MX_FORMATS, PER_BLOCK, PER_ROW
-from kiln_kernels._layouts import WEIGHT_FORMAT
-
-_PACK_ARGS = struct.Struct(
-    "Ni"  # struct_size, on_host
-    "0qiP3q"  # plain
-    f"{WEIGHT_FORMAT}"  # packed
-    "P3q 2i"  # plain_mx_scales, interleaved_gates, mx_scale_rule
+from kiln_kernels import (
+    _checks,
+    _layouts,
+    _library,
+    _mx,
+    _repack,
+    _shuffled,
+    _shuffled_mx,
+    _weight_file,
 )
+from kiln_kernels._compile import constant
+from kiln_kernels._formats import FLOATS, FORMATS, MX, MX_BLOCK, MX_FORMATS, PER_BLOCK, PER_ROW
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,20 +40,8 @@ class PackedWeight:
     layout_version: int = _layouts.VERSION
 
     def __post_init__(self) -> None:
-        """The kernels see only addresses, so the parts must agree here."""
-        format = _checks.check_choice("format", self.format, FORMATS)
-        _checks.check_dtype("dtype", self.dtype, format.dtypes)
-        _check_shape("shape", self.shape)
-        _layouts.check(self.format, self.layout, self.layout_version)
-        size, scale_bytes = _layouts.count_bytes(self.format, self.dtype, self.shape, self.layout)
-        _check_part("data", self.data, torch.uint8, (size,), self.data)
-        if format.scaling == MX:
-            _check_part("scales", self.scales, torch.uint8, (scale_bytes,), self.data)
-        elif format.scaling:
-            shape = format.weight_scales_shape(self.shape)
-            _check_part("scales", self.scales, torch.float32, shape, self.data)
-        elif self.scales is not None:
-            raise ValueError(f"scales: format {self.format} has none")
+        parts = self.format, self.dtype, self.shape, self.data, self.scales
+        _layouts.check_parts(*parts, self.layout, self.layout_version)
 
     @property
     def device(self) -> torch.device:
@@ -72,7 +58,6 @@ class PackedWeight:
         scales = None if self.scales is None else self.scales.to(device)
         return replace(self, data=self.data.to(device), scales=scales)
 
-    @runs_eagerly
     def dequantize(self, dtype: torch.dtype | None = None) -> Tensor:
         """Each element times its scale, in the usual order.
 
@@ -83,10 +68,9 @@ class PackedWeight:
         _checks.check_dtype("dtype", dtype, FLOATS)
         _check_device("packed", self.data)
         plain = self.data.new_empty(self.shape, dtype=dtype)
-        _move(_library.load().unpack_weight, plain, self)
+        _repack.unpack(plain, None, *_op_arguments(self))
         return plain
 
-    @runs_eagerly
     def to_mx(self) -> tuple[Tensor, Tensor]:
         """An MX weight's values and scales in the usual order, as quantize() gives them."""
         if self.format not in MX_FORMATS:
@@ -95,7 +79,7 @@ class PackedWeight:
         *rows, k = self.shape
         scales = self.data.new_empty((*rows, k // MX_BLOCK))
         values = self.data.new_empty((*rows, k // MX_BLOCK * FORMATS[self.format].block_bytes))
-        _move(_library.load().unpack_weight, values, self, scales)
+        _repack.unpack(values, scales, *_op_arguments(self))
         return values.view(self.dtype), scales
 
     def save(self, path: str | os.PathLike[str]) -> None:
@@ -124,7 +108,6 @@ class PackedWeight:
         return packed
 
     @classmethod
-    @runs_eagerly
     def from_mx(
         cls,
         blocks: Tensor,
@@ -144,11 +127,11 @@ class PackedWeight:
         """
         known = _checks.check_choice("format", format, MX_FORMATS)
         values, shape = _mx.checked_weight(blocks, scales, known)
-        _check_shape("blocks", shape)
+        _layouts.check_shape("blocks", shape)
         _check_device("blocks", values)
         interleaved = _check_gates(interleaved_gates, shape)
         packed = _allocate(format, known.dtypes[0], shape, values.device, layout)
-        _move(_library.load().pack_weight, values, packed, scales, interleaved)
+        _repack.pack(values, scales.view(torch.uint8), *_op_arguments(packed), interleaved, 0)
         return packed
 
     @classmethod
@@ -185,7 +168,6 @@ class PackedWeight:
         return cls(format, w.dtype, w.shape, _shuffled.in_own_layout(w, layout), scales)
 
 
-@runs_eagerly
 def pack_weight(
     w: Tensor,
     format: str,
@@ -237,7 +219,7 @@ def pack_weight(
     packed = _allocate(
         format, known.choose_dtype(dtype, w.device), w.shape, w.device, layout, scales
     )
-    _move(_library.load().pack_weight, w, packed, None, interleaved, rule)
+    _repack.pack(w.detach(), None, *_op_arguments(packed), interleaved, rule)
     return packed
 
 
@@ -296,32 +278,9 @@ def _allocate(
     return PackedWeight(format, dtype, shape, data, scales, layout)
 
 
-def _move(
-    function: Any,
-    plain: Tensor,
-    packed: PackedWeight,
-    mx_scales: Tensor | None = None,
-    interleaved_gates: bool = False,
-    scale_rule: int = 0,
-) -> None:
-    """Packs or unpacks. With `mx_scales`, `plain` has the bytes of MX values."""
-    no_groups = (0,) * (3 - plain.ndim)
-    scales: tuple[int, ...]
-    if mx_scales is None:
-        element, strides, scales = DTYPES[plain.dtype], plain.stride(), (0, 0, 0, 0)
-    else:
-        known = FORMATS[packed.format]
-        plain, outer = _mx.strided_bytes(plain, known)
-        element, strides = known.mx_element, (*outer, 1)
-        scales = mx_scales.data_ptr(), *no_groups, *mx_scales.stride()
-    args = _PACK_ARGS.pack(
-        *(_PACK_ARGS.size, plain.is_cpu),
-        *(element, plain.data_ptr(), *no_groups, *strides),
-        *weight_fields(packed),
-        *(*scales, interleaved_gates, scale_rule),
-    )
-    if status := function(args, stream_of(plain)()):
-        _library.load().raise_error(status, {"source": "w" if mx_scales is None else "blocks"})
+def _op_arguments(packed: PackedWeight) -> tuple[Any, ...]:
+    tensors, settings = take_apart("packed", packed)
+    return tensors + settings
 
 
 def _check_gates(interleaved_gates: bool, shape: torch.Size) -> bool:
@@ -354,28 +313,15 @@ def _given_scales(scales: Tensor | None, w: Tensor, format: str) -> Tensor | Non
 def _check_plain(w: Tensor, dtypes: tuple[torch.dtype, ...]) -> None:
     _checks.check_dense("w", w)
     _checks.check_dtype("w", w.dtype, dtypes)
-    _check_shape("w", w.shape)
+    _layouts.check_shape("w", w.shape)
     _check_device("w", w)
 
 
 def _check_device(name: str, tensor: Tensor) -> None:
-    if not tensor.is_cpu:
+    if not (tensor.is_cpu or (tensor.is_cuda and _serves_gpus())):
         _checks.check_served(name, tensor, _library.load().info)
 
 
-def _check_shape(name: str, shape: torch.Size) -> None:
-    if len(shape) not in (2, 3):
-        raise ValueError(f"{name}: must be [N, K] or [experts, N, K], not {list(shape)}")
-    if not all(0 < size <= _checks.MAX_LENGTH for size in shape):
-        raise ValueError(f"{name}: sizes must be 1 to {_checks.MAX_LENGTH}, not {list(shape)}")
-
-
-def _check_part(
-    name: str, part: Any, dtype: torch.dtype, shape: tuple[int, ...], data: Tensor
-) -> None:
-    _checks.check_dense(name, part)
-    _checks.check_dtype(name, part.dtype, (dtype,))
-    if part.shape != shape or not part.is_contiguous():
-        raise ValueError(f"{name}: must be {list(shape)} and contiguous, not {list(part.shape)}")
-    if part.device != data.device:
-        raise ValueError(f"{name}: are on {part.device}, but data is on {data.device}")
+@constant
+def _serves_gpus() -> bool:
+    return _library.load().info.device_type == "cuda"

@@ -30,13 +30,17 @@ def with_gradients(function, inputs, d_out):
     return [out.detach(), *torch.autograd.grad(out, inputs, d_out)]
 
 
-def check_ring(group, causal, dtype, tolerance):
+def compiled(function):
+    return torch.compile(function, backend="aot_eager", fullgraph=True)
+
+
+def check_ring(group, causal, dtype, tolerance, attend=context_parallel_attention):
     shapes = (1, 12, 2, 32), (1, 12, 1, 32), (1, 12, 1, 32), (1, 12, 2, 32)
     *inputs, d_out = draw(*shapes, dtype=dtype)
     options = {"causal": causal, "softmax_scale": 0.3, "softcap": 5.0}
     whole = with_gradients(lambda *qkv: flash_attn_func(*qkv, **options), inputs, d_out)
     mine = with_gradients(
-        lambda *qkv: context_parallel_attention(*qkv, group, **options),
+        lambda *qkv: attend(*qkv, group, **options),
         [sequence_shard(x, group) for x in inputs],
         sequence_shard(d_out, group),
     )
@@ -45,7 +49,7 @@ def check_ring(group, causal, dtype, tolerance):
         torch.testing.assert_close(actual, sequence_shard(expected, group), rtol=0, atol=bound)
 
 
-def check_sharding(mesh, placement, heads_kv):
+def check_sharding(mesh, placement, heads_kv, sharded=sharded_attention):
     def attend(function):
         return lambda q, k, v, bias, sinks: function(q, k, v, causal=True, bias=bias, sinks=sinks)
 
@@ -55,7 +59,7 @@ def check_sharding(mesh, placement, heads_kv):
     placements = placement, *[Replicate()] * 4
     shards = [distribute_tensor(x, mesh, [p]) for x, p in zip(inputs, placements, strict=True)]
     d_out = distribute_tensor(d_out, mesh, [placement])
-    mine = with_gradients(attend(sharded_attention), shards, d_out)
+    mine = with_gradients(attend(sharded), shards, d_out)
     assert mine[0].placements == (placement,)
     torch.testing.assert_close([x.full_tensor() for x in mine], whole, rtol=1e-5, atol=1e-5)
 
@@ -79,6 +83,16 @@ def check_refusals(mesh):
         sharded_attention(by_batch, by_batch, by_batch, dropout_p=0.1)
 
 
+def check_two_compiled_processes(pair):
+    mesh = DeviceMesh.from_group(pair, "cpu")
+    check_sharding(mesh, Shard(0), 2)
+    check_sharding(mesh, Shard(2), 2, compiled(sharded_attention))
+    check_ring(pair, True, torch.float32, 1e-5, compiled(context_parallel_attention))
+    qkv = [x.requires_grad_() for x in draw(*[(1, 4, 1, 32)] * 3)]
+    settings = pair.group_name, None, True, 0.0, True
+    torch.library.opcheck(torch.ops.kiln.ring_attention.default, (*qkv, *settings))
+
+
 def work(rank, store):
     os.environ["GLOO_SOCKET_IFNAME"] = "lo"
     timeout = datetime.timedelta(minutes=5)
@@ -91,8 +105,7 @@ def work(rank, store):
     for placement, heads_kv in ((Shard(0), 2), (Shard(2), 3), (Shard(2), 1)):
         check_sharding(mesh, placement, heads_kv)
     if rank:
-        for placement in (Shard(0), Shard(2)):
-            check_sharding(DeviceMesh.from_group(pair, "cpu"), placement, 2)
+        check_two_compiled_processes(pair)
     check_refusals(mesh)
     dist.barrier()
     dist.destroy_process_group()

@@ -184,6 +184,36 @@ def test_products(randn, device):
     assert_is_sound(layers, *inputs, ops=["quantize", "flatmm", "grouped_flatmm", "fused_moe"])
 
 
+@pytest.mark.parametrize("format", ["fp16", "fp8_block"])
+def test_packing_and_unpacking(randn, format):
+    def multiply(x, w):
+        packed = kiln.pack_weight(w, format)
+        return kiln.flatmm(x, packed), packed.dequantize()
+
+    inputs = randn(2, 64, dtype=torch.float16), randn(16, 64)
+    assert_is_sound(multiply, *inputs, ops=["pack", "flatmm", "unpack"])
+
+
+def test_packing_mx_as_it_is(randn):
+    def repack(w):
+        packed = kiln.PackedWeight.from_mx(*kiln.quantize(w, "mxfp4"), "mxfp4")
+        return packed.to_mx()
+
+    assert_is_sound(repack, randn(16, 64), ops=["quantize", "pack", "unpack"])
+
+
+def test_a_weight_leaves_a_graph_of_any_shape(randn):
+    pack = torch.compile(kiln.pack_weight, backend="aot_eager", fullgraph=True, dynamic=True)
+    for w in (randn(16, 64), randn(48, 32)):
+        assert torch.equal(pack(w, "bf16").dequantize(), w)
+
+
+def test_the_op_that_unpacks_checks_its_output(randn):
+    w = kiln.pack_weight(randn(16, 64), "bf16")
+    with pytest.raises(ValueError, match=r"^plain: must be \[16, 64\]"):
+        torch.ops.kiln.unpack(randn(8, 64), None, w.data, None, "bf16", w.dtype, w.shape, w.layout)
+
+
 class Block(torch.nn.Module):
     """It calls each kind of function."""
 
