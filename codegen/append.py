@@ -60,6 +60,12 @@ class AppendInstance:
         return f"{self.name}_{self.family.name}"
 
 
+def _traced(request: Request) -> Iterator[AppendInstance]:
+    for family, call in product(request.families, request.trace):
+        if call.name == "append":
+            yield AppendInstance(family, DATA_TYPES[call.dtype if call.dtype in _TYPES else "e4m3"])
+
+
 def append_blobs(request: Request) -> list[Blob]:
     offered = [
         AppendInstance(family, DATA_TYPES[dtype])
@@ -72,7 +78,7 @@ def append_blobs(request: Request) -> list[Blob]:
             f"--filter '{request.pattern}' with --receipt {request.receipt} matches no instance of "
             f"fwd_appendkv. A pattern must match a whole name, such as {offered[0].name}"
         )
-    instances.sort(key=lambda instance: instance.symbol)
+    instances = sorted({*instances, *_traced(request)}, key=lambda instance: instance.symbol)
     return [
         Blob(f"{_PREFIX}_api.cpp", "append_api.cpp.jinja", {"instances": instances}),
         *(

@@ -15,7 +15,8 @@ from codegen.forward.variants import parse_variant, variant_blobs
 from codegen.gemm.blobs import gemm_blobs
 from codegen.output import Blob, write_blob_list, write_blobs
 from codegen.request import NAMED_RECEIPTS, NUMBERED_RECEIPTS, Request
-from codegen.trace import read_trace, warn_of_gaps
+from codegen.trace import read_trace
+from codegen.trace_gaps import warn_of_gaps
 
 # Each API, and how many kernels its filter can name apart with '@'.
 _FILTER_PARTS = {
@@ -95,7 +96,7 @@ def _make_parser(default_output_dir: Path) -> argparse.ArgumentParser:
         "--trace",
         type=Path,
         metavar="FILE",
-        help="keep the instances that KILN_TRACE=FILE recorded, and of the rest only general ones",
+        help="keep the instances for the calls that KILN_TRACE=FILE recorded, and last resorts",
     )
     variant = parser.add_argument_group(
         "variants", "With these, the blobs are those of one attention variant (docs/variants.md)."
@@ -174,7 +175,7 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
         raise GeneratorError("--api flatmm takes no --optdim and no --mask")
     if variant and options.trace:
         raise GeneratorError("--variant takes no --trace")
-    trace = read_trace(options.trace) if options.trace else None
+    trace = read_trace(options.trace) if options.trace else ()
     blobs = []
     for api, make_blobs in _BLOBS.items():
         if api in apis:
@@ -186,11 +187,11 @@ def _collect_blobs(options: argparse.Namespace) -> list[Blob]:
                 generic_masks=options.mask == "generic",
                 general_instances=options.general_instances == "on",
                 apis=tuple(apis),
-                traced=frozenset(trace) if trace else None,
+                trace=trace,
             )
             blobs += variant_blobs(variant, request) if variant else make_blobs(request)
     if trace:
-        warn_of_gaps(trace, families, apis, {blob.file_name for blob in blobs})
+        warn_of_gaps(trace, families, apis, blobs)
     return blobs
 
 

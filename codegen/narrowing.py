@@ -31,12 +31,9 @@ class _Tile(_OfFamily, Protocol):
     def bucket(self) -> tuple[int, int]: ...
 
 
-class _Kernel(_Named, Protocol):
+class _Instance(_Named, Protocol):
     @property
     def general(self) -> bool: ...
-
-
-class _Instance(_Kernel, Protocol):
     @property
     def tile(self) -> _Tile: ...
     @property
@@ -44,7 +41,6 @@ class _Instance(_Kernel, Protocol):
 
 
 Named = TypeVar("Named", bound=_Named)
-Kernel = TypeVar("Kernel", bound=_Kernel)
 Tile = TypeVar("Tile", bound=_Tile)
 Instance = TypeVar("Instance", bound=_Instance)
 
@@ -85,14 +81,6 @@ def choose(
             each for each in generals if not (receipt.spares(each) and _has_wider(each, generals))
         ]
     return chosen
-
-
-def follow_trace(instances: list[Kernel], chosen: list[Kernel], request: Request) -> list[Kernel]:
-    """With a trace, the instances that it names and the chosen general ones; else all chosen."""
-    if request.traced is not None:
-        kept = request.traced | {each.symbol for each in chosen if each.general}
-        chosen = [each for each in instances if each.symbol in kept]
-    return sorted(chosen, key=lambda instance: instance.symbol)
 
 
 def draw(instances: list[Named], count: int, request: Request) -> list[Named]:

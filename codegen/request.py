@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from codegen.families import Family
+from codegen.trace import Call
 
 NUMBERED_RECEIPTS = (
     "0",
@@ -33,7 +34,7 @@ class Request:
     generic_masks: bool = False
     general_instances: bool = True
     apis: tuple[str, ...] = ()  # All that this run generates.
-    traced: frozenset[str] | None = None  # A trace's symbols, which replace the specialised ones.
+    trace: tuple[Call, ...] = ()  # If there are any, only these calls get their fastest kernels.
 
     def matches_any(self, names: Iterable[str]) -> bool:
         return any(fnmatchcase(name, self.pattern or "*") for name in names)

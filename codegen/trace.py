@@ -1,30 +1,108 @@
-"""Reads the instances that a workload needed, as kiln/host/trace.hpp writes them."""
+"""Reads a workload's calls, as kiln/host/trace.hpp writes them.
+
+Users keep these files, so every later release must read all that version 1 can say.
+"""
 
 import codecs
 import json
-import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from codegen.diagnostics import GeneratorError, report
-from codegen.families import FAMILIES, Family
+from codegen.data_types import DATA_TYPES
+from codegen.diagnostics import GeneratorError
+from codegen.gemm.operands import ALL_CALLS, MX_CALLS, Operands
 
 VERSION = 1
 
-# How each API's names start. The first match wins. None marks the kernels that need no tracing:
-# a variant's have a library of their own, and the rest are built whatever the trace says.
-_STARTS = (
-    (r"fmha_fwd_d\d+_\w+_psskddv_nqscale_", None),
-    (r"fmha_fwd_(splitkv_combine|appendkv)_|flatmm_helper_", None),
-    (r"fmha_fwd_splitkv_", "fwd_splitkv"),
-    (r"fmha_fwd_pagedkv_", "pagedkv_prefill"),
-    (r"fmha_fwd_", "fwd"),
-    (r"fmha_bwd_", "bwd"),
-    (r"flatmm_", "flatmm"),
-)
-_SYMBOL = re.compile(rf"(fmha_fwd|fmha_bwd|flatmm)_\w+_({'|'.join(FAMILIES)})", re.ASCII)
+_HEADS = ("head_dim_qk", "head_dim_v")
+# What each call's line holds beside "version" and "call".
+_KEYS = {
+    "attention": ("dtype", "kv_dtype", *_HEADS, "features"),
+    "backward": ("dtype", *_HEADS, "features"),
+    "append": ("dtype",),
+    "gemm": ("a", "w", "features"),
+    **dict.fromkeys(("merge", "pack", "unpack", "quantize", "sort"), ()),
+}
+_SCORES = ("group_mode", "mask", "soft_cap", "bias", "alibi", "dropout")
+FEATURES = {
+    "attention": (*_SCORES, "lse", "skip", "paged", "split", "latent"),
+    "backward": (*_SCORES, "dbias", "deterministic"),
+    "gemm": ("block_scales", "routed", "gated"),
+}
+_PAIRS = ALL_CALLS + MX_CALLS
+_WORDS = {
+    **dict.fromkeys(("dtype", "kv_dtype"), tuple(DATA_TYPES)),
+    **dict.fromkeys(("a", "w"), tuple(dict.fromkeys(pair.w for pair in _PAIRS))),
+}
+_MAX_HEAD_DIM = {"head_dim_qk": 576, "head_dim_v": 512}
 # Joining files leaves their byte-order marks inside, and may leave two records on a line.
 _PADDING = " \t\r\ufeff"
+
+
+@dataclass(frozen=True)
+class Call:
+    """All that decides which instances a call can get, on any chip and at any lengths."""
+
+    name: str
+    line: int = field(compare=False)
+    dtype: str = ""
+    kv_dtype: str = ""
+    head_dim_qk: int = 0
+    head_dim_v: int = 0
+    a: str = ""
+    w: str = ""
+    features: frozenset[str] = frozenset()
+
+    @property
+    def operands(self) -> Operands:
+        return Operands(self.a, self.w)
+
+
+def _shown(value: object) -> str:
+    if isinstance(value, list | dict):
+        return "a list" if isinstance(value, list) else "an object"
+    return json.dumps(value)[:40]
+
+
+def _word(key: str, value: object, choices: tuple[str, ...]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise GeneratorError(f"{key}: {_shown(value)} is not one of {', '.join(choices)}")
+    return value
+
+
+def _head_dim(key: str, value: object) -> int:
+    if type(value) is not int or not 1 <= value <= _MAX_HEAD_DIM[key]:
+        raise GeneratorError(f"{key}: {_shown(value)} is not from 1 to {_MAX_HEAD_DIM[key]}")
+    return value
+
+
+def _features(call: str, value: object) -> frozenset[str]:
+    if not isinstance(value, list):
+        raise GeneratorError(f"features: {_shown(value)} is not a list")
+    return frozenset(_word("features", each, FEATURES[call]) for each in value)
+
+
+def _call_of(record: object, line: int) -> Call:
+    if not isinstance(record, dict) or "version" not in record:
+        raise GeneratorError('a record must be an object with a "version"')
+    version = record["version"]
+    if type(version) is not int or version != VERSION:
+        raise GeneratorError(f"version: it is {_shown(version)}, and this Kiln reads {VERSION}")
+    name = _word("call", record.get("call"), tuple(_KEYS))
+    keys = _KEYS[name]
+    if missing := [key for key in keys if key not in record]:
+        raise GeneratorError(f"{missing[0]}: a line of {name} needs it")
+    if unknown := [key for key in record if key not in ("version", "call", "note", *keys)]:
+        raise GeneratorError(f"{_shown(unknown[0])}: a line of {name} has no such key")
+
+    words = {key: _word(key, record[key], _WORDS[key]) for key in keys if key in _WORDS}
+    qk, v = (_head_dim(key, record[key]) if key in keys else 0 for key in _HEADS)
+    features = _features(name, record.get("features", []))
+    call = Call(name, line, head_dim_qk=qk, head_dim_v=v, features=features, **words)
+    if name == "gemm" and call.operands not in _PAIRS:
+        raise GeneratorError(f"no call multiplies {call.a} by {call.w}")
+    return call
 
 
 def _records(line: str) -> Iterator[object]:
@@ -37,54 +115,20 @@ def _records(line: str) -> Iterator[object]:
         line = line[end:]
 
 
-def _symbol_of(record: object) -> str:
-    if not isinstance(record, dict) or not {"version", "instance"} <= record.keys():
-        raise GeneratorError('a record must be an object with "version" and "instance"')
-    version, symbol = record["version"], record["instance"]
-    if type(version) is not int or version != VERSION:
-        raise GeneratorError(f"its version is {json.dumps(version)}, and this Kiln reads {VERSION}")
-    if not isinstance(symbol, str) or not _SYMBOL.fullmatch(symbol):
-        raise GeneratorError(f"{json.dumps(symbol)} is not an instance's name with its family")
-    return symbol
-
-
-def read_trace(path: Path) -> dict[str, int]:
-    """Each instance's symbol, with the number of the first line that names it."""
+def read_trace(path: Path) -> tuple[Call, ...]:
+    """Each call once, with the number of the first line that has it."""
     try:
         data = path.read_bytes()
     except OSError as error:
         raise GeneratorError(f"--trace: cannot read {path}: {error.strerror}") from None
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8", errors="replace")
-    lines: dict[str, int] = {}
+    calls: list[Call] = []
     for number, line in enumerate(text.split("\n"), start=1):
         try:
-            for record in _records(line):
-                lines.setdefault(_symbol_of(record), number)
+            calls += (_call_of(record, number) for record in _records(line))
         except GeneratorError as error:
             raise GeneratorError(f"--trace: {path}, line {number}: {error}") from None
-    if not lines:
+    if not calls:
         raise GeneratorError(f"--trace: {path} has no records; run a workload with KILN_TRACE set")
-    return lines
-
-
-def warn_of_gaps(
-    trace: Mapping[str, int],
-    families: Collection[Family],
-    apis: Collection[str],
-    file_names: Collection[str],
-) -> None:
-    """Of families that the trace lacks, and of its instances that this run should have given."""
-    for family in families:
-        own = [symbol for symbol in trace if symbol.endswith(f"_{family.name}")]
-        if not own:
-            report("warning", f"--trace: nothing was recorded on {family.name}")
-        for symbol in own:
-            api = next(api for start, api in _STARTS if re.match(start, symbol))
-            if f"{symbol}.cpp" in file_names:
-                continue
-            start = f"--trace: line {trace[symbol]}: {symbol} is not built"
-            if api in apis:
-                report("warning", f"{start}: --optdim, --mask or the tile table leaves it out")
-            elif api in ("fwd_splitkv", "pagedkv_prefill") and "fwd" in apis:
-                report("warning", f"{start}: it needs the API {api}")
+    return tuple(dict.fromkeys(calls))

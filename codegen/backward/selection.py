@@ -7,9 +7,10 @@ from codegen.backward.features import resolutions
 from codegen.backward.instance import Helper, Instance, instances_of
 from codegen.backward.receipts import RECEIPTS
 from codegen.backward.tiles import Tile
+from codegen.candidates import by_symbol, follow_trace, traced
 from codegen.diagnostics import GeneratorError, report
 from codegen.forward.features import OFF
-from codegen.narrowing import check_unique, choose, follow_trace, with_head_dims
+from codegen.narrowing import check_unique, choose, with_head_dims
 from codegen.request import Request
 
 
@@ -32,22 +33,21 @@ def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
     wanted = [instance for instance in covered if _passes_filter(instance, request)]
     chosen = choose(covered, wanted, receipt, request)
     _check_something_is_left(chosen, request, example=covered[0])
-    return follow_trace(instances, chosen, request)
+    return follow_trace("backward", instances, chosen, request)
 
 
 def helpers_of(instances: list[Instance]) -> list[Helper]:
     """Those that the main kernels need, in the order of their symbols."""
-    helpers = {helper for instance in instances for helper in _helpers_of(instance)}
-    return sorted(helpers, key=lambda helper: helper.symbol)
+    return by_symbol({helper for instance in instances for helper in _helpers_of(instance)})
 
 
 def traced_helpers(tiles: list[Tile], request: Request) -> list[Helper]:
     """A call takes the best helper in the build, which may have come with another main kernel."""
-    if request.traced is None:
+    if not request.trace:
         return []
     own = [tile for tile in tiles if tile.family in request.families]
     every = [each for tile in own for each in instances_of(tile, request.generic_masks)]
-    return [helper for helper in helpers_of(every) if helper.symbol in request.traced]
+    return traced("backward", helpers_of(every), request)
 
 
 def _helpers_of(instance: Instance) -> Iterator[Helper]:

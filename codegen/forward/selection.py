@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from codegen.candidates import follow_trace
 from codegen.diagnostics import GeneratorError, report
 from codegen.forward.features import resolutions
 from codegen.forward.instance import Instance
 from codegen.forward.receipts import ForwardReceipt, receipt_for
 from codegen.forward.tiles import Tile, read_tiles
-from codegen.narrowing import check_unique, choose, follow_trace, with_head_dims
+from codegen.narrowing import check_unique, choose, with_head_dims
 from codegen.request import Request
 
 
@@ -29,7 +30,7 @@ def select_instances(
         if receipt.covers(each) and receipt.covers_features(each.features)
     ]
     wanted = [instance for instance in covered if _passes_filter(instance, request, receipt)]
-    return follow_trace(instances, choose(covered, wanted, receipt, request), request)
+    return follow_trace("attention", instances, choose(covered, wanted, receipt, request), request)
 
 
 def _passes_filter(instance: Instance, request: Request, receipt: ForwardReceipt) -> bool:
@@ -41,7 +42,7 @@ def _passes_filter(instance: Instance, request: Request, receipt: ForwardReceipt
 
 def check_choice(chosen: Sequence[Instance], request: Request, kind: type[Instance]) -> None:
     """A filter must leave something. So must a receipt of fwd, which stands behind the others."""
-    if request.traced is not None and not (kind is Instance and request.general_instances):
+    if request.trace and not (kind is Instance and request.general_instances):
         return  # The workload may never have called this API.
     if missing := [
         each for each in request.families if all(own.tile.family != each for own in chosen)

@@ -1,11 +1,13 @@
 """Narrows GEMM's kernels to those that a request asks for."""
 
+from codegen.candidates import CompiledIn, by_symbol
 from codegen.diagnostics import GeneratorError, report
 from codegen.gemm.instance import Instance
 from codegen.gemm.operands import ALL_CALLS, MX_CALLS
 from codegen.gemm.tile import Tile
-from codegen.narrowing import check_unique, draw, follow_trace
+from codegen.narrowing import check_unique, draw
 from codegen.request import Request
+from codegen.trace import Call
 
 
 def _is_in_receipt(instance: Instance, receipt: str) -> bool:
@@ -13,6 +15,11 @@ def _is_in_receipt(instance: Instance, receipt: str) -> bool:
     if receipt == "test":
         return instance.operands in instance.tile.tested
     return instance.tile.lean or receipt != "lean"
+
+
+def serves(instance: Instance, call: Call) -> bool:
+    """GEMM has no buckets, so each instance that does is one of the call's candidates."""
+    return call.operands in instance.operands.calls and CompiledIn.of(instance.config).serves(call)
 
 
 def _check_every_call_is_served(generals: list[Instance], request: Request) -> None:
@@ -54,4 +61,9 @@ def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
     for family in request.families:
         if all(instance.family != family for instance in chosen):
             report("warning", f"{asked} matches no instance of flatmm for {family.name}")
-    return follow_trace(instances, chosen, request)
+    if request.trace:
+        calls = [call for call in request.trace if call.name == "gemm"]
+        chosen = [each for each in chosen if each.general] + [
+            each for each in instances if not each.general and any(serves(each, c) for c in calls)
+        ]
+    return by_symbol(chosen)

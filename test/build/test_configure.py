@@ -211,18 +211,17 @@ def test_a_change_to_the_generator_reconfigures(build_folder, root, tmp_path):
 
 
 def test_a_trace_chooses_the_instances_and_a_change_to_it_reconfigures(consumer, tmp_path):
-    consumer.configure(FMHA_FWD_FILTER=ONE_KERNEL, KILN_GENERAL_INSTANCES="OFF")
-    name = next(kernel for kernel in consumer.kernels() if kernel.startswith("fmha_fwd"))
+    call = {"version": 1, "call": "attention", "dtype": "fp16", "kv_dtype": "fp16", "features": []}
     trace = tmp_path / "my trace.jsonl"
-    trace.write_text(json.dumps({"version": 1, "instance": name}) + "\n")
+    trace.write_text(json.dumps(call | {"head_dim_qk": 32, "head_dim_v": 32}))
     options = {"KILN_TRACE_FILE": trace, "KILN_GENERAL_INSTANCES": "OFF"}
     consumer.configure(**options)
-    assert consumer.kernels() == [name]
+    names = consumer.kernels()
+    assert {name[:18] for name in names} == {"fmha_fwd_d32_fp16_"}
 
-    other = name.replace("_fp16_", "_bf16_")
-    trace.write_text(trace.read_text().replace(name, other))
+    trace.write_text(trace.read_text().replace("fp16", "bf16"))
     consumer.build("tile_fmha_fwd_instances_blobs")
-    assert consumer.kernels() == [other]
+    assert consumer.kernels() == [name.replace("_fp16_", "_bf16_") for name in names]
 
     trace.write_text("\nnonsense\n")
     assert "line 2: 'nonsense' is not JSON" in consumer.configure(succeeds=False, **options)

@@ -1,4 +1,4 @@
-"""KILN_TRACE, from the library that writes it to the generator that reads it."""
+"""KILN_TRACE, as the library writes it."""
 
 import os
 import re
@@ -9,44 +9,26 @@ from pathlib import Path
 
 import pytest
 
-from codegen.cli import main
-from codegen.trace import read_trace
-from kiln_kernels import current_target
-
 WORKLOAD = Path(__file__).with_name("traced_workload.py")
+WORKLOAD_LINES = 13  # The stored trace starts with them.
 
 
 def start(root, trace):
-    variables = {"KILN_TRACE": str(trace), "KILN_LOG": "1", "PYTHONPATH": str(root / "python")}
+    variables = {"KILN_TRACE": str(trace), "PYTHONPATH": str(root / "python")}
     command = [sys.executable, WORKLOAD]
     return subprocess.Popen(command, env=os.environ | variables, stderr=subprocess.PIPE, text=True)
 
 
-def test_two_processes_record_what_the_generator_then_builds(root, tmp_path, capsys, hopper):
+def test_two_processes_write_version_1_to_the_byte(root, tmp_path, hopper):
     trace = tmp_path / "trace.jsonl"
-    launched = set()
     for process in [start(root, trace), start(root, trace)]:
         log = process.communicate()[1]
         assert process.returncode == 0, log
-        launched |= set(re.findall(r"^kiln: (\w+)$", log, re.MULTILINE))
-    traced = set(read_trace(trace))
-    assert launched <= traced
-    for kind in ("fmha_fwd_d", "fmha_bwd_d128", "flatmm_bf16", "flatmm_helper_sort"):
-        assert any(name.startswith(kind) for name in traced), kind
-
-    # Version 1, to the byte. Only one thread launches backward's kernels, so each process has
-    # one line for them.
     lines = Counter(trace.read_text().splitlines(keepends=True))
-    records = {name: f'{{"version": 1, "instance": "{name}"}}\n' for name in traced}
-    assert lines.keys() == set(records.values())
-    assert {lines[records[name]] for name in traced if name.startswith("fmha_bwd")} == {2}
-
-    flags = ["--targets", current_target(), "--general_instances", "off", "--trace", str(trace)]
-    apis = "fwd,fwd_splitkv,pagedkv_prefill,bwd,flatmm"
-    assert main(tmp_path / "blobs", [*flags, "--api", apis]) == 0
-    assert capsys.readouterr().err == ""
-    built = {path.stem for path in (tmp_path / "blobs").iterdir()}
-    assert {name for name in traced if not name.startswith("flatmm_helper_")} <= built
+    stored = (root / "test/codegen/data/trace_v1.jsonl").read_text().splitlines(keepends=True)
+    # The host packs CPU tensors itself, and several threads may race to record that on a GPU.
+    counts = {line: count for line, count in lines.items() if 'pack"' not in line}
+    assert counts == {line: 2 for line in stored[:WORKLOAD_LINES] if 'pack"' not in line}
 
 
 @pytest.mark.parametrize(

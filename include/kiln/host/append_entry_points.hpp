@@ -9,8 +9,17 @@
 #include "kiln/host/dispatch.hpp"
 #include "kiln/host/find_device.hpp"
 #include "kiln/host/index_check.hpp"
+#include "kiln/host/trace.hpp"
 
 namespace kiln::host {
+
+struct TracedAppend {
+  DataType dtype;
+};
+
+inline TraceLine trace_line(const TracedAppend& call) {
+  return TraceLine("append").add("dtype", name_of(call.dtype));
+}
 
 // A valid call with no rows has no instance.
 inline Status select_append(const AppendArgs& args, Device& device,
@@ -19,6 +28,7 @@ inline Status select_append(const AppendArgs& args, Device& device,
   KILN_RETURN_IF_ERROR(validate(args));
   if (has_no_rows(args)) return {};
   KILN_RETURN_IF_ERROR(find_device(pointers_of(args), device));
+  KILN_RETURN_IF_ERROR(trace(TracedAppend{args.dtype}));
   instance = first_for(device, append_instances(),
                        [&](const AppendInstance& each) { return each.takes(args.dtype); });
   if (instance != nullptr) return {};

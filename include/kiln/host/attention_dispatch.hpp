@@ -13,6 +13,7 @@
 #include "kiln/host/index_check.hpp"
 #include "kiln/host/optional_apis.hpp"
 #include "kiln/host/runtime.hpp"
+#include "kiln/host/trace.hpp"
 
 namespace kiln::host {
 
@@ -28,6 +29,26 @@ inline Status prepare(const AttentionArgs& args, const ForwardTable& table, Forw
   call.pipeline = pipeline_for(args.pipeline);
   call.family = family_for(call.device, table.instances);
   return {};
+}
+
+inline TraceLine trace_line(const ForwardCall& call) {
+  const ForwardParams& params = call.params;
+  return TraceLine("attention")
+      .add("dtype", name_of(call.dtype))
+      .add("kv_dtype", name_of(params.kv_dtype))
+      .add("head_dim_qk", params.head_dim_qk)
+      .add("head_dim_v", params.head_dim_v)
+      .add_features({{"group_mode", params.queries.starts != nullptr},
+                     {"mask", params.masked},
+                     {"soft_cap", params.soft_cap.cap != 0},
+                     {"bias", params.bias.data != nullptr},
+                     {"alibi", params.alibi.slopes != nullptr},
+                     {"dropout", params.dropout.probability != 0},
+                     {"lse", params.lse.data != nullptr},
+                     {"skip", params.skip_up_to != 0},
+                     {"paged", params.cache.paged()},
+                     {"split", is_split(params)},
+                     {"latent", params.latent}});
 }
 
 // The argument of a cache or a split without which the call would have an instance, or null.
@@ -92,9 +113,6 @@ inline Status launch(const Route& route, const ForwardCall& call, Stream stream)
 
 inline Status launch_best(const ForwardCall& call, Stream stream) {
   const Route routed = route(call);
-  for (const ForwardInstance* instance : routed.weighed) {
-    if (instance != nullptr) KILN_RETURN_IF_ERROR(trace(instance->name));
-  }
   return routed.instance == nullptr ? no_instance(routed.call) : launch(routed, call, stream);
 }
 

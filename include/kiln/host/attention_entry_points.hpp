@@ -32,13 +32,18 @@ static host::ForwardTable built_in_table() {
           merge_instances().empty() ? nullptr : host::merge_parts};
 }
 
+static Status prepare_built_in(const AttentionArgs& args, host::ForwardCall& call) {
+  KILN_RETURN_IF_ERROR(host::prepare(args, built_in_table(), call));
+  return host::has_no_rows(args) ? Status{} : host::trace(call);
+}
+
 std::size_t attention_forward_workspace_bytes(const AttentionArgs& args) {
   return host::workspace_bytes(args);
 }
 
 Status attention_forward(const AttentionArgs& args, Stream stream) {
   host::ForwardCall call;
-  KILN_RETURN_IF_ERROR(host::prepare(args, built_in_table(), call));
+  KILN_RETURN_IF_ERROR(prepare_built_in(args, call));
   if (host::has_no_rows(args)) return {};
   return host::launch_best(call, stream);
 }
@@ -46,14 +51,14 @@ Status attention_forward(const AttentionArgs& args, Stream stream) {
 Status attention_forward(const AttentionArgs& args, const ForwardInstance& instance,
                          Stream stream) {
   host::ForwardCall call;
-  KILN_RETURN_IF_ERROR(host::prepare(args, built_in_table(), call));
+  KILN_RETURN_IF_ERROR(prepare_built_in(args, call));
   if (host::has_no_rows(args)) return {};
   return host::launch_if_fit(instance, call, stream);
 }
 
 ForwardChoice explain_attention_forward(const AttentionArgs& args) {
   host::ForwardCall call;
-  const Status status = host::prepare(args, built_in_table(), call);
+  const Status status = prepare_built_in(args, call);
   if (!status.ok() || host::has_no_rows(args)) return {.status = status};
   return host::explain(call);
 }

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 #include <cstdint>
 #include <span>
@@ -152,13 +151,11 @@ struct Route {
   const ForwardInstance* instance;
   ForwardCall short_call{};
   const ForwardInstance* short_instance = nullptr;
-  // Those that decided whether to part the batch. A build needs them all to decide alike.
-  std::array<const ForwardInstance*, 3> weighed{};
 };
 
 inline Route route(const ForwardCall& call) {
   const ForwardParams& params = call.params;
-  Route whole{call, select(call)};
+  const Route whole{call, select(call)};
   const int few = decode_queries(params.heads_per_kv);
   if (is_decode(params) || params.skip_up_to >= few ||
       !routes_by_sequence(params.queries, params.cache, params.batch_invariant)) {
@@ -168,7 +165,6 @@ inline Route route(const ForwardCall& call) {
   parted.call.params.skip_up_to = parted.short_call.params.skip_over = few;
   parted.instance = select(parted.call);
   parted.short_instance = select(parted.short_call);
-  whole.weighed = parted.weighed = {whole.instance, parted.instance, parted.short_instance};
   if (parted.short_instance == nullptr || !parted.short_instance->config.decode) return whole;
   if (!is_ragged(params.queries)) parted.short_instance = nullptr;
   // Only invariance is worth a slower kernel for the long sequences.

@@ -11,6 +11,7 @@
 #include "kiln/host/dispatch.hpp"
 #include "kiln/host/find_device.hpp"
 #include "kiln/host/runtime.hpp"
+#include "kiln/host/trace.hpp"
 
 namespace kiln::host {
 
@@ -24,6 +25,22 @@ struct BackwardPlan {
   }
 };
 
+inline TraceLine trace_line(const BackwardCall& call) {
+  const ForwardParams& forward = call.params.forward;
+  return TraceLine("backward")
+      .add("dtype", name_of(call.dtype))
+      .add("head_dim_qk", forward.head_dim_qk)
+      .add("head_dim_v", forward.head_dim_v)
+      .add_features({{"group_mode", forward.queries.starts != nullptr},
+                     {"mask", forward.masked},
+                     {"soft_cap", forward.soft_cap.cap != 0},
+                     {"bias", forward.bias.data != nullptr},
+                     {"alibi", forward.alibi.slopes != nullptr},
+                     {"dropout", forward.dropout.probability != 0},
+                     {"dbias", call.params.dbias.data != nullptr},
+                     {"deterministic", call.params.deterministic}});
+}
+
 inline Status prepare(const AttentionBackwardArgs& args, BackwardCall& call) {
   KILN_RETURN_IF_ERROR(environment().status);
   KILN_RETURN_IF_ERROR(validate(args));
@@ -33,7 +50,7 @@ inline Status prepare(const AttentionBackwardArgs& args, BackwardCall& call) {
   call.dtype = args.forward.dtype;
   call.pipeline = pipeline_for(args.forward.pipeline);
   call.family = family_for(call.device, call.instances);
-  return {};
+  return trace(call);
 }
 
 // Names the argument that left the call without a kernel of that kind.

@@ -9,7 +9,6 @@
 #include "kiln/choice.hpp"
 #include "kiln/host/device.hpp"
 #include "kiln/host/environment.hpp"
-#include "kiln/host/trace.hpp"
 
 namespace kiln::host {
 
@@ -57,7 +56,6 @@ inline Status cannot_serve(const std::string& instance, const char* reason) {
 template <class Instance, class Params>
 Status start(const Instance& instance, const Params& params, const Device& device, Stream stream) {
   if (environment().log) std::fprintf(stderr, "kiln: %s\n", instance.name);
-  KILN_RETURN_IF_ERROR(trace(instance.name));
   return instance.launch(params, device, stream);
 }
 

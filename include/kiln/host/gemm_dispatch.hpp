@@ -12,6 +12,7 @@
 #include "kiln/host/gemm_selection.hpp"
 #include "kiln/host/gemm_validation.hpp"
 #include "kiln/host/runtime.hpp"
+#include "kiln/host/trace.hpp"
 
 namespace kiln::host {
 
@@ -24,6 +25,20 @@ inline Status bind_to_device(std::span<const NamedPointer> pointers, Pipeline pi
   call.family = family_for(call.device, call.instances);
   call.pipeline = pipeline_for(pipeline);
   return {};
+}
+
+inline TraceLine trace_line(const GemmCall& call) {
+  const GemmParams& params = call.params;
+  const auto word = [](DataType type, Scaling scaling) {
+    return scaling == Scaling::kMx ? "mxfp" + std::to_string(bits_of(type))
+                                   : std::string(name_of(type));
+  };
+  return TraceLine("gemm")
+      .add("a", word(params.a.dtype, params.a_scales.scaling))
+      .add("w", word(params.weight.format.dtype, params.weight.format.scaling))
+      .add_features({{"block_scales", has_block_scales(params)},
+                     {"routed", params.is_routed()},
+                     {"gated", params.is_gated()}});
 }
 
 // Names the argument that left the call without an instance.
@@ -43,6 +58,7 @@ inline Status no_instance(GemmCall call) {
 
 // The given instance, or the best if that is null.
 inline Status choose(const GemmCall& call, const GemmInstance* given, GemmSelection& selection) {
+  KILN_RETURN_IF_ERROR(trace(call));
   if (given != nullptr) {
     if (const char* reason = refusal(given->config, call)) return cannot_serve(given->name, reason);
   }

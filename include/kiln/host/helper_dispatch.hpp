@@ -5,6 +5,7 @@
 
 #include "kiln/host/dispatch.hpp"
 #include "kiln/host/find_device.hpp"
+#include "kiln/host/trace.hpp"
 #include "kiln/kernel/gemm/helper_params.hpp"
 
 namespace kiln::host {
@@ -16,11 +17,12 @@ inline Status find_helpers(const Device& device, const GemmHelpers*& helpers) {
 
 // All of a valid call that needs one of them, on the device that holds its memory.
 template <class Params>
-Status run_helper(GemmHelpers::Instance<Params> GemmHelpers::* which, const Params& params,
-                  std::span<const NamedPointer> pointers, Stream stream) {
+Status run_helper(const char* call, GemmHelpers::Instance<Params> GemmHelpers::* which,
+                  const Params& params, std::span<const NamedPointer> pointers, Stream stream) {
   KILN_RETURN_IF_ERROR(environment().status);
   Device device;
   KILN_RETURN_IF_ERROR(find_device(pointers, device));
+  KILN_RETURN_IF_ERROR(trace(call));
   const GemmHelpers* helpers = nullptr;
   KILN_RETURN_IF_ERROR(find_helpers(device, helpers));
   runtime::DeviceGuard guard;

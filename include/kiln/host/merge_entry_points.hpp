@@ -6,6 +6,7 @@
 #include "kiln/host/index_check.hpp"
 #include "kiln/host/merge_dispatch.hpp"
 #include "kiln/host/merge_validation.hpp"
+#include "kiln/host/trace.hpp"
 
 // NOLINTBEGIN(misc-definitions-in-headers)
 namespace kiln {
@@ -16,6 +17,7 @@ Status merge_attention_states(const MergeArgs& args, Stream stream) {
   if (host::has_no_rows(args)) return {};
   Device device;
   KILN_RETURN_IF_ERROR(host::find_device(host::pointers_of(args), device));
+  KILN_RETURN_IF_ERROR(host::trace("merge"));
   runtime::DeviceGuard guard;
   KILN_RETURN_IF_ERROR(guard.enter(device.index));
   const MergeParams params = host::merge_params(args);

@@ -114,11 +114,9 @@ class Layer {
   // becomes the height of that tile.
   Status choose() {
     KILN_RETURN_IF_ERROR(first_.choose(nullptr));
-    sizes_sort_ = first_.chosen();
-    if (sizes_sort_ != nullptr) {
+    if (const GemmInstance* chosen = first_.chosen()) {
       auto& sorted = layout_.sorted;
-      sorted.block =
-          std::min(round_up(sizes_sort_->config.block_m, kSortBlockUnit), kLargestSortBlock);
+      sorted.block = std::min(round_up(chosen->config.block_m, kSortBlockUnit), kLargestSortBlock);
       sorted.capacity = static_cast<std::int32_t>(
           sorted_capacity(count_routes(args_.routes), args_.down.groups, sorted.block));
     }
@@ -136,7 +134,6 @@ class Layer {
 
   // The call's device must be the current one.
   Status launch(const GemmHelpers& helpers, Stream stream) const {
-    if (sizes_sort_ != nullptr) KILN_RETURN_IF_ERROR(trace(sizes_sort_->name));
     SortParams sort =
         sort_params({args_.routes, args_.down.groups, layout_.sorted, layout_.for_sort});
     sort.taken = second_.taken();
@@ -212,7 +209,6 @@ class Layer {
   GemmCall bound_;
   RoutedProduct first_;
   RoutedProduct second_;
-  const GemmInstance* sizes_sort_ = nullptr;  // The first product's first choice.
   SortedMatrices is_sorted_;
 };
 

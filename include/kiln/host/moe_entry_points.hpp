@@ -14,8 +14,8 @@ std::size_t moe_sort_workspace_bytes(const MoeSortArgs& args) {
 
 Status moe_sort(const MoeSortArgs& args, Stream stream) {
   KILN_RETURN_IF_ERROR(host::validate(args));
-  return host::run_helper(&GemmHelpers::sort, host::sort_params(args), host::pointers_of(args),
-                          stream);
+  return host::run_helper("sort", &GemmHelpers::sort, host::sort_params(args),
+                          host::pointers_of(args), stream);
 }
 
 std::size_t moe_gemm_workspace_bytes(const MoeGemmArgs& args) {

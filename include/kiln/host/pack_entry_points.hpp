@@ -14,7 +14,7 @@ namespace kiln {
 namespace host {
 
 template <class Data>
-Status run_packing(GemmHelpers::Instance<Packing<Data>> GemmHelpers::* which,
+Status run_packing(const char* call, GemmHelpers::Instance<Packing<Data>> GemmHelpers::* which,
                    const PlainWeight<Data>& plain, const PackedWeight& packed, Stream stream) {
   KILN_RETURN_IF_ERROR(validate(plain, packed));
   // Rows with no columns still have scales to set.
@@ -24,25 +24,26 @@ Status run_packing(GemmHelpers::Instance<Packing<Data>> GemmHelpers::* which,
                                               {"packed.data", packed.data, 1, false},
                                               {"packed.scales", packed.scales, 1, false},
                                               {"packed.mx_scales", packed.mx_scales, 1, false}}};
-  return run_helper(which, Packing<Data>::of(plain, packed), pointers, stream);
+  return run_helper(call, which, Packing<Data>::of(plain, packed), pointers, stream);
 }
 
 }  // namespace host
 
 Status pack_weight(const PlainWeight<const void>& source, const PackedWeight& packed,
                    Stream stream) {
-  return host::run_packing(&GemmHelpers::pack, source, packed, stream);
+  return host::run_packing("pack", &GemmHelpers::pack, source, packed, stream);
 }
 
 Status unpack_weight(const PackedWeight& packed, const PlainWeight<void>& destination,
                      Stream stream) {
-  return host::run_packing(&GemmHelpers::unpack, destination, packed, stream);
+  return host::run_packing("unpack", &GemmHelpers::unpack, destination, packed, stream);
 }
 
 Status quantize(const QuantizeArgs& args, Stream stream) {
   KILN_RETURN_IF_ERROR(host::validate(args));
   if (host::has_no_output(args)) return {};
-  return host::run_helper(&GemmHelpers::quantize, args, host::pointers_of(args), stream);
+  return host::run_helper("quantize", &GemmHelpers::quantize, args, host::pointers_of(args),
+                          stream);
 }
 
 }  // namespace kiln
