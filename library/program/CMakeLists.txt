@@ -6,15 +6,17 @@ add_subdirectory("${PROJECT_SOURCE_DIR}/test/support" "${PROJECT_BINARY_DIR}/tes
 
 # All but main(), so that a wheel can put it in its libkiln.so and hold each kernel once.
 add_library(kiln_commands OBJECT EXCLUDE_FROM_ALL
-  advice.cpp catalogue.cpp explain.cpp info.cpp run.cpp selftest.cpp trials.cpp)
+  advice.cpp catalogue.cpp explain.cpp format_trials.cpp info.cpp run.cpp selftest.cpp trials.cpp)
 target_link_libraries(kiln_commands PRIVATE kiln_backward_support kiln_gemm_support)
 kiln_compile_as_one(kiln_commands)
 # Its own code runs once, so optimising it only slows the build.
 target_compile_options(kiln_commands PRIVATE $<$<CONFIG:Release>:-Og>)
 
+string(COMPARE NOTEQUAL "${KILN_TRACE_FILE}" "" is_traced)
 list(JOIN KILN_TARGETS " " target_list)
 target_compile_definitions(kiln_commands PRIVATE
   KILN_VERSION_TEXT="${PROJECT_VERSION}"
+  KILN_IS_TRACED=${is_traced}
   KILN_TARGET_LIST="${target_list}"
   KILN_COMPILER_TEXT="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 

@@ -28,6 +28,12 @@ std::string operand_name(DataType type, Scaling scaling) {
   return std::string(is_e4m3 ? "fp8" : "bf8") + (is_fnuz(type) ? "fnuz" : "");
 }
 
+std::string gemm_options(const std::string& a, const OperandTypes& types, const char* routing) {
+  const auto [dtype, scaling] = types.w_format();
+  return "-DFLATMM_RECEIPT=0 -DFLATMM_FILTER='*_" + a + "x" + operand_name(dtype, scaling) + "_*" +
+         routing + "_*'";
+}
+
 }  // namespace
 
 std::string options_for(const ForwardQuestion& question, bool decodes) {
@@ -56,10 +62,13 @@ std::string options_for(const BackwardQuestion& question) {
 }
 
 std::string options_for(const GemmQuestion& question) {
-  return "-DFLATMM_RECEIPT=0 -DFLATMM_FILTER='*_" +
-         operand_name(question.a_dtype, question.a_scaling) + "x" +
-         operand_name(question.w_dtype.value_or(question.a_dtype), question.w_scaling) +
-         "_*_nrouted_*'";
+  const OperandTypes& types = question.types;
+  return gemm_options(operand_name(types.a_dtype, types.a_scaling), types, "_nrouted");
+}
+
+// The second product's A may have another type than the first's.
+std::string options_for(const ExpertsQuestion& question) {
+  return gemm_options("*", question.types, "_routed");
 }
 
 }  // namespace kiln::program

@@ -10,5 +10,6 @@ namespace kiln::program {
 std::string options_for(const ForwardQuestion& question, bool decodes);
 std::string options_for(const BackwardQuestion& question);
 std::string options_for(const GemmQuestion& question);
+std::string options_for(const ExpertsQuestion& question);
 
 }  // namespace kiln::program

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "commands.hpp"
+#include "kiln/kernel/gemm/helper_params.hpp"
 
 namespace kiln::program {
 namespace {
@@ -16,6 +17,18 @@ void add_entries(std::vector<Entry>& entries, std::string_view operation,
                  std::span<const Instance> instances) {
   for (const Instance& instance : instances) {
     entries.push_back({operation, instance.name, &instance});
+  }
+}
+
+void add_helpers(std::vector<Entry>& entries, const GemmHelpers& own) {
+  const auto add = [&](Helper::Job job, const char* name) {
+    entries.push_back({"helper", name, Helper{job, own.family}});
+  };
+  add(Helper::Job::kPack, own.pack.name);
+  add(Helper::Job::kUnpack, own.unpack.name);
+  add(Helper::Job::kQuantize, own.quantize.name);
+  for (const char* name : {own.sort.name, own.spread.name, own.mark.name, own.combine.name}) {
+    add(Helper::Job::kInLayer, name);
   }
 }
 
@@ -32,6 +45,7 @@ std::vector<Entry> catalogue(std::span<const std::string> patterns) {
   add_entries(entries, "append", append_instances());
   add_entries(entries, "merge", merge_instances());
   add_entries(entries, "gemm", gemm_instances());
+  for (const GemmHelpers& helpers : gemm_helpers()) add_helpers(entries, helpers);
   if (patterns.empty()) return entries;
 
   for (const std::string& pattern : patterns) {

@@ -1,12 +1,12 @@
 // kiln explain: asks the dispatcher about a call, and launches nothing.
 #include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <iostream>
 #include <stdexcept>
-#include <vector>
+#include <string>
 
 #include "advice.hpp"
+#include "arrays.hpp"
 #include "commands.hpp"
 #include "kiln/attention_backward_instances.hpp"
 #include "kiln/gemm_instances.hpp"
@@ -14,7 +14,6 @@
 #include "kiln/host/decode_plan.hpp"
 #include "kiln/reference/device_buffer.hpp"
 #include "questions.hpp"
-#include "support/targets.hpp"
 
 namespace kiln::program {
 namespace {
@@ -28,25 +27,6 @@ int within(const std::string& name, int value, int least, int most) {
   throw std::invalid_argument(name + ": must be from " + std::to_string(least) + " to " +
                               std::to_string(most) + ", but is " + std::to_string(value));
 }
-
-// Device memory that is never filled.
-class Arrays {
- public:
-  // Attention's dispatcher looks only at addresses, so its arrays need no size.
-  template <class T>
-  T* add(std::size_t bytes = 0) {
-    void* data = buffers_.emplace_back(std::max<std::size_t>(bytes, 256)).data();
-    return static_cast<T*>(data);
-  }
-
-  template <class T>
-  TensorView<T> tensor(std::int64_t heads, std::int64_t rows, std::int64_t columns) {
-    return {add<T>(), rows * heads * columns, columns, heads * columns};
-  }
-
- private:
-  std::vector<reference::DeviceBuffer<std::byte>> buffers_;
-};
 
 AttentionArgs args_of(const AttentionQuestion& call, bool lse, Arrays& memory) {
   const int batch = within("batch", call.batch, 1, kMaxCount);
@@ -79,23 +59,36 @@ AttentionArgs args_of(const AttentionQuestion& call, bool lse, Arrays& memory) {
   return args;
 }
 
+// Throws if the call is at fault, or the device.
 template <class Instance>
-int print_choice(const Choice<Instance>& choice, const std::string& options) {
+std::string account_of(const Choice<Instance>& choice) {
   if (choice.status.code() == StatusCode::kInvalidArgument) {
     throw std::invalid_argument(choice.status.message());
   }
   if (choice.status.code() != StatusCode::kUnsupported) reference::throw_if_error(choice.status);
-  std::cout << choice.describe();
-  if (choice.chosen != nullptr) {
-    const auto serves = [](const auto& candidate) { return candidate.refusal == nullptr; };
-    std::cout << "It is a " << (choice.chosen->config.general ? "general" : "specialised") << ' '
-              << test::print_value(choice.chosen->config.pipeline) << " instance. "
-              << "Instances of this build that serve the call: "
-              << std::ranges::count_if(choice.candidates, serves) << ".\n";
+  if (choice.chosen == nullptr) return choice.describe();
+  const auto serves = [](const auto& candidate) { return candidate.refusal == nullptr; };
+  return choice.describe() + "It is a " +
+         (choice.chosen->config.general ? "general " : "specialised ") +
+         test::print_value(choice.chosen->config.pipeline) +
+         " instance. Instances of this build that serve the call: " +
+         std::to_string(std::ranges::count_if(choice.candidates, serves)) + ".\n";
+}
+
+// A trace overrides the options.
+int print_answer(const std::string& account, bool is_served, const std::string& options) {
+  std::cout << account << "To build every instance that Kiln has for such a call, ";
+  if (KILN_IS_TRACED) {
+    std::cout << "run this command with\nKILN_TRACE set to this build's trace, and build again.\n";
+  } else {
+    std::cout << "configure with:\n  " << options << '\n';
   }
-  std::cout << "To build every instance that Kiln has for such a call, configure with:\n  "
-            << options << '\n';
-  return choice.status.ok() ? kExitSuccess : kExitFailure;
+  return is_served ? kExitSuccess : kExitFailure;
+}
+
+template <class Instance>
+int print_choice(const Choice<Instance>& choice, const std::string& options) {
+  return print_answer(account_of(choice), choice.status.ok(), options);
 }
 
 int answer(const ForwardQuestion& question) {
@@ -147,44 +140,44 @@ int answer(const BackwardQuestion& question) {
   return print_choice(explain_attention_backward(args), options_for(question));
 }
 
-// GEMM refuses operands that overlap, so these have their real sizes.
 int answer(const GemmQuestion& question) {
-  const std::int64_t m = within("m", question.m, 1, kMaxRows);
+  const int m = within("m", question.m, 1, kMaxRows);
   const int n = within("n", question.n, 1, kMaxRows);
   const int k = within("k", question.k, 1, kMaxRows);
+  const OperandTypes& types = question.types;
   Arrays memory;
-  const auto give_scales = [&](Scaling scaling, std::size_t count, auto& floats, auto& bytes) {
-    if (scaling == Scaling::kMx) {
-      bytes = memory.add<std::uint8_t>(count);
-    } else if (scaling != Scaling::kNone) {
-      floats = memory.add<float>(count * sizeof(float));
-    }
-  };
-
-  const WeightFormat format{question.w_dtype.value_or(question.a_dtype), question.w_scaling};
-  PackedWeight weight{.format = format,
-                      .n = n,
-                      .k = k,
-                      .layout = fastest_layout(format, family_of(test::current_device().target))};
-  weight.data = memory.add<void>(packed_bytes(weight));
-  give_scales(format.scaling, scale_count(weight), weight.scales, weight.mx_scales);
-
-  const int block = question.a_scaling == Scaling::kMx         ? kMxBlock
-                    : question.a_scaling == Scaling::kPerBlock ? kScaleBlock
-                                                               : k;
-  const int blocks = (k + block - 1) / block;
-  ActivationScales<const float> scales{
-      .scaling = question.a_scaling, .row_stride = blocks, .block_stride = 1};
-  give_scales(scales.scaling, m * blocks, scales.data, scales.mx_data);
-
-  GemmArgs args{.m = question.m,
-                .a = {question.a_dtype, memory.add<void>(m * k * bytes_of(question.a_dtype)), k},
-                .a_scales = scales,
-                .weight = weight,
-                .c = {question.c_dtype, memory.add<void>(m * n * bytes_of(question.c_dtype)), n}};
-  const std::size_t workspace_bytes = gemm_workspace_bytes(args);
-  args.workspace = {memory.add<void>(workspace_bytes), workspace_bytes};
+  GemmArgs args{.m = m,
+                .a = memory.matrix<const void>(types.a_dtype, m, k),
+                .a_scales = memory.scales(types.a_scaling, m, k),
+                .weight = memory.weight(types.w_format(), n, k, 1),
+                .c = memory.matrix<void>(types.c_dtype, m, n)};
+  args.workspace = memory.workspace(gemm_workspace_bytes(args));
   return print_choice(explain_gemm(args), options_for(question));
+}
+
+int answer(const ExpertsQuestion& question) {
+  const int tokens = within("tokens", question.tokens, 1, kMaxRows);
+  const int experts = within("experts", question.experts, 1, kMaxCount);
+  const int top_k = within("top_k", question.top_k, 1, kMaxTopK);
+  const int hidden = within("hidden", question.hidden, 1, kMaxRows);
+  const int inner = within("intermediate", question.intermediate, 1, kMaxRows);
+  const OperandTypes& types = question.types;
+  Arrays memory;
+  FusedMoeArgs args{
+      .routes = {.tokens = tokens,
+                 .top_k = top_k,
+                 .experts = memory.add<void>(sizeof(std::int32_t) * tokens * top_k),
+                 .experts_stride = top_k,
+                 .weights = memory.matrix<const void>(DataType::kFp32, tokens, top_k)},
+      .x = memory.matrix<const void>(types.a_dtype, tokens, hidden),
+      .x_scales = memory.scales(types.a_scaling, tokens, hidden),
+      .gate_up = memory.weight(types.w_format(), (question.gated ? 2 : 1) * inner, hidden, experts),
+      .down = memory.weight(types.w_format(), hidden, inner, experts),
+      .out = memory.matrix<void>(types.c_dtype, tokens, hidden)};
+  args.workspace = memory.workspace(fused_moe_workspace_bytes(args));
+  const auto [first, second] = explain_fused_moe(args);
+  return print_answer("gate_up: " + account_of(first) + "down: " + account_of(second),
+                      first.status.ok() && second.status.ok(), options_for(question));
 }
 
 template <class Question>
@@ -199,6 +192,7 @@ void print_explain_fields(std::ostream& out) {
   print_fields<ForwardQuestion>(out, "attention");
   print_fields<BackwardQuestion>(out, "backward");
   print_fields<GemmQuestion>(out, "gemm");
+  print_fields<ExpertsQuestion>(out, "experts");
 }
 
 int explain(Words words) {
@@ -207,7 +201,9 @@ int explain(Words words) {
   if (operation == "attention") return answer(test::parse_record<ForwardQuestion>(fields));
   if (operation == "backward") return answer(test::parse_record<BackwardQuestion>(fields));
   if (operation == "gemm") return answer(test::parse_record<GemmQuestion>(fields));
-  throw std::invalid_argument("explain: the operation must be attention, backward or gemm");
+  if (operation == "experts") return answer(test::parse_record<ExpertsQuestion>(fields));
+  throw std::invalid_argument(
+      "explain: the operation must be attention, backward, gemm or experts");
 }
 
 }  // namespace kiln::program

@@ -38,7 +38,7 @@ void print_info(std::ostream& out) {
         << operation;
     separator = ", ";
   }
-  out << '\n';
+  out << (KILN_IS_TRACED ? ", by a trace\n" : "\n");
   for (const char* name : {"KILN_TARGET", "KILN_PIPELINE", "KILN_CHECK", "KILN_LOG"}) {
     const std::string_view value = host::environment_variable(name);
     if (!value.empty()) out << "setting:   " << name << '=' << value << '\n';

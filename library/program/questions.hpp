@@ -71,25 +71,56 @@ struct BackwardQuestion {
   }
 };
 
-struct GemmQuestion {
-  int m = 16;
-  int n = 4096;
-  int k = 4096;
+struct OperandTypes {
   DataType a_dtype = DataType::kBf16;
   Scaling a_scaling = Scaling::kNone;
   std::optional<DataType> w_dtype{};  // As a_dtype.
   Scaling w_scaling = Scaling::kNone;
   DataType c_dtype = DataType::kBf16;
 
+  WeightFormat w_format() const { return {w_dtype.value_or(a_dtype), w_scaling}; }
+
   void for_each_field(auto&& visit) {
-    visit("m", m);
-    visit("n", n);
-    visit("k", k);
     visit("a.dtype", a_dtype);
     visit("a.scaling", a_scaling);
     visit("w.dtype", w_dtype);
     visit("w.scaling", w_scaling);
     visit("c.dtype", c_dtype);
+  }
+};
+
+struct GemmQuestion {
+  int m = 16;
+  int n = 4096;
+  int k = 4096;
+  OperandTypes types{};
+
+  void for_each_field(auto&& visit) {
+    visit("m", m);
+    visit("n", n);
+    visit("k", k);
+    types.for_each_field(visit);
+  }
+};
+
+// A layer. A is its input, W both of its weights, and C its output.
+struct ExpertsQuestion {
+  int tokens = 16;
+  int experts = 8;
+  int top_k = 2;
+  int hidden = 2048;
+  int intermediate = 1024;
+  bool gated = true;
+  OperandTypes types{};
+
+  void for_each_field(auto&& visit) {
+    visit("tokens", tokens);
+    visit("experts", experts);
+    visit("top_k", top_k);
+    visit("hidden", hidden);
+    visit("intermediate", intermediate);
+    visit("gated", gated);
+    types.for_each_field(visit);
   }
 };
 

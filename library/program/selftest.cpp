@@ -57,7 +57,7 @@ std::vector<Trial> trials_matching(Words patterns, const Device& device) {
                                                     "; add it to GPU_TARGETS"
                                               : "nothing that matches runs by itself on " + target);
   }
-  if (patterns.empty()) trials.push_back(layer_trial(device.target));
+  if (patterns.empty()) std::ranges::move(layer_trials(device.target), std::back_inserter(trials));
   return trials;
 }
 

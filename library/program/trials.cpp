@@ -1,8 +1,10 @@
 // Each call has whole tiles and ragged ones, and goes round its instance's ring of stages.
 #include "trials.hpp"
 
+#include "format_trials.hpp"
 #include "kiln/host/dispatch.hpp"
 #include "kiln/host/find_device.hpp"
+#include "kiln/kernel/gemm/helper_params.hpp"
 #include "support/append_call.hpp"
 #include "support/backward_call.hpp"
 #include "support/gemm_call.hpp"
@@ -104,19 +106,38 @@ std::vector<Trial> trials_for(const GemmInstance& instance, const Device& device
   return trials;
 }
 
+Trial layer_trial(const char* name, const test::LayerCase& c, Target target) {
+  return {name, test::replay_command(c, target), [c] { return test::LayerCall(c).run(); }};
+}
+
 }  // namespace
 
 std::vector<Trial> trials_of(const Entry& entry, const Device& device) {
-  return std::visit([&](const auto* instance) { return trials_for(*instance, device); },
-                    entry.instance);
+  return std::visit(
+      [&]<class Instance>(const Instance& instance) -> std::vector<Trial> {
+        if constexpr (std::is_pointer_v<Instance>) {
+          return trials_for(*instance, device);
+        } else {
+          const GemmHelpers* own = host::first_for(device, gemm_helpers());
+          if (own == nullptr || own->family != instance.family) return {};
+          return format_trials(instance, entry.name);
+        }
+      },
+      entry.instance);
 }
 
-Trial layer_trial(Target target) {
-  const test::LayerCase c{.routes = {.tokens = 19, .top_k = 2, .experts = 4},
-                          .gated = true,
-                          .product = {.n = 128, .k = 64},
-                          .down_n = 64};
-  return {"fused_moe", test::replay_command(c, target), [c] { return test::LayerCall(c).run(); }};
+std::vector<Trial> layer_trials(Target target) {
+  test::LayerCase c{.routes = {.tokens = 19, .top_k = 2, .experts = 4},
+                    .gated = true,
+                    .product = {.n = 128, .k = 64},
+                    .down_n = 64};
+  std::vector<Trial> trials{layer_trial("fused_moe", c, target)};
+  if (target == Target::kSm90a) {  // There a layer of this size copies its rows to sorted order.
+    c.routes = {.tokens = 150, .top_k = 2, .experts = 2};
+    c.product.k = 2048;
+    trials.push_back(layer_trial("fused_moe (sorted rows)", c, target));
+  }
+  return trials;
 }
 
 }  // namespace kiln::program

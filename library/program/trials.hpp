@@ -12,14 +12,14 @@ namespace kiln::program {
 
 struct Trial {
   std::string name;
-  std::string replay;  // The sweep's command for the same call.
+  std::string replay;  // A command that makes the same call.
   std::function<reference::Verdict()> run;
 };
 
 // None if the device does not run the instance, or if it only ever runs as part of another.
 std::vector<Trial> trials_of(const Entry& entry, const Device& device);
 
-// A mixture of experts through the dispatcher, for the kernels between its products.
-Trial layer_trial(Target target);
+// Mixtures of experts through the dispatcher, for the kernels around their products.
+std::vector<Trial> layer_trials(Target target);
 
 }  // namespace kiln::program

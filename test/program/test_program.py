@@ -12,6 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[2]
 BUILD = Path(os.environ.get("KILN_LIBRARY", ROOT / "build/emu/lib/libkiln.so")).parents[1]
 ONE_KERNEL = "fmha_fwd_d64_fp16_*_general_gfx950"
+AROUND_OTHERS = r"fmha_bwd_(?!d\d)|flatmm_helper_(sort|spread|mark|combine)_"
 
 
 @pytest.fixture
@@ -37,7 +38,7 @@ def test_info_counts_what_list_prints(kiln):
     assert "gfx950" in info["targets"].split()
     assert info["device"].strip().startswith("emulated gfx950, ")
     counts = [int(count) for count in re.findall(r"\d+", info["instances"])]
-    assert len(counts) == 5
+    assert len(counts) == 6
     assert all(counts)
     assert sum(counts) == len(kiln("list").stdout.split())
 
@@ -73,6 +74,27 @@ def test_explain_names_the_kernel_and_launches_none(kiln, question, chosen):
     assert not result.stderr
 
 
+@pytest.mark.parametrize(
+    ("fields", "first", "second"),
+    [
+        ("", "bf16xbf16", "bf16xbf16"),
+        ("gated=off w.dtype=e2m1 w.scaling=mx", r"bf16x\w*mx\w*", r"bf16x\w*mx\w*"),
+        ("a.dtype=e4m3 a.scaling=row w.scaling=row", r"(fp8|any8)x\w*8", r"\w+x\w*8"),
+    ],
+)
+def test_explain_names_both_products_of_a_layer_of_experts(kiln, fields, first, second):
+    result = kiln(f"explain experts hidden=128 intermediate=128 {fields}", KILN_LOG="1")
+    assert re.search(rf"^gate_up: flatmm_{first}_b\w+_gfx950$", result.stdout, re.MULTILINE)
+    assert re.search(rf"^down: flatmm_{second}_b\w+_gfx950$", result.stdout, re.MULTILINE)
+    assert not result.stderr
+
+
+def test_explain_adds_its_call_to_a_trace(kiln, tmp_path):
+    kiln("explain gemm n=64 k=64", KILN_TRACE="calls.jsonl")
+    line = '{"version": 1, "call": "gemm", "a": "bf16", "w": "bf16", "features": []}\n'
+    assert (tmp_path / "calls.jsonl").read_text() == line
+
+
 def test_explain_says_why_a_better_kernel_lost(kiln):
     assert "16-byte vectors" in kiln("explain gemm n=64 k=61").stdout
 
@@ -87,6 +109,7 @@ def test_explain_says_why_a_better_kernel_lost(kiln):
         ("attention seqlen_q=1 seqlen_k=999", r"_d128_fp16_.*_qr_decode_"),
         ("backward causal=on deterministic=on", r"bwd_d128_fp16_batch_.*_mask_ndropout_determ"),
         ("gemm n=64 k=64 a.dtype=e4m3", r"flatmm_fp8xfp8_\w+gated_gfx950"),
+        ("experts hidden=64 intermediate=64", r"flatmm_bf16xbf16_\w+_anyrouted_anygated_gfx950"),
     ],
 )
 def test_the_advised_options_generate_the_calls_instance(kiln, tmp_path, question, wanted):
@@ -100,7 +123,7 @@ def test_the_advised_options_generate_the_calls_instance(kiln, tmp_path, questio
     ).stdout.splitlines()[-1]
     flags = [
         "--api",
-        {"attention": "fwd", "backward": "bwd", "gemm": "flatmm"}[question.split()[0]],
+        {"attention": "fwd", "backward": "bwd"}.get(question.split()[0], "flatmm"),
     ]
     for option in shlex.split(advice):
         name, value = re.fullmatch(r"-D(?:FMHA_[FB]WD|FLATMM)_(\w+)=(.*)", option).groups()
@@ -117,16 +140,23 @@ def test_the_advised_options_generate_the_calls_instance(kiln, tmp_path, questio
 def test_selftest_checks_every_instance_of_the_device(kiln, tmp_path):
     result = kiln("selftest", KILN_LOG="1")
     report = (tmp_path / "kiln-selftest.txt").read_text()
-    passed = re.findall(r"^(\w+): ok, ", report, re.MULTILINE)
+    passed = re.findall(r"^(\w+)(?: \(.*\))?: ok, ", report, re.MULTILINE)
     assert report.startswith(kiln("info", KILN_LOG="1").stdout)
     assert report.endswith(f"\n{len(passed)} passed, 0 failed\n")
     assert f"[{'#' * 40}] {len(passed)}/{len(passed)}" in result.stderr
 
-    # Backward's other kernels run only around a main one.
+    # The others run only around a main kernel or a product.
     built = set(kiln("list *_gfx950").stdout.split())
-    alone = {name for name in built if not re.match(r"fmha_bwd_(?!d\d)", name)}
+    alone = {name for name in built if not re.match(AROUND_OTHERS, name)}
     assert set(passed) == alone | {"fused_moe"}
     assert alone <= set(re.findall(r"kiln: (\w+)", result.stderr))
+
+
+def test_the_kernels_that_pack_and_unpack_are_traced(kiln, tmp_path):
+    kiln("selftest flatmm_helper_*pack_*", KILN_TRACE="calls.jsonl")
+    stored = (ROOT / "test/codegen/data/trace_v1.jsonl").read_text().splitlines()
+    expected = [line for line in stored if 'pack"' in line]
+    assert (tmp_path / "calls.jsonl").read_text().splitlines() == expected
 
 
 def test_selftest_reports_a_failure_and_how_to_replay_it(kiln, tmp_path):
@@ -153,6 +183,8 @@ def test_selftest_reports_a_failure_and_how_to_replay_it(kiln, tmp_path):
         ("explain attention num_heads_kv=5", 2, "num_heads_"),
         ("explain backward dtype=e4m3", 2, "dtype: must be fp16, bf16 or fp32"),
         ("explain gemm n=64 k=64 w.dtype=fp16", 2, "a.dtype: "),
+        ("explain experts top_k=0", 2, "top_k: must be from 1 to 255"),
+        ("explain experts hidden=64 intermediate=64 w.dtype=fp16", 2, "x.dtype: "),
         ("selftest --report", 2, "--report: there is no such flag"),
         (f"selftest --report=absent/out.txt {ONE_KERNEL}", 1, "--report: cannot write"),
         ("selftest fmha_bwd_dot_*", 1, "nothing that matches runs by itself on gfx950"),
