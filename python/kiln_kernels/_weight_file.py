@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import shutil
 import tempfile
 from pathlib import Path
@@ -18,6 +19,8 @@ from kiln_kernels._layouts import LAYOUTS, NEWER, VERSION
 
 _KIND = "kiln.packed_weight"
 _DESCRIPTION = ("format", "dtype", "shape", "layout", "layout_version")  # In the checksum's order.
+_SIZE = " *-?[0-9]{1,18} *"
+_SHAPE = re.compile(rf"\[{_SIZE}(,{_SIZE}){{1,2}}\]")
 
 
 class Stored(NamedTuple):
@@ -106,13 +109,12 @@ def _verified(metadata: dict[str, str], tensors: dict[str, Tensor]) -> Stored:
     if _checksum(metadata, tensors) != metadata["checksum"]:
         raise ValueError("is corrupt: its contents do not match its checksum")
     dtypes = {_name_of(dtype): dtype for dtype in FORMATS[metadata["format"]].dtypes}
-    try:
-        dtype, shape = dtypes[metadata["dtype"]], torch.Size(json.loads(metadata["shape"]))
-    except (KeyError, TypeError, ValueError):
-        described = ", ".join(f"{key} {metadata[key]}" for key in ("format", "dtype", "shape"))
-        raise ValueError(f"is not a valid packed weight: it has {described}") from None
+    if metadata["dtype"] not in dtypes or not _SHAPE.fullmatch(metadata["shape"]):
+        described = ", ".join(f"{key} {metadata[key][:60]}" for key in ("format", "dtype", "shape"))
+        raise ValueError(f"is not a valid packed weight: it has {described}")
+    shape = torch.Size([int(size) for size in metadata["shape"][1:-1].split(",")])
     parts = tensors["data"], tensors.get("scales")
-    return Stored(metadata["format"], dtype, shape, *parts, metadata["layout"])
+    return Stored(metadata["format"], dtypes[metadata["dtype"]], shape, *parts, metadata["layout"])
 
 
 def _checksum(metadata: dict[str, str], tensors: dict[str, Tensor]) -> str:

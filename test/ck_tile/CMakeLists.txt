@@ -5,7 +5,7 @@ kiln_add_gtest(test_ck_tile_fmha_fwd
   LIBRARIES kiln_test_support tile_fmha_fwd_instances)
 
 kiln_add_gtest(test_ck_tile_example
-  SOURCES example_parts_test.cpp example_test.cpp
+  SOURCES example_parts_test.cpp example_test.cpp fuzz_test.cpp
   LIBRARIES kiln_example_fmha_fwd kiln_test_support)
 add_dependencies(test_ck_tile_example tile_example_fmha_fwd)
 
