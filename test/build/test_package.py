@@ -21,6 +21,7 @@ SMALL_BUILD = {
     # Unoptimised and without symbols, it compiles soonest.
     "CMAKE_BUILD_TYPE": "Debug",
     "CMAKE_CXX_FLAGS_DEBUG": "",
+    "CMAKE_CXX_VISIBILITY_PRESET": "hidden",  # Many projects' choice. The C ABI must survive it.
 }
 # As a wheel is compiled. With its folder in the source tree too, ccache serves it from an install.
 LIKE_A_WHEEL = {**SMALL_BUILD, "CMAKE_CXX_COMPILER": "g++", "CMAKE_POSITION_INDEPENDENT_CODE": "ON"}
