@@ -13,9 +13,17 @@ from kiln_kernels._passes import backward_pass, forward_pass
 from kiln_kernels._stacked import count_stacked
 
 
+def _ask_each(*tensors: Any) -> bool:
+    return any(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors)
+
+
+# PyTorch's own is quicker, but 2.5 lacks it.
+_any_requires_grad = getattr(torch._C, "_any_requires_grad", _ask_each)
+
+
 def attend(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> Any:
     """Takes the fields of Operands and of Settings."""
-    needs_gradients = torch.is_grad_enabled() and torch._C._any_requires_grad(*tensors)
+    needs_gradients = torch.is_grad_enabled() and _any_requires_grad(*tensors)
     results = forward_pass(tensors, (needs_gradients, *settings))
     out, lse, random_bytes, _, checked = results
     if needs_gradients:
