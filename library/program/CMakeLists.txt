@@ -13,12 +13,16 @@ kiln_compile_as_one(kiln_commands)
 target_compile_options(kiln_commands PRIVATE $<$<CONFIG:Release>:-Og>)
 
 string(COMPARE NOTEQUAL "${KILN_TRACE_FILE}" "" is_traced)
+set(compilers "${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+if(KILN_BACKEND STREQUAL "cuda")
+  string(APPEND compilers " and nvcc ${CMAKE_CUDA_COMPILER_VERSION}")
+endif()
 list(JOIN KILN_TARGETS " " target_list)
 target_compile_definitions(kiln_commands PRIVATE
   KILN_VERSION_TEXT="${PROJECT_VERSION}"
   KILN_IS_TRACED=${is_traced}
   KILN_TARGET_LIST="${target_list}"
-  KILN_COMPILER_TEXT="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
+  KILN_COMPILER_TEXT="${compilers}")
 
 add_executable(kiln_program EXCLUDE_FROM_ALL main.cpp)
 target_link_libraries(kiln_program PRIVATE kiln_commands

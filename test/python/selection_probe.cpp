@@ -1,8 +1,9 @@
 // Puts calls to the real selectors, on tables that hold every instance and no kernel.
 //
 // It reads a call from each line: NAME=VALUE words, and then the names of the instances to choose
-// among, or none for all. It answers with the call's trace line and a line of the chosen names, or
-// with two empty lines if the call is not valid. selection_probe.py writes tables.hpp.
+// among, or none for all. It answers with the call's trace line and a line of the chosen names or
+// the refusal, or with two empty lines if the call is not valid. selection_probe.py writes
+// tables.hpp.
 #include <iostream>
 #include <map>
 #include <set>
@@ -85,9 +86,14 @@ class Question {
   mutable std::uintptr_t arrays_ = 0;
 };
 
+Status no_instance(const BackwardCall& call) {
+  return host::no_instance(BackwardKernel::kMain, call);
+}
+
 template <class Call, class Instance>
 std::string answer(const Call& call, std::initializer_list<const Instance*> chosen) {
   std::string text = trace_line(call).text();
+  if (*chosen.begin() == nullptr) return text + "refused: " + no_instance(call).message();
   for (const Instance* instance : chosen) {
     if (instance != nullptr) text += std::string(instance->name) + ' ';
   }

@@ -150,8 +150,17 @@ def test_a_traced_build_leaves_no_other_call_without_a_kernel(probe, tmp_path):
         for name, draw in (("attention", draw_attention), ("backward", draw_backward))
         for target in ("gfx942", "sm_90a") * 100
     ]
-    for question, answer in zip(questions, probe.ask(questions, [names] * 400), strict=True):
-        assert bool(answer.chosen) == bool(answer.line), question
+    answers = probe.ask(questions, [names] * 400)
+    assert sum(bool(answer.chosen) for answer in answers) > 300
+    for question, answer in zip(questions, answers, strict=True):
+        assert "refused:" not in answer.chosen, question
+
+
+def test_a_table_that_a_trace_left_empty_does_not_blame_the_target(probe):
+    questions = [each | {"target": "sm_90a", "units": 132} for each in smollm_calls()][:3]
+    questions[1] = questions[0] | {"call": "backward", "lse": 1}
+    for answer in probe.ask(questions, [["none"]] * 3):
+        assert " instance in this build " in " ".join(answer.chosen)
 
 
 def smollm_calls():

@@ -64,7 +64,8 @@ inline const char* unserved_argument(ForwardCall call) {
 // Names the argument that left the call without an instance.
 inline Status no_instance(ForwardCall call) {
   const std::string target(name_of(call.device.target));
-  if (!is_built(call.family, call.table.instances)) return lacks_target("kernels", call.device);
+  if (is_other_target(call.family, call.table.instances))
+    return lacks_target("kernels", call.device);
   if (is_split(call.params) && call.table.merge == nullptr)
     return lacks_api("num_splits", "fwd_splitkv");
   const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);

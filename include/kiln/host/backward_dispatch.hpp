@@ -56,7 +56,8 @@ inline Status prepare(const AttentionBackwardArgs& args, BackwardCall& call) {
 // Names the argument that left the call without a kernel of that kind.
 inline Status no_instance(BackwardKernel kernel, BackwardCall call) {
   const std::string target(name_of(call.device.target));
-  if (!is_built(call.family, call.instances)) return lacks_target("backward kernels", call.device);
+  if (is_other_target(call.family, call.instances))
+    return lacks_target("backward kernels", call.device);
   const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);
   if (forced != Pipeline::kAuto && select(kernel, call) != nullptr) {
     return lacks_pipeline("forward.pipeline", forced, "instance of backward", call.device);

@@ -22,6 +22,12 @@ bool is_built(Family family, std::span<const Instance> instances) {
       instances, [&](const Instance& instance) { return instance.config.family == family; });
 }
 
+// Only a trace leaves a table empty, and GPU_TARGETS is then not at fault.
+template <class Instance>
+bool is_other_target(Family family, std::span<const Instance> instances) {
+  return !instances.empty() && !is_built(family, instances);
+}
+
 // Whose instances the device gets. Hopper runs sm_80 code too.
 template <class Instance>
 Family family_for(const Device& device, std::span<const Instance> instances) {

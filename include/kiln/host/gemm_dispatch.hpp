@@ -43,7 +43,8 @@ inline TraceLine trace_line(const GemmCall& call) {
 
 // Names the argument that left the call without an instance.
 inline Status no_instance(GemmCall call) {
-  if (!is_built(call.family, call.instances)) return lacks_target("GEMM kernels", call.device);
+  if (is_other_target(call.family, call.instances))
+    return lacks_target("GEMM kernels", call.device);
   const Pipeline forced = std::exchange(call.pipeline, Pipeline::kAuto);
   if (forced != Pipeline::kAuto && select(call).instance != nullptr) {
     return lacks_pipeline("pipeline", forced, "instance of GEMM", call.device);
