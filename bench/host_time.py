@@ -25,7 +25,7 @@ Call = Callable[[], object]
 
 class Case(NamedTuple):
     kiln: Call
-    peer: Call  # scaled_dot_product_attention, with gradients if Kiln's call has them.
+    peer: Call  # scaled_dot_product_attention, with gradients and dropout if Kiln's call has them.
 
 
 class Times(NamedTuple):
@@ -52,9 +52,9 @@ def cases(device: str) -> dict[str, Case]:
     def peer() -> Tensor:
         return scaled_dot_product_attention(by_head[0], by_head[1], by_head[2], is_causal=True)
 
-    def trained_peer() -> Tensor:
+    def trained_peer(dropout_p: float = 0.0) -> Tensor:
         q, k, v = peer_leaves
-        return scaled_dot_product_attention(q, k, v, is_causal=True)
+        return scaled_dot_product_attention(q, k, v, None, dropout_p, is_causal=True)
 
     def trained_kiln(dropout_p: float = 0.0) -> Tensor:
         q, k, v = leaves
@@ -102,7 +102,9 @@ def cases(device: str) -> dict[str, Case]:
     }
     return {name: Case(call, peer) for name, call in plain.items()} | {
         "flash_attn_func: requires_grad": Case(trained_kiln, trained_peer),
-        "flash_attn_func: requires_grad, dropout": Case(lambda: trained_kiln(0.1), trained_peer),
+        "flash_attn_func: requires_grad, dropout": Case(
+            lambda: trained_kiln(0.1), lambda: trained_peer(0.1)
+        ),
         "flash_attn_func: forward and backward": Case(
             lambda: torch.autograd.grad(trained_kiln(), leaves, d_out),
             lambda: torch.autograd.grad(trained_peer(), peer_leaves, d_out_by_head),

@@ -13,20 +13,11 @@ from kiln_kernels._passes import backward_pass, forward_pass
 from kiln_kernels._stacked import count_stacked
 
 
-def _ask_each(*tensors: Any) -> bool:
-    return any(isinstance(tensor, Tensor) and tensor.requires_grad for tensor in tensors)
-
-
-# PyTorch's own is quicker, but 2.5 lacks it.
-_any_requires_grad = getattr(torch._C, "_any_requires_grad", _ask_each)
-
-
 def attend(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> Any:
     """Takes the fields of Operands and of Settings."""
-    needs_gradients = torch.is_grad_enabled() and _any_requires_grad(*tensors)
-    results = forward_pass(tensors, (needs_gradients, *settings))
-    out, lse, random_bytes, _, checked = results
-    if needs_gradients:
+    results = forward_pass(tensors, (False, *settings))
+    out, lse, random_bytes, _, checked, is_followed = results
+    if is_followed:
         out, lse = _join(tensors, results)
     return (out, lse, random_bytes) if checked.return_attn_probs else out
 
@@ -36,10 +27,9 @@ class _Attention(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, *arguments: Any) -> tuple[Tensor, Tensor | None]:
-        *inputs, tensors, (out, lse, _, rng_state, settings) = arguments
+        *inputs, tensors, (out, lse, _, rng_state, settings, _) = arguments
         ctx.save_for_backward(out, lse, *inputs, rng_state, *tensors[DIFFERENTIABLE + 1 :])
         ctx.settings = settings
-        ctx.deterministic = torch.are_deterministic_algorithms_enabled()
         # force_pipeline() and record_choices(): a GPU's backward pass runs on another thread.
         ctx.variables = contextvars.copy_context()
         ctx.set_materialize_grads(False)
@@ -59,7 +49,7 @@ class _Attention(torch.autograd.Function):
 def _differentiate(ctx: Any, d_out: Tensor) -> Sequence[Tensor | None]:
     saved = ctx.saved_tensors
     wants_bias, wants_sinks = ctx.needs_input_grad[3:DIFFERENTIABLE]
-    own = wants_bias, wants_sinks, ctx.deterministic, count_stacked(*saved[2:5])
+    own = wants_bias, wants_sinks, count_stacked(*saved[2:5])
     return backward_pass((d_out, *saved), ctx.settings, *own)
 
 

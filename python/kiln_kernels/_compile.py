@@ -11,13 +11,17 @@ from typing import Any, ParamSpec, TypeVar
 import torch
 from torch import Tensor
 from torch._compile import _disable_dynamo
-from torch.compiler import is_compiling
+from torch.compiler import is_compiling, is_dynamo_compiling
 
 P = ParamSpec("P")
 R = TypeVar("R")
 
 ORDINARY_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
 _OPS = torch.library.Library("kiln", "DEF")
+# Gives None outside any compiled function. An older PyTorch cannot tell.
+_frame_hook: Callable[[], object] = getattr(
+    torch._C._dynamo.eval_frame, "get_eval_frame_callback", lambda: sys.modules.get("torch._dynamo")
+)
 
 
 def needs_op(tensors: Sequence[Any]) -> bool:
@@ -57,6 +61,7 @@ def runs_eagerly(function: Callable[P, R]) -> Callable[P, R]:
 
     @functools.wraps(function)
     def call(*args: P.args, **kwargs: P.kwargs) -> R:
-        return (disabled if "torch._dynamo" in sys.modules else function)(*args, **kwargs)
+        is_watched = is_dynamo_compiling() or _frame_hook() is not None
+        return (disabled if is_watched else function)(*args, **kwargs)
 
     return call

@@ -92,12 +92,12 @@ def draw_rng_state(q: Tensor) -> Tensor:
     """It is drawn on the device, and read there: each replay of a graph gets new numbers."""
     if torch.compiler.is_compiling():  # random_() cannot be traced.
         return torch.randint(1 << 62, (2,), device=q.device)
-    return q.new_empty(2, dtype=torch.int64).random_()
+    return _tape.step(Tensor.random_, _tape.new(q, (2,), torch.int64))
 
 
 def _check_rng_state(state: Tensor | None, q: Tensor, dropout_p: float) -> Tensor | None:
     if state is None:
-        return _tape.step(draw_rng_state, q) if dropout_p else None
+        return draw_rng_state(q) if dropout_p else None
     check_type("rng_state", state, q, torch.int64)
     if state.shape != (2,):
         raise ValueError(f"rng_state: must be [2], not {list(state.shape)}")

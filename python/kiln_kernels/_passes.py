@@ -21,12 +21,13 @@ from kiln_kernels._remember import remembered
 def forward_pass(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> tuple[Any, ...]:
     """Its own setting is keeps_lse.
 
-    Returns (out, lse, random_bytes), and then backward's rng_state and Settings. Those are numbers,
-    even if a list or a tensor held them.
+    Returns (out, lse, random_bytes); backward's rng_state and Settings, which are numbers even if a
+    list or a tensor held them; and whether autograd follows an input.
     """
     library = _library.load()
     given, keeps_lse, asked = Operands(*tensors), settings[0], Settings(*settings[1:])
     deterministic = _checks.check_flag("deterministic", asked.deterministic)
+    deterministic |= torch.are_deterministic_algorithms_enabled()
     q, k, v, *_ = given
     call, cache = check_given(library.info, given, asked), NO_CACHE
     if given.block_table is not None or q.itemsize == 1:
@@ -34,12 +35,13 @@ def forward_pass(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> tuple[A
         _checks.refuse_gradients(subject, q=q, k=k, v=v, bias=given.bias, sinks=given.sinks)
     if given.block_table is not None:
         cache = paged_cache(given.block_table, k, call.batch)
-    results = forward(library, q, k, v, *call, cache, keeps_lse)
+    is_followed = torch.is_grad_enabled() and any(x is not None and x.requires_grad for x in given)
+    results = forward(library, q, k, v, *call, cache, keeps_lse or is_followed)
 
     options = (getattr(call.options, name) for name in Settings._fields[:-4])
     lengths = call.queries.max_length, call.keys.max_length
     checked = Settings._make((*options, deterministic, asked.is_packed, *lengths))
-    return *results, call.options.rng_state, checked
+    return *results, call.options.rng_state, checked, is_followed
 
 
 def backward_pass(
@@ -47,12 +49,10 @@ def backward_pass(
     settings: tuple[Any, ...],
     wants_bias: bool,
     wants_sinks: bool,
-    deterministic: bool = False,
     stacked: int = 0,
 ) -> tuple[Tensor | None, ...]:
     """Its own tensors are d_out, out and lse. Returns the gradients of q, k, v, bias and sinks."""
-    deterministic = deterministic or torch.are_deterministic_algorithms_enabled()
-    own = wants_bias, wants_sinks, deterministic, stacked
+    own = wants_bias, wants_sinks, stacked
     dq, dk, dv, dbias, dsinks = _whole_gradients(tensors, own + settings)
     bias, sinks = tensors[6:8]
     return dq, dk, dv, _reduced(dbias, bias), _reduced(dsinks, sinks)
@@ -62,7 +62,7 @@ def backward_pass(
 def _whole_gradients(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> Gradients:
     library = _library.load()
     (d_out, out, lse), given = tensors[:3], Operands(*tensors[3:])
-    (wants_bias, wants_sinks, deterministic, stacked), asked = settings[:4], Settings(*settings[4:])
+    (wants_bias, wants_sinks, stacked), asked = settings[:3], Settings(*settings[3:])
     if given.block_table is not None:
         raise NotImplementedError("block_table: a call with it has no gradient")
     call = check_given(library.info, given, asked)
@@ -74,7 +74,8 @@ def _whole_gradients(tensors: tuple[Any, ...], settings: tuple[Any, ...]) -> Gra
         q, k, v, bias if wants_bias else None, sinks if wants_sinks else None, stacked
     )
     saved = q, k, v, contiguous(out), contiguous(lse)
-    differentiate(library, *saved, call, d_out, gradients, deterministic or asked.deterministic)
+    deterministic = asked.deterministic or torch.are_deterministic_algorithms_enabled()
+    differentiate(library, *saved, call, d_out, gradients, deterministic)
     return gradients
 
 

@@ -53,7 +53,7 @@ def remembered(function: Function[T]) -> Function[T]:
         try:
             addresses = [*map(Tensor.data_ptr, given)]
             key = _key(form, given, addresses, settings)
-        except (RuntimeError, TypeError, ValueError):  # The checks will name what is at fault.
+        except (IndexError, RuntimeError, TypeError, ValueError):  # The checks will say why.
             addresses, key = [0], ()
         if plan := form.plans.get(key):
             try:
@@ -92,11 +92,10 @@ def _key(
     values = [*settings]
     for place in form.sequences:
         values[place] = (*map(operator.index, values[place]),)
-    library = _library.load()
     return (
-        library,
         # A GPU keeps its target, but the emulator reads KILN_TARGET at each call.
-        library.info.backend == "emulator" and _library.current_target(),
+        torch._C._cuda_getDevice() if tensors[0].is_cuda else _library.current_target(),
+        torch._C._get_deterministic_algorithms(),
         _dispatch.forced_pipeline.get(),
         torch.is_grad_enabled(),
         *values,

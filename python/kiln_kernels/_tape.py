@@ -20,6 +20,9 @@ from kiln_kernels._library import Library
 
 Step = Callable[[list[Any]], Tensor | int]  # It takes the slots before its own.
 
+# Inductor's allocator for the current GPU. It skips the dispatcher, and takes under half the time.
+_allocate_here = getattr(torch._C._dynamo.guards, "_empty_strided_cuda", None)
+
 
 class DivergedError(Exception):
     """The call takes another branch than the recorded one did. Nothing has been launched."""
@@ -88,9 +91,9 @@ class _Tape:
         self.plan = Plan([], [], [], [])
         self.is_whole = True
         for tensor in tensors:
-            self._add(tensor)
+            self._add_slot(tensor)
 
-    def _add(self, value: Tensor | int) -> None:
+    def _add_slot(self, value: Tensor | int) -> None:
         if not isinstance(value, int):
             self.by_id.setdefault(id(value), len(self.slots))
             self.by_address.setdefault(value.data_ptr(), len(self.slots))
@@ -100,14 +103,17 @@ class _Tape:
         self.is_whole &= key in table
         return table.get(key, 0)
 
-    def add_step(self, function: Callable[..., Any], tensors: Sequence[Tensor], value: Any) -> None:
+    def add_step(self, step: Step, value: Tensor | int) -> None:
+        self.plan.steps.append(step)
+        self._add_slot(value)
+
+    def add_call(self, function: Callable[..., Any], tensors: Sequence[Tensor], value: Any) -> None:
         places = [self._find(self.by_id, id(tensor)) for tensor in tensors]
+        pick = itemgetter(*places)
         if len(places) == 1:
-            (place,) = places
-            self.plan.steps.append(lambda slots: function(slots[place]))
+            self.add_step(lambda slots: function(pick(slots)), value)
         else:
-            self.plan.steps.append(lambda slots: function(*[slots[place] for place in places]))
-        self._add(value)
+            self.add_step(lambda slots: function(*pick(slots)), value)
 
     def template(self, packed: Packed) -> _Template:
         parts: list[Any] = []
@@ -170,22 +176,32 @@ def step(function: Callable[..., Tensor], *tensors: Tensor) -> Tensor:
     """function(*tensors), which must hold no tensor of its own."""
     result = function(*tensors)
     if tape := _running.get():
-        tape.add_step(function, tensors, result)
+        tape.add_call(function, tensors, result)
     return result
 
 
 def new(like: Tensor, shape: Sequence[int], dtype: torch.dtype | None = None) -> Tensor:
     """An uninitialised tensor on the device of `like`, and by default of its type."""
-    if dtype is None or dtype == like.dtype:
-        return step(lambda x: x.new_empty(shape), like)
-    return step(lambda x: x.new_empty(shape, dtype=dtype), like)
+    result = like.new_empty(shape, dtype=dtype)
+    if tape := _running.get():
+        tape.add_step(_allocation(result), result)
+    return result
+
+
+def _allocation(like: Tensor) -> Step:
+    shape, strides, dtype, device = tuple(like.shape), like.stride(), like.dtype, like.device
+    is_here = like.is_cuda and device.index == torch.cuda.current_device()
+    # With deterministic algorithms, the dispatcher fills a new tensor.
+    if _allocate_here and is_here and not torch.are_deterministic_algorithms_enabled():
+        return lambda _: _allocate_here(shape, strides, dtype)
+    return lambda _: torch.empty_strided(shape, strides, dtype=dtype, device=device)
 
 
 def converted(function: Callable[[Tensor], Tensor], tensor: Tensor) -> Tensor:
     """As step(), for a function that may only make a view, which need not be made again."""
     result = function(tensor)
     if (tape := _running.get()) and result.data_ptr() != tensor.data_ptr():
-        tape.add_step(function, (tensor,), result)
+        tape.add_call(function, (tensor,), result)
     return result
 
 
@@ -194,7 +210,7 @@ def number(function: Callable[..., int], *tensors: Tensor) -> int:
     result = _Computed(function(*tensors))
     if tape := _running.get():
         result.slot = len(tape.slots)
-        tape.add_step(function, tensors, result)
+        tape.add_call(function, tensors, result)
     return result
 
 
@@ -208,7 +224,7 @@ def branch(question: Callable[..., bool], *tensors: Tensor) -> bool:
         return 0
 
     if tape := _running.get():
-        tape.add_step(ask_again, tensors, 0)
+        tape.add_call(ask_again, tensors, 0)
     return answer
 
 

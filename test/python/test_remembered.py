@@ -297,6 +297,24 @@ def test_the_plans_are_bounded(randn, checks, monkeypatch):
     assert checks == ["x"] * 4
 
 
+def test_deterministic_algorithms_fill_the_rows_of_no_group(randn, device):
+    arguments = randn(2, 64), kiln.pack_weight(randn(1, 16, 64), "bf16"), Inputs(0, device).ints(1)
+    kiln.grouped_flatmm(*arguments).zero_()
+    torch.use_deterministic_algorithms(True)
+    try:
+        outs = [kiln.grouped_flatmm(*arguments) for _ in range(2)]
+    finally:
+        torch.use_deterministic_algorithms(False)
+    assert all(out[1].isnan().all() for out in outs)
+
+
+def test_a_result_outside_inference_mode_is_an_ordinary_tensor(randn):
+    x = randn(2, 64)
+    for mode in (torch.inference_mode, torch.no_grad) * 2:
+        with mode():
+            assert kiln.quantize(x, "fp8")[0].is_inference() == (mode is torch.inference_mode)
+
+
 @pytest.mark.gpu
 @pytest.mark.parametrize("name", CALLS)
 def test_a_like_call_is_captured_from_the_current_stream(name, device):
@@ -312,9 +330,13 @@ def test_a_like_call_is_captured_from_the_current_stream(name, device):
 
 @pytest.mark.gpu
 @pytest.mark.skipif(torch.cuda.device_count() < 2, reason="needs two GPUs")
-@pytest.mark.parametrize("name", CALLS)
-def test_a_call_runs_on_its_tensors_device(name):
-    here, there = Inputs(1, "cuda:0"), Inputs(1, "cuda:1")
-    expected = outcome(CALLS[name](here), here)
-    assert_same([x.to("cuda:0") for x in outcome(CALLS[name](there), there)], expected)
-    assert torch.cuda.current_device() == 0
+def test_a_call_runs_on_its_tensors_device():
+    for make in CALLS.values():
+        here = Inputs(1, "cuda:0")
+        expected = outcome(make(here), here)
+        for current in (1, 1, 0, 0):
+            there = Inputs(1, "cuda:1")
+            with torch.cuda.device(current):
+                found = outcome(make(there), there)
+                assert torch.cuda.current_device() == current
+            assert_same(found, [x.to("cuda:1") for x in expected])
