@@ -82,11 +82,12 @@ def fused_moe(
         (x,) = _autocast.cast(x, like=gate_up)
     first, first_settings = take_apart("gate_up", gate_up)
     second, second_settings = take_apart("down", down)
-    tensors = (x, topk_ids, topk_weights, x_scale, gate_up_bias, down_bias, *first, *second)
+    own = x, topk_ids, topk_weights, x_scale, gate_up_bias, down_bias
+    tensors = own + first + second
     settings = (activation, alpha, limit, out_dtype, scale_rule, *first_settings, *second_settings)
     if not needs_op(tensors):
         return _run(tensors, settings)[0]
-    _checks.refuse_gradients("Kiln's GEMM", **dict(zip(_TENSOR_NAMES, tensors, strict=False)))
+    _checks.refuse_gradients("Kiln's GEMM", **dict(zip(_TENSOR_NAMES, own, strict=True)))
     out: Tensor = _op(*tensors, *settings)
     return out
 
