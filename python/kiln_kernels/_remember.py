@@ -6,6 +6,7 @@ validates each launch, chooses its kernel, and is given the current stream.
 """
 
 import functools
+import math
 import numbers
 import operator
 from collections.abc import Callable, Sequence
@@ -26,10 +27,10 @@ Function = Callable[[tuple[Any, ...], tuple[Any, ...]], Sequence[T]]
 
 _MAX_FORMS = 256
 _MAX_PLANS = 512  # Of each form.
+_ALIGNMENT = 64  # No kernel asks for more. A workspace's size depends on the kernel.
 _IMMUTABLE = (type(None), numbers.Real, str, torch.dtype)
 _SEQUENCES = (tuple, list, torch.Size)  # Of integers.
 _describe = operator.attrgetter("shape", "dtype", "device", "requires_grad")
-_misalignment = (64 - 1).__and__  # A workspace's size may depend on it.
 
 
 class _Form(NamedTuple):
@@ -101,6 +102,7 @@ def _key(
         *values,
         *map(_describe, tensors),
         *map(Tensor.stride, tensors),
-        *map(_misalignment, addresses),
-        *map(addresses.index, addresses),  # Which tensors start at one address.
+        # Their alignment, and which are equal. The first halves are the usual, quick answers.
+        math.gcd(_ALIGNMENT, *addresses) == _ALIGNMENT or (*map(_ALIGNMENT.__rmod__, addresses),),
+        len({*addresses}) == len(addresses) or (*map(addresses.index, addresses),),
     )
