@@ -40,13 +40,18 @@ _TESTED = {
     ("sm90", 128): ("bf16", Features()),
 }
 # Each way to share the keys among the groups, with and without the features.
-_TESTED_V3 = {(64, "fp16", "plain"), (128, "bf16", "all"), (256, "bf16", "plain")}
+_TESTED_V3 = {
+    (64, 64, "fp16", "plain"),
+    (128, 128, "bf16", "all"),
+    (192, 128, "fp16", "plain"),
+    (256, 256, "bf16", "plain"),
+}
 
 
 def _is_tested(instance: Instance) -> bool:
     tile = instance.tile
     if tile.pipeline == "v3":
-        return (tile.head_dim_qk, instance.dtype, tile.features) in _TESTED_V3
+        return (*tile.bucket, instance.dtype, tile.features) in _TESTED_V3
     dtype, call = _TESTED.get((tile.family.name, tile.head_dim_qk), ("", Features()))
     return instance.dtype == dtype and instance.features.serves(call)
 

@@ -12,7 +12,7 @@ TABLE = TABLES / "attention_backward.csv"
 
 _TYPE_SETS = {"half": HALF, "fp32": ("fp32",), "all": (*HALF, "fp32")}
 _PANEL_COLUMNS = 64
-_KEY_GROUP_REGISTERS = 182  # That ptxas lets products use, of a group's 208.
+_RESERVED_REGISTERS = 26  # Of a group's, which ptxas keeps from its products.
 
 
 @dataclass(frozen=True)
@@ -65,12 +65,17 @@ class Tile:
         return 2 * n * sum(kept) + max(passing, loop)
 
     @property
+    def slices(self) -> int:
+        """Of a step of v3, as in BackwardStages."""
+        return 2 if self.block_n > 64 and sum(self.bucket) > 256 else 1
+
+    @property
     def specialized_registers(self) -> int:
         """Of a key group's operands and results. With n = 64, two groups share the keys."""
         qk, v = self.bucket
         for_dv, for_dk = v // 2 + (self.held > 1) * qk // 4, qk // 2 + (self.held > 0) * v // 4
         gradients = max(for_dv, for_dk) if self.block_n == 64 else for_dv + for_dk
-        return gradients + self.block_m * 3 // 4
+        return gradients + self.block_m // self.slices * 3 // 4
 
     @property
     def specialized_shared_bytes(self) -> int:
@@ -115,9 +120,10 @@ def _specialized_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     yield tile.waves == 8 and tile.blocks_per_cu == 1, "v3 needs waves = 8 and blocks = 1"
     yield tile.stages >= 2, "v3 needs at least 2 stages"
     yield tile.columns == max(qk, v) <= 256, "v3 needs whole heads of up to 256"
+    registers = (216 if tile.slices > 1 else 208) - _RESERVED_REGISTERS
     yield (
-        tile.specialized_registers <= _KEY_GROUP_REGISTERS,
-        f"its products need {tile.specialized_registers} registers of {_KEY_GROUP_REGISTERS}",
+        tile.specialized_registers <= registers,
+        f"its products need {tile.specialized_registers} registers of {registers}",
     )
     yield (
         tile.specialized_shared_bytes <= family.shared_limit_bytes,

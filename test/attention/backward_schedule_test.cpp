@@ -5,6 +5,7 @@
 
 #include "attention/backward_fixtures.hpp"
 #include "kiln/host/backward_params.hpp"
+#include "kiln/host/backward_schedule.hpp"
 
 namespace kiln::test {
 namespace {
@@ -38,6 +39,20 @@ TEST_P(BackwardTurns, ComeOnceToEachKeyBlockThatATileMeets) {
       c.deterministic = deterministic;
       expect_gradients_on(instance, suited(c, instance->config));
     }
+  }
+}
+
+// Short heads fit L2, so their key blocks start at different queries and go round.
+TEST_P(BackwardTurns, ComeToStaggeredKeyBlocks) {
+  for (const BackwardInstance* instance : v3_kernels_of(GetParam())) {
+    BackwardCase c =
+        backward_shaped(2 * instance->config.block_m + 5, instance->config.block_n + 9);
+    c.forward.head_ratio = 2;
+    c.forward.head_dim_qk = c.forward.head_dim_v = 16;
+    BackwardCall call(suited(c, instance->config));
+    EXPECT_TRUE(
+        host::staggers(host::make_params(call.args()), instance->config.block_n, current_device()));
+    EXPECT_EQ(call.run(instance).failure, "") << instance->name;
   }
 }
 

@@ -91,6 +91,7 @@ inline Status make_plan(const AttentionBackwardArgs& args, const BackwardInstanc
   const BackwardConfig& config = plan[BackwardKernel::kMain]->config;
   BackwardWorkspace(args).mark_zeros(config, call.params);
   if (!needs_splits(config, call.params)) call.params.dq_split_stride = 0;
+  call.params.dq_split_keys = config.block_n;
   call.params.head_parts.count = best_head_parts(call.params, config, call.device);
   if (call.params.head_parts.count > 1) KILN_RETURN_IF_ERROR(choose(BackwardKernel::kSumHeads));
   KILN_RETURN_IF_ERROR(choose(BackwardKernel::kDot));

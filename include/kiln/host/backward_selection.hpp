@@ -38,7 +38,7 @@ inline bool needs_splits(const BackwardConfig& main, const BackwardParams& param
 
 inline bool has_splits_for(const BackwardConfig& main, const BackwardParams& params) {
   return params.dq_split_stride != 0 && params.dq_split_stride % kVectorElements == 0 &&
-         main.block_n == params.dq_split_keys;
+         main.block_n >= params.dq_split_keys;
 }
 
 inline const char* refusal_of_main(const BackwardConfig& config, const BackwardCall& call) {

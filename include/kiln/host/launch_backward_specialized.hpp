@@ -4,38 +4,12 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "kiln/host/backward_schedule.hpp"
 #include "kiln/host/launch.hpp"
 #include "kiln/host/tensor_map.hpp"
-#include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/backward_specialized.hpp"
 
 namespace kiln {
-
-namespace host {
-
-inline Schedule backward_schedule(const BackwardParams& call, int block_n, const Device& device) {
-  const ForwardParams& forward = call.forward;
-  const unsigned heads = forward.batch * (forward.num_heads_q / call.heads_per_gradient);
-  const int key_blocks = ceil_div(forward.likely_keys, block_n);
-  const unsigned two_rounds =
-      std::min<unsigned>(ceil_div(2 * device.compute_units, std::max(key_blocks, 1)), heads);
-  // A head's key blocks share its queries and sums in L2, and so do best side by side. Where each
-  // waits for the one before, they must start further apart.
-  unsigned section = 1;
-  if (call.deterministic && call.own_sums) {
-    section = forward.masked ? two_rounds : ceil_div(two_rounds, 2U);
-  }
-  return {.order = {.heads = heads,
-                    .row_blocks = static_cast<unsigned>(key_blocks),
-                    .heads_per_section = section,
-                    .paired_heads = 0,
-                    // Their short blocks even out their long ones.
-                    .final_heads = forward.masked && call.own_sums ? two_rounds : 0},
-          .in_pairs = !call.own_sums && has_sloping_tiles(forward),
-          .counts_first_round = true};
-}
-
-}  // namespace host
 
 template <class Instance>
 Status launch_backward_specialized(const BackwardParams& call, const Device& device,
@@ -46,6 +20,7 @@ Status launch_backward_specialized(const BackwardParams& call, const Device& dev
   if (forward.batch == 0 || forward.keys.max_length == 0) return {};
   SpecializedBackwardParams params{};
   params.call = call;
+  params.staggered = host::staggers(call, kConfig.block_n, device);
   params.schedule = host::backward_schedule(call, kConfig.block_n, device);
 
   const auto map = [](arch::TensorMap& into, const char* name, const auto& tensor, int columns,

@@ -26,10 +26,16 @@ KILN_DEVICE const auto& columns_of(const OperandTile<Arch, T, kRows, kColumns>& 
   return tile.fragment(0, step);
 }
 
-// Starts d = a · bᵀ over the first kDepth columns of both.
+template <class Operand>
+inline constexpr int kColumnsOf = Operand::kColumns;
+template <class Arch, class T, int kRows, int kColumns>
+inline constexpr int kColumnsOf<OperandTile<Arch, T, kRows, kColumns>> = kColumns;
+
+// Starts d = a · bᵀ over the first kDepth columns of both, with as many of b's rows as d has
+// columns.
 template <int kDepth, class Arch, int kColumns, class A, class B>
 KILN_DEVICE void start_abt(GroupAccumulator<Arch, kColumns>& d, const A& a, const B& b) {
-  static_assert(B::kRows == kColumns && B::kPitchBytes == 128);
+  static_assert(B::kRows >= kColumns && B::kPitchBytes == 128);
   Arch::begin_products();
   KILN_UNROLL
   for (int step = 0; step < kDepth / Arch::kMmaK; ++step) {
@@ -39,17 +45,20 @@ KILN_DEVICE void start_abt(GroupAccumulator<Arch, kColumns>& d, const A& a, cons
   Arch::commit_products();
 }
 
-// Starts d += a · b, with as many of b's columns as d has. A `fresh` d counts as zero. An
-// instruction's result must fit the registers that a block starts with, so d may need kPieces.
+// Starts d += a · b, with as many of b's rows and columns as a and d have columns. A `fresh` d
+// counts as zero. An instruction's result must fit the registers that a block starts with, so d may
+// need kPieces.
 template <class Arch, int kPieces = 1, int kColumns, class A, class B>
 KILN_DEVICE void start_ab_add(GroupAccumulator<Arch, kColumns>& d, const A& a, const B& b,
                               bool fresh = false) {
   static_assert(B::kColumns >= kColumns && B::kPitchBytes == 128);
+  constexpr int kSteps = kColumnsOf<A> / Arch::kMmaK;
+  static_assert(kSteps * Arch::kMmaK <= B::kRows);
   const auto rows = Arch::MatrixDescriptor::at(b.base, B::kPanelBytes);
   pin<Arch>(d);
   Arch::begin_products();
   KILN_UNROLL
-  for (int step = 0; step < B::kRows / Arch::kMmaK; ++step) {
+  for (int step = 0; step < kSteps; ++step) {
     KILN_UNROLL
     for (int first = 0; first < kColumns; first += kColumns / kPieces) {
       Arch::template group_mma<typename B::Element, kColumns / kPieces, true>(

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kiln/kernel/attention/backward_work.hpp"
+#include "kiln/kernel/launch_overlap.hpp"
 #include "kiln/tile/store_tile.hpp"
 
 namespace kiln {
@@ -17,8 +18,10 @@ struct BackwardConvert {
   static constexpr int kThreads = 256;
   static constexpr int kBlocksPerCu = 4;
   static constexpr int kSharedBytes = 0;
+  static constexpr bool kStartsEarly = kOverlapsLaunches<Arch>;
 
   KILN_DEVICE static void run(const Params& params) {
+    join_stream<Arch>();
     SequenceHead head;
     int first_row = 0;
     if (!params.locate<Arch, Traits::kGroupMode>(head, first_row)) return;

@@ -34,8 +34,8 @@ struct BackwardParams {
   // them itself may lay out Kiln's own as it likes, within host/backward_workspace.hpp's size.
   TensorView<float> dq_sums;
   std::int64_t dq_split_stride;  // If it is not 0, each dq_split_keys keys have a copy of them.
-  int dq_split_keys;
-  bool own_sums;                  // They are in the workspace.
+  int dq_split_keys;  // As the caller must allow for, and then as the main kernel uses them.
+  bool own_sums;      // They are in the workspace.
   std::uint64_t* strip_counters;  // Beside Kiln's own sums, as forward.tile_counter then is.
   std::int64_t padded_rows;  // A head's in Kiln's own sums: a batch entry's, or all the packed.
   // What the dot kernel sets to zero.

@@ -35,11 +35,16 @@ struct SpecializedBackward {
 
   // The four groups' lanes share 512 registers. ptxas keeps 26 of each group's from its products.
   static constexpr int kProducerRegisters = 32;
-  static constexpr int kQueryRegisters = QueryGroup<Traits>::kPieceColumns > 64 ? 96 : 64;
+  static constexpr int kQueryRegisters =
+      QueryGroup<Traits>::kPieceColumns > 64 ? 96 : 32 + QueryGroup<Traits>::kPieceColumns / 2;
   static constexpr int kKeyRegisters = (512 - kProducerRegisters - kQueryRegisters) / 2;
 
   KILN_DEVICE static void run(const Params& params) {
     if (Arch::thread_index() == 0) Stages::init();
+    if (Arch::thread_index() == Arch::kWaveSize) {
+      for (const auto* map : {&params.k, &params.q, &params.v, &params.d_o})
+        Arch::prefetch_map(*map);
+    }
     Arch::sync_block();
     join_stream<Arch>();
 

@@ -9,6 +9,38 @@
 
 namespace kiln {
 
+// QuerySteps, with each step cut into kSlices slices of its queries.
+template <class Traits, int kSlices>
+class QuerySlices {
+ public:
+  static constexpr int kQueries = Traits::kBlockM / kSlices;
+
+  KILN_DEVICE QuerySlices(const BackwardParams& params, const KeyWork& work)
+      : steps_(params, work) {}
+
+  KILN_DEVICE const SequenceHead& head() const { return steps_.head(); }
+  KILN_DEVICE int slice() const { return steps_.block() * kSlices + index_; }  // In the sequence.
+  KILN_DEVICE int offset() const { return index_ * kQueries; }                 // In the step.
+  KILN_DEVICE bool ends_step() const { return kSlices == 1 || index_ == kSlices - 1; }
+  KILN_DEVICE bool any_left() const { return steps_.any_left(); }
+  KILN_DEVICE bool is_final() const { return ends_step() && steps_.is_final(); }
+
+  // Of a tile whose rows are the step's queries.
+  template <class Tile>
+  KILN_DEVICE Tile slice_of(const Tile& tile) const {
+    return tile.from(offset(), 0);
+  }
+
+  KILN_DEVICE void advance() {
+    if (ends_step()) steps_.advance();
+    index_ = ends_step() ? 0 : index_ + 1;
+  }
+
+ private:
+  QuerySteps<Traits> steps_;
+  int index_ = 0;
+};
+
 // Where dK and dV do not both fit a group's registers, two groups have the same keys. One makes P
 // and dV, and passes the weights to the other, which makes dS and dK.
 enum class KeyRole { kBoth, kDv, kDk };
@@ -43,8 +75,8 @@ class KeyGroup {
   using Arch = typename Traits::Arch;
   using Element = typename Traits::Element;
   using Stages = BackwardStages<Traits>;
-  using Steps = QuerySteps<Traits>;
-  using Gradients = PackedGradients<Traits>;
+  using Steps = QuerySlices<Traits, Stages::kSlices>;
+  using Gradients = PackedGradients<Traits, Steps::kQueries>;
   using Operand = typename Gradients::Operand;
   using RowValues = typename Gradients::RowValues;
   static constexpr bool kHoldsV = Traits::kHeld >= 1;
@@ -55,7 +87,7 @@ class KeyGroup {
   KILN_DEVICE void make_both() {
     Steps steps(params_, work_);
     take_keys();
-    start_scores(queries_.wait());
+    start_scores(steps.slice_of(queries_.wait()));
     take_values();
     output_gradients_.wait();
     finish_scores<0>(steps, queries_, [] {});
@@ -63,32 +95,33 @@ class KeyGroup {
     while (true) {
       // P, other weights and dP do not all fit the registers.
       if constexpr (Gradients::kWeightsDiffer) {
-        start_dv();
+        start_dv(steps);
         await_products<0, Arch>(dv_);
       }
-      start_products();
-      if constexpr (!Gradients::kWeightsDiffer) start_dv();
+      start_products(steps);
+      if constexpr (!Gradients::kWeightsDiffer) start_dv(steps);
       auto next_queries = queries_;
-      next_queries.skip();
+      if (steps.ends_step()) next_queries.skip();
       if (!steps.is_final()) next_queries.wait();
       finish_products<Gradients::kWeightsDiffer ? 0 : 1>(steps, [&] {
         await_products<0, Arch>(dv_);
         // Behind a wait, ptxas cannot hoist the rounding to where P still has the registers.
         score_gradients_.reserve();
       });
-      output_gradients_.release();
-      store_score_gradients();
+      if (steps.ends_step()) output_gradients_.release();
+      store_score_gradients(steps);
       if (steps.is_final()) break;
 
+      const Steps done = steps;
       steps.advance();
-      start_scores(next_queries.tile());
-      start_dk();
+      start_scores(steps.slice_of(next_queries.tile()));
+      start_dk(done);
       output_gradients_.wait();
-      finish_scores<1>(steps, next_queries, [&] { finish_dk(); });
+      finish_scores<1>(steps, next_queries, [&] { finish_dk(done); });
     }
-    start_dk();
+    start_dk(steps);
     keys_.release();
-    finish_dk();
+    finish_dk(steps);
   }
 
   KILN_DEVICE void make_dv() {
@@ -104,7 +137,7 @@ class KeyGroup {
         Arch::store_shared(passed_address(i), weights_.fragment(0, i));
       }
       passed_weights_.publish_as_wave();
-      start_dv();
+      start_dv(steps);
       queries_.release();
       await_products<0, Arch>(dv_);
       output_gradients_.release();
@@ -117,7 +150,7 @@ class KeyGroup {
     KILN_NO_UNROLL
     for (Steps steps(params_, work_); steps.any_left(); steps.advance()) {
       output_gradients_.wait();
-      start_products();
+      start_products(steps);
       queries_.wait();
       score_gradients_.reserve();
       passed_weights_.wait();
@@ -128,9 +161,9 @@ class KeyGroup {
       finish_products<0>(steps, [] {});
       output_gradients_.release();
       passed_weights_.release();
-      store_score_gradients();
-      start_dk();
-      finish_dk();
+      store_score_gradients(steps);
+      start_dk(steps);
+      finish_dk(steps);
     }
   }
 
@@ -158,14 +191,14 @@ class KeyGroup {
   KILN_DEVICE void finish_scores(const Steps& steps, const typename Stages::QRing& queries,
                                  MakeRoom make_room) {
     const Gradients gradients(params_, steps.head(), first_key());
-    const RowValues shifts(Stages::shifts(queries));
+    const RowValues shifts(Stages::shifts(queries) + steps.offset() * sizeof(float));
     await_products<kPending, Arch>(s_);
-    gradients.from_scores(s_, steps.block(), shifts, make_room, p_, weights_);
+    gradients.from_scores(s_, steps.slice(), shifts, make_room, p_, weights_);
   }
 
   // dP = V·dOᵀ
-  KILN_DEVICE void start_products() {
-    const auto d_o = output_gradients_.tile();
+  KILN_DEVICE void start_products(const Steps& steps) {
+    const auto d_o = steps.slice_of(output_gradients_.tile());
     if constexpr (kHoldsV) {
       start_abt<Traits::kHeadDimV, Arch>(s_, v_, d_o);
     } else {
@@ -176,16 +209,16 @@ class KeyGroup {
   // Likewise leaves dS.
   template <int kPending, class MakeRoom>
   KILN_DEVICE void finish_products(const Steps& steps, MakeRoom make_room) {
-    const RowValues deltas(Stages::deltas(queries_));
+    const RowValues deltas(Stages::deltas(queries_) + steps.offset() * sizeof(float));
     await_products<kPending, Arch>(s_);
     if (steps.is_final()) values_.release();
     Gradients::from_products(s_, weights_, deltas, make_room, ds_);
   }
 
-  KILN_DEVICE void store_score_gradients() {
+  KILN_DEVICE void store_score_gradients(const Steps& steps) {
     KILN_UNROLL
     for (int i = 0; i < Operand::kSteps; ++i) {
-      Arch::store_a_transposed(score_gradients_.tile(), wave_key(), i * Arch::kMmaK,
+      Arch::store_a_transposed(steps.slice_of(score_gradients_.tile()), wave_key(), i * Arch::kMmaK,
                                ds_.fragment(0, i));
     }
   }
@@ -195,19 +228,20 @@ class KeyGroup {
   template <int kColumns>
   static constexpr int kPieces = kColumns > 192 ? 2 : 1;
 
-  KILN_DEVICE void start_dv() {
-    start_ab_add<Arch, kPieces<Traits::kHeadDimV>>(dv_, p_, output_gradients_.tile());
+  KILN_DEVICE void start_dv(const Steps& steps) {
+    start_ab_add<Arch, kPieces<Traits::kHeadDimV>>(dv_, p_,
+                                                   steps.slice_of(output_gradients_.tile()));
   }
 
-  // It also hands dS to the query group.
-  KILN_DEVICE void start_dk() {
-    start_ab_add<Arch, kPieces<Traits::kHeadDimQk>>(dk_, ds_, queries_.tile());
-    score_gradients_.publish_for_products();
+  // A step's last slice also hands dS to the query group.
+  KILN_DEVICE void start_dk(const Steps& steps) {
+    start_ab_add<Arch, kPieces<Traits::kHeadDimQk>>(dk_, ds_, steps.slice_of(queries_.tile()));
+    if (steps.ends_step()) score_gradients_.publish_for_products();
   }
 
-  KILN_DEVICE void finish_dk() {
+  KILN_DEVICE void finish_dk(const Steps& steps) {
     await_products<0, Arch>(dk_);
-    queries_.release();
+    if (steps.ends_step()) queries_.release();
   }
 
   KILN_DEVICE void store_gradients() {
@@ -250,7 +284,7 @@ class KeyGroup {
   KeyWork work_{};
   OperandTile<Arch, Element, Arch::Lanes::kRows, Traits::kHeadDimQk> k_;  // If they are held.
   OperandTile<Arch, Element, Arch::Lanes::kRows, Traits::kHeadDimV> v_;
-  GroupAccumulator<Arch, Traits::kBlockM> s_;
+  GroupAccumulator<Arch, Steps::kQueries> s_;
   Operand p_;
   Operand weights_;
   Operand ds_;

@@ -27,6 +27,7 @@ class BackwardProducer {
       return locate_work(call, sequence, place, work);
     };
     for (outbox.reserve(); scheduler.next(locate); outbox.reserve()) {
+      work.start_block = start_block(work, params.staggered);
       outbox.send(work);
       if (!work.has_steps()) continue;
       const int head = work.head / forward.heads_per_kv;
@@ -99,6 +100,14 @@ class BackwardProducer {
     work.first_block = blocks.first;
     work.end_block = blocks.end;
     return work.key_block >= 0;
+  }
+
+  // Under a causal mask every key block has the last queries, so blocks that all start there share
+  // them in L2. Staggered ones seldom wait for a turn, and share the work of being the last.
+  KILN_DEVICE static int start_block(const KeyWork& work, bool staggered) {
+    constexpr int kStride = ceil_div(Traits::kBlockN, Traits::kBlockM);
+    if (!staggered || !work.has_steps()) return work.end_block - 1;
+    return work.end_block - 1 - work.key_block * kStride % (work.end_block - work.first_block);
   }
 
   KILN_DEVICE static RowValues fetch_row_values(const BackwardParams& call,

@@ -15,8 +15,8 @@ class QueryGroup {
   static constexpr int kColumns = Traits::kHeadDimQk;
 
  public:
-  // From heads of 128 on, the key groups leave registers for only 64.
-  static constexpr int kPieceColumns = kColumns < 128 ? kColumns : 64;
+  // From heads of 128 on, the key groups leave registers for only 64, or with slices for 32.
+  static constexpr int kPieceColumns = kColumns < 128 ? kColumns : 64 / Stages::kSlices;
 
   KILN_DEVICE explicit QueryGroup(const BackwardParams& params) : params_(params) {}
 
@@ -34,60 +34,92 @@ class QueryGroup {
   static constexpr int kPieces = Traits::kBlockM / Arch::kGroupRows * kPiecesInRow;
 
   KILN_DEVICE Turn step() {
-    const auto ds = score_gradients_.wait();
-    Turn turn{};
-    KILN_UNROLL
-    for (int piece = 0; piece < kPieces; ++piece) {
-      const int row = piece / kPiecesInRow * Arch::kGroupRows;
-      const int column = piece % kPiecesInRow * kPieceColumns;
-      start_ab_add<Arch>(dq_, ds.from(row, 0), keys_.tile().from(0, column), /*fresh=*/true);
-      if (piece == 0) {
-        turn = turns_.receive();
-        added_.reserve();
-      }
-      await_products<0, Arch>(dq_);
-      if (piece == kPieces - 1) {
-        score_gradients_.release();
-        if (turn.has(Turn::kEndsWork)) keys_.release();
-      }
-      if (row + wave_row_ < turn.rows) {
-        params_.own_sums ? add_to_strip(turn, row + wave_row_, column)
-                         : add_to_rows(turn, row + wave_row_, column);
-      }
-      Arch::sync_wave();
-    }
+    score_gradients_.wait();
+    start_piece(0, /*fresh=*/true);
+    const Turn turn = turns_.receive();
+    added_.reserve();
+    await_products<0, Arch>(dq_);
+    turn.has(Turn::kLast) ? complete(turn) : add(turn);
     added_.publish_as_wave();
     return turn;
   }
 
-  // Kiln's own sums lie in the order of a wave's registers: for each eight columns of a strip, four
-  // floats of each lane. So an instruction moves 512 adjacent bytes.
-  KILN_DEVICE void add_to_strip(const Turn& turn, int row, int column) {
-    const int columns = params_.forward.head_dim_qk - column;
-    float* const strip = turn.sums + static_cast<unsigned>(row * params_.forward.head_dim_qk +
-                                                           column * kSumsStripRows);
-    float* const own = strip + Arch::lane() * 4;
-    const auto for_each_four = [&](auto visit) {
-      for_each_eight(columns,
-                     [&](int first) { visit(own + first * kSumsStripRows, &dq_.at(0, first)); });
-    };
-    const bool is_alone = turn.has(Turn::kFirst) && turn.has(Turn::kLast);
-    if (!turn.has(Turn::kFirst)) {
-      for_each_four([](float* sums, float* four) { Arch::template add_to_sums<4>(sums, four); });
-    } else if (!is_alone) {
-      for_each_four([](float* sums, const float* four) {
+  // It finds the first piece made.
+  KILN_DEVICE void add(const Turn& turn) {
+    KILN_UNROLL
+    for (int piece = 0; piece < kPieces; ++piece) {
+      if (piece > 0) make_piece(piece, /*fresh=*/true);
+      if (piece == kPieces - 1) release_operands(turn);
+      if (wave_row(piece) < turn.rows) {
+        params_.own_sums ? add_to_strip(turn, piece) : add_to_rows(turn, piece);
+      }
+      Arch::sync_wave();
+    }
+  }
+
+  // Writes dQ. The products start from the other blocks' sums, if there are any.
+  KILN_DEVICE void complete(const Turn& turn) {
+    const bool is_alone = turn.has(Turn::kFirst);
+    KILN_NO_UNROLL
+    for (int piece = 0; piece < kPieces; ++piece) {
+      const bool has_rows = wave_row(piece) < turn.rows;
+      if (has_rows && !is_alone) {
+        for_each_four(turn, piece,
+                      [](float* sums, float* four) { Arch::load_four_sums(four, sums); });
+      }
+      Arch::sync_wave();
+      if (piece > 0 || !is_alone) make_piece(piece, /*fresh=*/is_alone);
+      if (piece == kPieces - 1) release_operands(turn);
+      if (has_rows) {
+        dq_.scale(params_.qk_gain);
+        store_tile(part_of<typename Traits::Element>(turn.dq, params_.dq.row_stride, turn, piece),
+                   dq_);
+        if (!is_alone)
+          discard(strip(turn, piece), min_of(columns_from(piece), kPieceColumns) * kSumsStripRows);
+      }
+      Arch::sync_wave();
+    }
+  }
+
+  KILN_DEVICE void start_piece(int piece, bool fresh) {
+    start_ab_add<Arch>(dq_, score_gradients_.tile().from(first_row(piece), 0),
+                       keys_.tile().from(0, first_column(piece)), fresh);
+  }
+
+  KILN_DEVICE void make_piece(int piece, bool fresh) {
+    start_piece(piece, fresh);
+    await_products<0, Arch>(dq_);
+  }
+
+  KILN_DEVICE void release_operands(const Turn& turn) {
+    score_gradients_.release();
+    if (turn.has(Turn::kEndsWork)) keys_.release();
+  }
+
+  KILN_DEVICE void add_to_strip(const Turn& turn, int piece) {
+    if (turn.has(Turn::kFirst)) {
+      for_each_four(turn, piece, [](float* sums, const float* four) {
         const Array<float, 4> values{four[0], four[1], four[2], four[3]};
         Arch::store_global(sums, bit_cast<Vector>(values));
       });
+    } else {
+      for_each_four(turn, piece,
+                    [](float* sums, float* four) { Arch::template add_to_sums<4>(sums, four); });
     }
-    if (!turn.has(Turn::kLast)) return;
+  }
 
-    if (!is_alone)
-      for_each_four([](float* sums, float* four) { Arch::load_four_sums(four, sums); });
-    dq_.scale(params_.qk_gain);
-    store_tile(part_of<typename Traits::Element>(turn.dq, params_.dq.row_stride, turn, row, column),
-               dq_);
-    if (!is_alone) discard(strip, min_of(columns, kPieceColumns) * kSumsStripRows);
+  // Kiln's own sums lie in the order of a wave's registers: for each eight columns of a strip, four
+  // floats of each lane. So an instruction moves 512 adjacent bytes.
+  template <class Visit>
+  KILN_DEVICE void for_each_four(const Turn& turn, int piece, Visit visit) {
+    float* const own = strip(turn, piece) + Arch::lane() * 4;
+    for_each_eight(columns_from(piece),
+                   [&](int first) { visit(own + first * kSumsStripRows, &dq_.at(0, first)); });
+  }
+
+  KILN_DEVICE float* strip(const Turn& turn, int piece) const {
+    return turn.sums + static_cast<unsigned>(wave_row(piece) * params_.forward.head_dim_qk +
+                                             first_column(piece) * kSumsStripRows);
   }
 
   // Spares L2 from writing finished sums back.
@@ -102,8 +134,8 @@ class QueryGroup {
   }
 
   // The caller's sums have Q's shape.
-  KILN_DEVICE void add_to_rows(const Turn& turn, int row, int column) {
-    const auto sums = part_of<float>(turn.sums, params_.dq_sums.row_stride, turn, row, column);
+  KILN_DEVICE void add_to_rows(const Turn& turn, int piece) {
+    const auto sums = part_of<float>(turn.sums, params_.dq_sums.row_stride, turn, piece);
     KILN_UNROLL
     for (int slot = 0; slot < Piece::Rows::kSlots; ++slot) {
       if (Piece::Rows::row(slot) >= sums.rows) continue;
@@ -129,12 +161,24 @@ class QueryGroup {
   }
 
   template <class T>
-  KILN_DEVICE GlobalTile<T> part_of(void* data, std::int64_t row_stride, const Turn& turn, int row,
-                                    int column) const {
+  KILN_DEVICE GlobalTile<T> part_of(void* data, std::int64_t row_stride, const Turn& turn,
+                                    int piece) const {
     return GlobalTile<T>{static_cast<T*>(data), row_stride, turn.rows, params_.forward.head_dim_qk,
                          true}
-        .from_row(row)
-        .from_column(column);
+        .from_row(wave_row(piece))
+        .from_column(first_column(piece));
+  }
+
+  // Where a piece lies in its step.
+  KILN_DEVICE static int first_row(unsigned piece) {
+    return piece / kPiecesInRow * Arch::kGroupRows;
+  }
+  KILN_DEVICE static int first_column(unsigned piece) {
+    return piece % kPiecesInRow * kPieceColumns;
+  }
+  KILN_DEVICE int wave_row(int piece) const { return first_row(piece) + wave_row_; }
+  KILN_DEVICE int columns_from(int piece) const {
+    return params_.forward.head_dim_qk - first_column(piece);
   }
 
   const BackwardParams& params_;

@@ -20,6 +20,7 @@ struct SpecializedBackwardParams {
   arch::TensorMap dv;
   BackwardParams call;
   Schedule schedule;
+  bool staggered;  // A head's key blocks start at different queries.
 };
 
 // A block of keys, and the blocks of queries that it meets. The head is the first of those that dK
@@ -28,13 +29,13 @@ struct KeyWork : SequenceHead {
   int key_block;  // Negative ends the run.
   int first_block;
   int end_block;
+  int start_block;
 
   KILN_DEVICE bool has_steps() const { return first_block < end_block; }
 };
 
-// The steps of a work: its blocks of queries, and in each one its query heads. The last queries
-// come first. Under a causal mask every key block has those, so the blocks that run together share
-// them.
+// The steps of a work: its blocks of queries, and in each one its query heads. They go down from
+// the start block, and from the first block round to the last.
 template <class Traits>
 class QuerySteps {
  public:
@@ -42,20 +43,23 @@ class QuerySteps {
       : head_(work),
         first_head_(work.head),
         last_head_(work.head + params.heads_per_gradient - 1),
-        block_(work.end_block - 1),
-        first_block_(work.first_block) {}
+        block_(work.start_block),
+        left_(work.end_block - work.first_block),
+        first_block_(work.first_block),
+        end_block_(work.end_block) {}
 
   KILN_DEVICE const SequenceHead& head() const { return head_; }
   KILN_DEVICE int block() const { return block_; }
   KILN_DEVICE int first_row() const { return block_ * Traits::kBlockM; }
   KILN_DEVICE int rows_left() const { return head_.queries.length - first_row(); }
-  KILN_DEVICE bool any_left() const { return block_ >= first_block_; }
-  KILN_DEVICE bool is_final() const { return block_ == first_block_ && head_.head == last_head_; }
+  KILN_DEVICE bool any_left() const { return left_ > 0; }
+  KILN_DEVICE bool is_final() const { return left_ == 1 && head_.head == last_head_; }
 
   KILN_DEVICE void advance() {
     const bool ends_block = head_.head == last_head_;
     head_.head = ends_block ? first_head_ : head_.head + 1;
-    block_ -= ends_block ? 1 : 0;
+    block_ = ends_block ? (block_ == first_block_ ? end_block_ : block_) - 1 : block_;
+    left_ -= ends_block ? 1 : 0;
   }
 
  private:
@@ -63,7 +67,9 @@ class QuerySteps {
   int first_head_;
   int last_head_;
   int block_;
+  int left_;
   int first_block_;
+  int end_block_;
 };
 
 // What the query group is to do with the dQ of one step.
@@ -94,6 +100,9 @@ class BackwardStages {
   static constexpr int kGroupWaves = Arch::kGroupThreads / Arch::kWaveSize;
   static constexpr int kKeyGroups = 2;
   static constexpr bool kSharedKeys = kBlockN == Arch::kGroupRows;  // See KeyRole.
+  // Where dK and dV leave a key group too few registers for a step's scores, those go in slices.
+  static constexpr int kSlices =
+      !kSharedKeys && Traits::kHeadDimQk + Traits::kHeadDimV > 256 ? 2 : 1;
 
   // The copy engine pads a row with zeros to whole panels.
   template <int kRows, int kColumns>

@@ -11,14 +11,14 @@ namespace kiln {
 // S is given up for two rounded operands: P, and the weights that later turn dP into dS. A weight
 // is a probability times the cap's derivative, and negative if dropout has taken it. So without
 // those two features, the weights are P itself.
-template <class Traits>
+template <class Traits, int kQueries>
 class PackedGradients {
  public:
   using Arch = typename Traits::Arch;
   using Element = typename Traits::Element;
   static constexpr int kRows = Arch::Lanes::kRows;
-  using Tile = AccumulatorTile<Arch, kRows, Traits::kBlockM>;
-  using Operand = OperandTile<Arch, Element, kRows, Traits::kBlockM>;
+  using Tile = AccumulatorTile<Arch, kRows, kQueries>;
+  using Operand = OperandTile<Arch, Element, kRows, kQueries>;
   static constexpr bool kWeightsDiffer =
       Traits::kSoftCap != Feature::kOff || Traits::kDropout != Feature::kOff;
   static_assert(Traits::kDbias == Feature::kOff, "the weights have lost what dbias needs");
@@ -85,8 +85,8 @@ class PackedGradients {
 
  private:
   // The cap's derivatives take as many registers as a part.
-  static constexpr int kPartColumns = kWeightsDiffer ? 32 : 64;
-  static constexpr int kParts = Traits::kBlockM / kPartColumns;
+  static constexpr int kPartColumns = kWeightsDiffer ? 32 : min_of(kQueries, 64);
+  static constexpr int kParts = kQueries / kPartColumns;
   using Wave = WaveGradients<Traits, Side::kKeys, kRows, kPartColumns>;
   using Part = typename Wave::Tile;
   using Columns = ColumnVector<Arch, kPartColumns>;
@@ -115,8 +115,8 @@ class PackedGradients {
   Wave wave_;
 };
 
-template <class Traits>
-class PackedGradients<Traits>::RowValues {
+template <class Traits, int kQueries>
+class PackedGradients<Traits, kQueries>::RowValues {
  public:
   KILN_DEVICE explicit RowValues(std::uint32_t address)
       : address_(address), first_(Columns::load(address)) {}
