@@ -92,6 +92,13 @@ TEST_P(Instance, IsRightAroundItsTile) {
       .lengths = {n + 1, n, n - 1, 2 * n + 1}, .form = LengthForm::kLengths, .padding = 1};
   expect_right_on({GetParam().instance}, ragged);
 
+  // Where a tile has rows of several heads, some begin in one strip of queries and end in the next.
+  AttentionCase grouped = full_case();
+  grouped.head_ratio = 5;
+  grouped.head_dim_qk = grouped.head_dim_v = 16;
+  grouped.queries.lengths = grouped.keys.lengths = {70};
+  if (config().pipeline == Pipeline::kV3) expect_right_on({GetParam().instance}, grouped);
+
   if (config().paged != Feature::kDynamic && config().split != Feature::kDynamic) return;
   ragged.cache.page_size = 24;
   ragged.num_splits = 2;

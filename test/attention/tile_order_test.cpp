@@ -55,6 +55,31 @@ TEST(TileOrders, PairEqualNumbersOfCausalBlocks) {
   }
 }
 
+TEST(HeadBundles, GoThroughTheHeadsBeforeTheNextQueries) {
+  const HeadBundle bundle{Divisor(5)};
+  for (int count = 0; count < 12; ++count) {
+    const auto [head, first_row] = bundle.after({.head = 13, .first_row = 128}, count);
+    EXPECT_EQ(head, 10 + (3 + count) % 5);
+    EXPECT_EQ(first_row, 128 + (3 + count) / 5 * 64);
+  }
+  EXPECT_EQ(bundle.tiles(65, 192), 4);
+  EXPECT_EQ(HeadBundle{}.tiles(193, 192), 2);
+}
+
+TEST(HeadBundles, KnowTheMeanSpanOfATile) {
+  for (int heads = 1; heads < 9; ++heads) {
+    const HeadBundle bundle{Divisor(heads)};
+    for (int strips = 1; strips < 5; ++strips) {
+      double spans = 0;
+      for (int tile = 0; tile < heads; ++tile) {
+        const HeadBundle::Strip first = bundle.after({}, tile * strips);
+        spans += bundle.after(first, strips - 1).first_row + 64 - first.first_row;
+      }
+      EXPECT_DOUBLE_EQ(bundle.mean_span(strips * 64), spans / heads);
+    }
+  }
+}
+
 constexpr unsigned kRowBlocks = 3;
 
 ChipletOrder order_on(Target target, int batch, int num_heads_kv, int heads_per_kv,

@@ -107,11 +107,12 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
   const ForwardParams& params = call.params;
   // Tiles of another shape would add in another order.
   if (params.batch_invariant) return 1.0 / config.speed;
-  const double rows = config.block_m;
+  const HeadBundle bundle = bundle_of(params, config);
+  const double rows = bundle.mean_span(config.block_m);
   const double queries = params.queries.max_length;
   const double keys = static_cast<double>(params.likely_keys) / parts_of(params);
   const int workers = call.device.compute_units * config.blocks_per_cu;
-  const double rounds = static_cast<double>(tile_count(params, config)) / workers;
+  const double rounds = static_cast<double>(bundled_grid(params, config, bundle).tiles()) / workers;
 
   double longest = std::ceil(keys / config.block_n);
   double blocks = std::ceil(rounds) * longest;

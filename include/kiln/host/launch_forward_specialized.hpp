@@ -33,12 +33,15 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
         host::make_tensor_map(params.o, "o", o, call.head_dim_v, 2, Stages::Output::kBoxRows));
   }
 
-  const std::int64_t tiles = host::tile_count(call, Instance::kConfig);
+  // A variant classes blocks for the tiles of one head.
+  if (!Kernel::Traits::Hooks::kClassifies) params.bundle = host::bundle_of(call, Instance::kConfig);
+  const host::HeadGrid grid = host::bundled_grid(call, Instance::kConfig, params.bundle);
+  const std::int64_t tiles = grid.tiles();
   const int blocks = static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units));
   if (tiles == blocks) params.call.tile_counter = nullptr;
   std::uint32_t* const counter = params.call.tile_counter;
   params.schedule = {
-      .order = host::tile_order(call, Instance::kConfig, device),
+      .order = host::tile_order(call, grid, device),
       .in_pairs = tiles > blocks && counter == nullptr && host::has_sloping_tiles(call),
       .counts_first_round = false};
   if (counter != nullptr) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "kiln/host/device.hpp"
+#include "kiln/kernel/attention/head_bundle.hpp"
 #include "kiln/kernel/attention/params.hpp"
 #include "kiln/kernel/attention/tile_order.hpp"
 
@@ -27,6 +28,8 @@ struct HeadGrid {
   int row_blocks;
   int heads_per_source;
   std::int64_t source_rows;  // As rows_in_use() gives them.
+
+  std::int64_t tiles() const { return std::int64_t{sequences} * heads * row_blocks; }
 };
 
 // Under a window, only that much of a source is in use at a time.
@@ -38,6 +41,23 @@ inline std::int64_t rows_in_use(const ForwardParams& params, int rows, int tile_
 inline HeadGrid grid_of(const ForwardParams& params, const ForwardConfig& config) {
   return {params.batch, params.num_heads_q, row_blocks(params, config), params.heads_per_kv,
           rows_in_use(params, params.likely_keys, config.block_m)};
+}
+
+// Only Hopper's pipeline has tiles of several heads.
+inline HeadBundle bundle_of(const ForwardParams& params, const ForwardConfig& config) {
+  const bool bundles = config.family == Family::kSm90 && config.pipeline == Pipeline::kV3;
+  return {Divisor(bundles ? params.heads_per_kv : 1)};
+}
+
+// A grid with bundles in the place of heads.
+inline HeadGrid bundled_grid(const ForwardParams& params, const ForwardConfig& config,
+                             const HeadBundle& bundle) {
+  HeadGrid grid = grid_of(params, config);
+  if (bundle.heads.value() == 1) return grid;
+  grid.heads /= bundle.heads.value();
+  grid.heads_per_source /= bundle.heads.value();
+  grid.row_blocks = bundle.tiles(params.queries.max_length, config.block_m) * parts_of(params);
+  return grid;
 }
 
 inline TileOrder tile_order(const ForwardParams& params, const HeadGrid& grid,

@@ -10,6 +10,7 @@
 #include "kiln/kernel/attention/specialized_consumer.hpp"
 #include "kiln/kernel/attention/specialized_producer.hpp"
 #include "kiln/kernel/attention/specialized_stages.hpp"
+#include "kiln/kernel/launch_overlap.hpp"
 
 namespace kiln {
 
@@ -24,6 +25,7 @@ struct SpecializedForward {
   static constexpr int kThreads = (1 + Stages::kGroups) * Arch::kGroupThreads;
   static constexpr int kBlocksPerCu = 1;
   static constexpr int kSharedBytes = Stages::kBytes;
+  static constexpr bool kStartsEarly = true;
 
   // Every thread starts with an equal share of the SM's 65,536 registers, in multiples of 8.
   static constexpr int kLaunchRegisters = 65536 / kThreads / 8 * 8;
@@ -38,7 +40,11 @@ struct SpecializedForward {
 
   KILN_DEVICE static void run(const Params& params) {
     if (Arch::thread_index() == 0) Stages::init();
+    if (Arch::thread_index() == Arch::kWaveSize) {
+      for (const auto* map : {&params.q, &params.k, &params.v}) Arch::prefetch_map(*map);
+    }
     Arch::sync_block();
+    join_stream<Arch>();
 
     const int group = Arch::uniform(Arch::thread_index() / Arch::kGroupThreads);
     if (group == 0) {

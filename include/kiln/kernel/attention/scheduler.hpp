@@ -1,6 +1,7 @@
 // How a persistent block finds its next tile.
 #pragma once
 
+#include "kiln/kernel/attention/head_bundle.hpp"
 #include "kiln/kernel/attention/tile_order.hpp"
 #include "kiln/kernel/attention/work.hpp"
 
@@ -18,9 +19,10 @@ struct Schedule {
 struct TiledRows {
   const Sequences& sequences;
   int batch;
-  int heads;
+  int heads;               // Or bundles of them.
   int parts;               // Tiles for each block of rows.
   std::uint32_t* counter;  // Optional.
+  HeadBundle bundle{};
 };
 
 // For one thread of each block. With a counter, blocks take items as they come free. Without one,
@@ -79,7 +81,7 @@ class PersistentScheduler {
     if (is_ragged(rows_.sequences)) {
       const int rows = RowRange::of<Traits::kGroupMode>(rows_.sequences, sequence_).length;
       order_.heads = rows_.heads;
-      order_.row_blocks = ceil_div(rows, kTileRows) * rows_.parts;
+      order_.row_blocks = rows_.bundle.tiles(rows, kTileRows) * rows_.parts;
       if (!is_last_order()) order_.final_heads = 0;
     }
     if (!schedule_.in_pairs || order_.row_blocks == 0) return;

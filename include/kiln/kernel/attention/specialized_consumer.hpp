@@ -34,6 +34,7 @@ class Consumer {
  public:
   KILN_DEVICE Consumer(const SpecializedParams& params, int group)
       : params_(params.call),
+        bundle_(params.bundle),
         group_(group),
         turn_(group),
         queries_(Stages::queries(group)),
@@ -142,6 +143,8 @@ class Consumer {
   KILN_DEVICE bool next_tile() {
     work_ = inbox_.receive();
     if (work_.last_block < 0) return false;
+    strip_ = bundle_.after({work_.head, work_.first_row}, group_);
+    work_.head = strip_.head;
     const auto q = queries_.wait();
     if constexpr (Traits::kQInRegisters) {
       q_.load(SharedOperand<Arch, typename Stages::QTile>{q, wave_row()});
@@ -151,7 +154,7 @@ class Consumer {
   }
 
   KILN_DEVICE void begin_tile() {
-    probabilities_ = {params_, work_, work_.first_row + group_ * Arch::kGroupRows + wave_row()};
+    probabilities_ = {params_, work_, strip_.first_row + wave_row()};
   }
 
   KILN_DEVICE static int wave_row() {
@@ -160,6 +163,7 @@ class Consumer {
   }
 
   const ForwardParams& params_;
+  const HeadBundle& bundle_;
   int group_;
   // 8-bit products are over so soon that waiting for a turn only loses time.
   PingPong<Arch, Stages::kGroups, !Traits::kQuantized> turn_;
@@ -170,6 +174,7 @@ class Consumer {
   typename Stages::Output output_;
 
   Work work_{};
+  HeadBundle::Strip strip_{};
   Probabilities probabilities_;
   OperandTile<Arch, typename Stages::Loaded, Traits::kWaveRows, Stages::kDepth>
       q_;  // If Q is in registers.

@@ -48,38 +48,47 @@ class Producer {
   KILN_DEVICE static void pick_tiles(const SpecializedParams& params) {
     const ForwardParams& call = params.call;
     PersistentScheduler<Traits, Traits::kBlockM> scheduler(
-        {call.queries, call.batch, call.num_heads_q,
-         Traits::kSplit == Feature::kOff ? 1 : parts_of(call), call.tile_counter},
+        {call.queries, call.batch, params.bundle.heads.quotient(call.num_heads_q),
+         Traits::kSplit == Feature::kOff ? 1 : parts_of(call), call.tile_counter, params.bundle},
         params.schedule);
     auto outbox = Stages::work();
     Work work{};
     const auto locate = [&](int sequence, TileOrder::Place place) {
-      return locate_work<Traits>(call, sequence, place, work);
+      return params.bundle.locate<Traits>(call, sequence, place, work);
     };
-    outbox.reserve();
     for (std::uint32_t tile = 0; scheduler.next(locate); ++tile) {
+      outbox.reserve();
       outbox.send(work);
       load_queries(params, work, tile);
-      outbox.reserve();
+      // A counter balances best if it is read late. Otherwise the next work can be ready by then.
+      if (call.tile_counter != nullptr) outbox.reserve();
     }
+    outbox.reserve();
     work.last_block = -1;
     outbox.send(work);
   }
 
   KILN_DEVICE static void load_queries(const SpecializedParams& params, const Work& work,
                                        std::uint32_t tile) {
-    const MappedMatrix q = matrix(
-        params.call.q, work.offset(params.call.q, work.head, work.queries), work.queries.length);
     // A single stage comes free only a moment before it is needed again.
     if constexpr (Stages::kQStages == 1) {
-      KILN_NO_UNROLL
-      for (int group = 0; group < Stages::kGroups; ++group) {
-        Stages::QRing::prefetch(params.q, q, work.first_row + group * Arch::kGroupRows);
-      }
+      for_each_strip(params, work, [&](int /*group*/, const MappedMatrix& q, int row) {
+        Stages::QRing::prefetch(params.q, q, row);
+      });
     }
+    for_each_strip(params, work, [&](int group, const MappedMatrix& q, int row) {
+      Stages::queries(group, tile).load(params.q, q, row);
+    });
+  }
+
+  template <class Visit>
+  KILN_DEVICE static void for_each_strip(const SpecializedParams& params, const Work& work,
+                                         Visit visit) {
+    const TensorView<const void>& q = params.call.q;
     KILN_NO_UNROLL
     for (int group = 0; group < Stages::kGroups; ++group) {
-      Stages::queries(group, tile).load(params.q, q, work.first_row + group * Arch::kGroupRows);
+      const auto [head, row] = params.bundle.after({work.head, work.first_row}, group);
+      visit(group, matrix(q, work.offset(q, head, work.queries), work.queries.length), row);
     }
   }
 

@@ -20,7 +20,8 @@ struct SpecializedParams {
   arch::TensorMap o;  // If it has 16-bit elements.
   ForwardParams call;
   Schedule schedule;
-  int box_rows;  // Of K's and V's maps: a block's, or so few that no box leaves its page.
+  HeadBundle bundle;  // Each consumer group takes one strip.
+  int box_rows;       // Of K's and V's maps: a block's, or so few that no box leaves its page.
 };
 
 // A ring of K tiles and a ring of V tiles for all consumer groups, a ring of Q tiles for each, and

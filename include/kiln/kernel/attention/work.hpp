@@ -156,26 +156,20 @@ struct Work : SequenceHead {
   }
 };
 
-// The place's head counts from the first head of `first_sequence`, and its row block counts
-// each part of a split. False if its sequence ends before it, or is skipped.
+// Completes a work that has its head, its first row and its part. False if the sequence ends before
+// that row, or is skipped.
 template <class Traits>
-KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
-                             TileOrder::Place place, Work& work) {
-  constexpr int kRows = Traits::kBlockM;
+KILN_DEVICE bool find_keys(const ForwardParams& params, int sequence, int end_row, Work& work) {
   constexpr unsigned kBlockN = Traits::kBlockN;
-  const int sequence = first_sequence + static_cast<int>(place.head / params.num_heads_q);
   const unsigned parts = Traits::kSplit == Feature::kOff ? 1 : parts_of(params);
-  work.first_row = static_cast<int>(place.row_block / parts) * kRows;
-  work.part = static_cast<int>(place.row_block % parts);
   work.queries = RowRange::of<Traits::kGroupMode>(params.queries, sequence);
   if (work.first_row >= work.queries.length) return false;
   if (Traits::kSkip != Feature::kOff && work.queries.length <= params.skip_up_to) return false;
   work.sequence = sequence;
   work.keys = RowRange::of_keys<Traits::kGroupMode, Traits::kPaged>(params, sequence);
   work.batch = enabled<Traits::kGroupMode>(params.queries.starts != nullptr) ? 0 : sequence;
-  work.head = static_cast<int>(place.head % params.num_heads_q);
 
-  const int last_row = min_of(work.first_row + kRows, work.queries.length) - 1;
+  const int last_row = min_of(end_row, work.queries.length) - 1;
   const unsigned first_key = max_of(work.first_key(params, work.first_row), 0);
   const unsigned end_key = clamp_to(work.end_key(params, last_row), 0, work.keys.length);
   const unsigned sinks = Traits::kMask == Feature::kOff ? 0 : params.sink_tokens;
@@ -190,6 +184,20 @@ KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
   if constexpr (Traits::Hooks::kClassifies) work.trim_window<Traits>(params);
   if (parts > 1) work.keep_part(static_cast<int>(parts));
   return true;
+}
+
+// The same from a place, whose head counts from the first head of `first_sequence`, and whose row
+// block counts each part of a split.
+template <class Traits>
+KILN_DEVICE bool locate_work(const ForwardParams& params, int first_sequence,
+                             TileOrder::Place place, Work& work) {
+  const unsigned parts = Traits::kSplit == Feature::kOff ? 1 : parts_of(params);
+  work.head = static_cast<int>(place.head % params.num_heads_q);
+  work.first_row = static_cast<int>(place.row_block / parts) * Traits::kBlockM;
+  work.part = static_cast<int>(place.row_block % parts);
+  return find_keys<Traits>(params,
+                           first_sequence + static_cast<int>(place.head / params.num_heads_q),
+                           work.first_row + Traits::kBlockM, work);
 }
 
 }  // namespace kiln
