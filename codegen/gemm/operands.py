@@ -9,6 +9,7 @@ from codegen.data_types import DATA_TYPES, HALF
 
 ANY_8_BIT = "any8"  # As kiln::kAny8Bit: the kernel reads from the call which one it is.
 _8_BIT = tuple(name for name, dtype in DATA_TYPES.items() if dtype.size_bytes == 1)
+_OTHER_KIND = {"e4m3": "e4m3fnuz", "e4m3fnuz": "e4m3", "e5m2": "e5m2fnuz", "e5m2fnuz": "e5m2"}
 ANY_MX = "anymx"  # The same for the MX formats.
 _MX = {"mxfp8": ("kE4m3", 8), "mxfp6": ("kE2m3", 6), "mxfp4": ("kE2m1", 4)}
 _ANY = {ANY_8_BIT: _8_BIT, ANY_MX: tuple(_MX)}
@@ -54,6 +55,11 @@ class Operands(NamedTuple):
         """A has the weight's type, or is one to which weights are widened, or mixes MX types."""
         widens = self.a in HALF and self.w not in HALF
         return self.a == self.w or widens or set(self) == {"mxfp8", "mxfp4"}
+
+    @property
+    def other_kind(self) -> "Operands":
+        """With FNUZ's 8-bit types for OCP's, and the reverse."""
+        return Operands._make(_OTHER_KIND.get(each, each) for each in self)
 
     @property
     def calls(self) -> list["Operands"]:

@@ -1,5 +1,7 @@
 """Narrows GEMM's kernels to those that a request asks for."""
 
+from dataclasses import replace
+
 from codegen.candidates import CompiledIn, by_symbol
 from codegen.diagnostics import GeneratorError, report
 from codegen.gemm.instance import Instance
@@ -63,6 +65,8 @@ def select_instances(tiles: list[Tile], request: Request) -> list[Instance]:
             report("warning", f"{asked} matches no instance of flatmm for {family.name}")
     if request.trace:
         calls = [call for call in request.trace if call.name == "gemm"]
+        # A weight is packed in its device's own kind of FP8, and the trace may be another chip's.
+        calls += [replace(call, **call.operands.other_kind._asdict()) for call in calls]
         chosen = [each for each in chosen if each.general] + [
             each for each in instances if not each.general and any(serves(each, c) for c in calls)
         ]

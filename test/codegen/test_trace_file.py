@@ -56,6 +56,16 @@ def test_a_call_keeps_the_tiles_of_its_own_types_bucket_and_features(listed, tra
     assert {"_qr_async_" in name for name in names} == {False, True}
 
 
+@pytest.mark.parametrize("target", ["gfx942", "sm_90a"])
+@pytest.mark.parametrize("a", ["bf16", "e4m3"])
+def test_a_product_in_either_kind_of_fp8_serves_every_chip(listed, trace, target, a):
+    flags = ("--targets", target, "-a", "flatmm", *STRICT)
+    ocp = listed(*flags, *trace(GEMM | {"a": a, "w": "e4m3"}))
+    assert ocp
+    fnuz = GEMM | {"a": a.replace("e4m3", "e4m3fnuz"), "w": "e4m3fnuz"}
+    assert listed(*flags, *trace(fnuz)) == ocp
+
+
 def test_of_the_other_general_instances_only_the_widest_stay(listed, trace):
     def generals(*flags):
         names = listed("--targets", "sm_90a", "-r", "lean", *flags)
