@@ -26,7 +26,8 @@ def contiguous(tensor: Tensor) -> Tensor:
 
 
 def contiguous_channels(tensor: Tensor) -> Tensor:
-    return tensor if tensor.stride()[-1] == 1 else contiguous(tensor)
+    """One channel is read in place at any stride: a copy of a cache would lack its new rows."""
+    return tensor if tensor.stride()[-1] == 1 or tensor.shape[-1] == 1 else contiguous(tensor)
 
 
 def view(tensor: Tensor | None) -> tuple[int, int, int, int]:

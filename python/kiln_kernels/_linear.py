@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from kiln_kernels import _autocast, _checks, _mx
 from kiln_kernels._formats import FORMATS, MX
 from kiln_kernels._gemm import flatmm
-from kiln_kernels._weight import pack_weight
+from kiln_kernels._weight import PackedWeight, pack_weight
 
 
 class PackedLinear(nn.Module):
@@ -23,23 +23,36 @@ class PackedLinear(nn.Module):
     def __init__(self, layer: nn.Linear, format: str) -> None:
         super().__init__()
         self.in_features, self.out_features = layer.in_features, layer.out_features
-        self.packed = packed = pack_weight(layer.weight, format)
+        packed = pack_weight(layer.weight, format)
         dtype = str(packed.dtype).removeprefix("torch.")
-        self._kind = f"{format}_{dtype}_{packed.layout}_v{packed.layout_version}"
-        self.register_buffer(f"data_{self._kind}", packed.data)
+        kind = f"{format}_{dtype}_{packed.layout}_v{packed.layout_version}"
         scales = None if packed.scales is None else packed.scales.view(torch.uint8)
-        self.register_buffer(f"scales_{self._kind}", scales)
+        self._names = f"data_{kind}", f"scales_{kind}"
+        self.register_buffer(self._names[0], packed.data)
+        self.register_buffer(self._names[1], scales)
+        self._packed, self._scale_bytes = packed, scales
         self.bias = None if layer.bias is None else nn.Parameter(layer.bias.detach(), False)
+
+    @property
+    def packed(self) -> PackedWeight:
+        """What the buffers hold now: functional_call() and offloading swap them unannounced."""
+        data, scales = self._buffers[self._names[0]], self._buffers[self._names[1]]
+        if data is self._packed.data and scales is self._scale_bytes:
+            return self._packed
+        assert data is not None
+        if scales is not None and self._packed.scales is not None:
+            scales = scales.view(self._packed.scales.dtype)
+        return replace(self._packed, data=data, scales=scales)
 
     def forward(self, x: Tensor) -> Tensor:
         if _autocast.is_on():
             (x,) = _autocast.cast(x)
-        rounded = x
-        if self.packed.dtype.itemsize == 2:
-            rounded = x.to(self.packed.dtype)
+        packed, rounded = self.packed, x
+        if packed.dtype.itemsize == 2:
+            rounded = x.to(packed.dtype)
         elif x.dtype == torch.float32:
             rounded = x.bfloat16()
-        return flatmm(rounded, self.packed, bias=self.bias, out_dtype=x.dtype)
+        return flatmm(rounded, packed, bias=self.bias, out_dtype=x.dtype)
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, format={self.packed.format!r}"
@@ -54,10 +67,8 @@ class PackedLinear(nn.Module):
         self._follow_buffers()
 
     def _follow_buffers(self) -> None:
-        data, scales = (getattr(self, f"{part}_{self._kind}") for part in ("data", "scales"))
-        if self.packed.scales is not None:
-            scales = scales.view(self.packed.scales.dtype)
-        self.packed = replace(self.packed, data=data, scales=scales)
+        """Frees the memory that they have left."""
+        self._packed, self._scale_bytes = self.packed, self._buffers[self._names[1]]
 
 
 def pack_linear_layers(model: nn.Module, format: str, *, skip: Collection[str] = ()) -> list[str]:

@@ -61,10 +61,12 @@ def make_mask(
         return torch.ones(batch_size, length, dtype=torch.bool, device=device)
 
     if mask_function is masking_utils.bidirectional_mask_function:
-        if attention_mask is None or _is_full(attention_mask):
+        if attention_mask is None:
             return Mask(causal=False)
-        rows = _rows(everything(q_length)), _rows(attention_mask)
-        return Mask(causal=False, filled=attention_mask.shape[1], rows=rows)
+        mask = Mask(causal=False, filled=attention_mask.shape[1])
+        if _is_full(attention_mask):
+            return mask
+        return replace(mask, rows=(_rows(everything(q_length)), _rows(attention_mask)))
 
     window, sequence_ids = _read_causal(mask_function)
     tokens = int(q_offset) + q_length

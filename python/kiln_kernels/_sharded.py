@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.distributed.tensor import DTensor, Partial, Placement, Replicate, Shard
 
 from kiln_kernels._attention import flash_attn_func
+from kiln_kernels._checks import check_shapes
 
 _BATCH, _HEADS = 0, 2  # Axes of q, k and v.
 
@@ -31,6 +32,7 @@ def sharded_attention(q: DTensor, k: DTensor, v: DTensor, **options: Any) -> DTe
     _check(q, k, v, options)
     for name, axes in _OPTION_AXES.items():
         if options.get(name) is not None:
+            _check_option(name, options[name], k if name.endswith("_descale") else q, axes)
             options[name] = _local(name, options[name], q, axes)
     same_axes = {_BATCH: -4, _HEADS: -2}
     out = flash_attn_func(
@@ -46,6 +48,7 @@ def _check(q: DTensor, k: DTensor, v: DTensor, options: dict[str, Any]) -> None:
             raise ValueError(
                 f"{name}: must be [{len(q)}, seqlen, heads, head_dim], not {list(tensor.shape)}"
             )
+    check_shapes(q, k, v, "k", "v")
     parts = {_BATCH: 1, _HEADS: 1}
     for axis, placement in enumerate(q.placements):
         if type(placement) is Shard and placement.dim in parts:
@@ -66,6 +69,16 @@ def _check(q: DTensor, k: DTensor, v: DTensor, options: dict[str, Any]) -> None:
             raise NotImplementedError(f"{name}: is not supported on DTensors")
 
 
+def _check_option(name: str, tensor: DTensor, like: DTensor, axes: dict[int, int]) -> None:
+    """A wrong size could leave each process one entry, which would then broadcast."""
+    _check_mesh(name, tensor, like)
+    for followed, axis in axes.items():
+        if -axis <= tensor.ndim and tensor.shape[axis] not in (1, like.shape[followed]):
+            raise ValueError(
+                f"{name}: axis {axis} of {list(tensor.shape)} must be 1 or {like.shape[followed]}"
+            )
+
+
 def _check_mesh(name: str, tensor: object, q: DTensor) -> None:
     if not isinstance(tensor, DTensor):
         raise TypeError(f"{name}: must be a DTensor, not {type(tensor).__name__}")
@@ -78,7 +91,6 @@ def _local(name: str, tensor: DTensor, q: DTensor, axes: dict[int, int]) -> Tens
 
     Where the tensor broadcasts over q's shards, each has all of it, and a share of its gradient.
     """
-    _check_mesh(name, tensor, q)
     placements: list[Placement] = []
     gradients: list[Placement] = []
     for placement in q.placements:

@@ -84,7 +84,7 @@ def _check(module: Any, mask: object, options: dict[str, Any]) -> Mask:
     """Refuses the options that would change the result."""
     if options.get("output_attentions"):
         raise NotImplementedError("output_attentions: a fused kernel never holds them")
-    for name in ("position_bias", "head_mask", "indices"):
+    for name in ("position_bias", "head_mask", "indices", "block_indices"):
         if options.get(name) is not None:
             raise NotImplementedError(f"{name}: is not supported")
     if mask is None:

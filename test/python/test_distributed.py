@@ -81,6 +81,14 @@ def check_refusals(mesh):
         flash_attn_func(by_batch, by_batch, by_batch)
     with pytest.raises(NotImplementedError, match=r"^dropout_p: "):
         sharded_attention(by_batch, by_batch, by_batch, dropout_p=0.1)
+    six, three, one = (
+        distribute_tensor(y, mesh) for y in draw(*[(1, 2, h, 32) for h in (6, 3, 1)])
+    )
+    q = six.redistribute(placements=[Shard(2)])
+    with pytest.raises(ValueError, match=r"^sinks: axis -1 of \[3\] must be 1 or 6"):
+        sharded_attention(q, six, six, sinks=distribute_tensor(torch.zeros(3), mesh))
+    with pytest.raises(ValueError, match=r"^v: .* must match k"):
+        sharded_attention(q, three, one)
 
 
 def check_two_compiled_processes(pair):

@@ -341,3 +341,10 @@ def test_bad_parts_are_named(randn):
     ):
         with pytest.raises(exception, match=f"^{name}: "):
             merge_attention_states(*arguments)
+
+
+def test_a_strided_cache_of_one_channel_gains_its_new_rows(randn):
+    q, k, v = randn(3, 1, 1, 2, 1)
+    k_cache, v_cache = randn(2, 1, 8, 2, 3)[..., ::3]
+    out = flash_attn_with_kvcache(q, k_cache, v_cache, k, v, cache_seqlens=0)
+    assert torch.equal(out, v)

@@ -8,7 +8,7 @@ import copy
 import pytest
 import torch
 from torch import nn
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, CompileConfig
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, CompileConfig, StaticCache
 
 import kiln_kernels.transformers  # noqa: F401
 from kiln_kernels import PackedLinear, pack_linear_layers, record_choices
@@ -161,10 +161,20 @@ def test_what_would_change_the_result_is_refused(tokens, device):
         ("attention_mask", {"attention_mask": prepared}),
         ("attention_mask", {"attention_mask": padding(tokens, [3])}),
         ("cu_seq_lens_q", {"cu_seq_lens_q": torch.tensor([0, 3, 7, 14])}),
+        ("block_indices", {"block_indices": torch.zeros(2, 7, 1)}),
         ("output_attentions", {"output_attentions": True}),
     ):
         with pytest.raises(NotImplementedError, match=f"^{name}: "):
             model(tokens, **inputs)
+
+
+@torch.no_grad()
+def test_a_bidirectional_model_does_not_see_the_empty_slots_of_a_cache(tokens, device):
+    model, _ = models("llama", device)
+    model.config.is_causal = False
+    cache = StaticCache(model.config, max_cache_len=12)
+    with pytest.raises(ValueError, match=r"^attention_mask: is for 7 keys, not 12"):
+        model(tokens, attention_mask=padding(tokens, []), past_key_values=cache)
 
 
 @torch.no_grad()
@@ -187,6 +197,7 @@ def test_a_packed_layer_is_moved_cast_copied_and_saved(format, randn, device):
     model, other, x = make(format), make(format), randn(3, 64).float()
     expected = x @ model[0].packed.dequantize(torch.float32).T + model[0].bias
     assert_close(model(x), expected)
+    assert torch.equal(torch.func.functional_call(other, model.state_dict(), x), model(x))
     other.load_state_dict(model.state_dict(), assign=True)
     assert torch.equal(other(x), model(x))
     cast = copy.deepcopy(model).half()
