@@ -35,6 +35,16 @@ TEST_P(Features, Windows) {
   }
 }
 
+// The groups of a tile then start and end in different blocks, and a block has several tiles.
+TEST_P(Features, WindowsNarrowerThanATile) {
+  AttentionCase c = shaped(450, 520);
+  c.head_ratio = 2;
+  for (const Mask mask : {Mask{.left = 5, .right = 0}, Mask{.left = 70, .right = 61}}) {
+    c.mask = mask;
+    expect_right(c);
+  }
+}
+
 TEST_P(Features, RowsThatTheMaskEmptiesAreZero) {
   AttentionCase c = shaped(400, 30);
   for (const Mask mask : {Mask::causal(kBottomRight), Mask{2, 2, kTopLeft}}) {

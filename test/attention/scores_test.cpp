@@ -64,6 +64,23 @@ TEST_P(SoftCaps, OverWholeBlocksWithScoresFarBelowTheCap) {
   }
 }
 
+// Keys are visited from the last, so these come after a run of small scores. Both lie beyond the
+// polynomial's range, where it would set them much further apart than tanh does.
+TEST_P(SoftCaps, OverWholeBlocksWithLateScoresNearTheCap) {
+  AttentionCase c = shaped(20, 512);
+  c.q.values = {Distribution::kPositive};
+  c.k.values.magnitude = 0.25F;
+  for (const float cap : {3.F, 20.F, 30.F}) {
+    c.soft_cap.cap = cap;
+    const DataType type = fit(c).c.dtype;
+    expect_right(c, [&](auto& /*q*/, auto& k, auto& /*v*/) {
+      set_row(k, type, 200, cap / 3);
+      set_row(k, type, 201, cap / 2.9F);
+      set_row(k, type, 10, cap / 2.8F);
+    });
+  }
+}
+
 // Capping −∞ would give −cap, and let the hidden keys in.
 TEST_P(SoftCaps, ComeBeforeTheMask) {
   AttentionCase c = shaped(70, 50);

@@ -101,6 +101,13 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   return nullptr;
 }
 
+// The width of a mask's edge in a tile that spans so many rows. On sm_90a a group passes over the
+// blocks that it cannot see, which saves half of their time.
+inline double edge_keys(const ForwardConfig& config, double rows) {
+  const bool passes_over = config.family == Family::kSm90 && config.pipeline == Pipeline::kV3;
+  return passes_over ? (rows + std::min<double>(rows, config.block_n)) / 2 : rows;
+}
+
 // In arbitrary units. It weighs a tile's rate against the padding and the idle compute units that
 // its size brings.
 inline double estimated_time(const ForwardConfig& config, const ForwardCall& call) {
@@ -122,7 +129,8 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
     const double visible = std::min(window, keys - std::min(queries, keys) / 2);
     const double ragged_edge = std::fmod(rows, config.block_n) == 0 ? 0 : 0.5;
     longest = std::min(longest, std::ceil((window + rows) / config.block_n));
-    blocks = std::max(longest, rounds * ((visible + rows / 2) / config.block_n + ragged_edge));
+    const double hidden = edge_keys(config, rows) / 2;
+    blocks = std::max(longest, rounds * ((visible + hidden) / config.block_n + ragged_edge));
   }
   return blocks * config.block_n * config.block_m * config.blocks_per_cu / config.speed;
 }

@@ -70,6 +70,8 @@ inline TileOrder tile_order(const ForwardParams& params, const HeadGrid& grid,
     sources = std::max<std::int64_t>(device.l2_bytes / 3 / source_bytes, 1);
   }
   const std::int64_t heads = std::int64_t{grid.sequences} * grid.heads;
+  // A few heads more do not deserve a section of their own.
+  if (4 * heads <= 5 * sources * grid.heads_per_source) sources = heads;
   return {
       .heads = static_cast<unsigned>(heads),
       .row_blocks = static_cast<unsigned>(grid.row_blocks),

@@ -34,8 +34,7 @@ struct ScaledTanh {
   KILN_DEVICE bool is_small(float size) const { return size * factor <= reach; }
 
   template <class Arch>
-  KILN_DEVICE float add_polynomial(float x, float addend) const {
-    const float square = x * x;
+  KILN_DEVICE float add_polynomial(float x, float square, float addend) const {
     return Arch::fma(x, Arch::fma(square, Arch::fma(square, fifth, third), first), addend);
   }
 };

@@ -1,5 +1,5 @@
 // The tanh soft cap as a part of the softmax, in the gaps between its exponentials. It serves the
-// blocks whose scores move no peak.
+// blocks whose scores move no peak, and finds out afterwards whether this was one.
 #pragma once
 
 #include "kiln/numeric/scaled_tanh.hpp"
@@ -7,38 +7,48 @@
 
 namespace kiln {
 
-enum class FusedCap { kNone, kPolynomial, kTanh };
-
-// The quickest form that a block of Q·Kᵀ allows. All lanes get the same answer.
+// Outside its range the polynomial is wrong, but it goes on rising and falling. So under low peaks
+// a score above the range fails the try, and under high peaks one below it counts for nothing.
 template <class Arch, class Tile, class Softmax>
-KILN_DEVICE FusedCap choose_fused_cap(const ScaledTanh& tanh, const Tile& s,
-                                      const Softmax& softmax) {
-  auto ceiling = s.row_ceilings();
-  bool large = false;
-  KILN_UNROLL
-  for (int slot = 0; slot < Tile::Rows::kSlots; ++slot) {
-    large |= !tanh.is_small(ceiling[slot]);
-    ceiling[slot] = rough_tanh_of<Arch>(ceiling[slot] * tanh.factor);
+class FusedCap {
+ public:
+  // Whenever a peak may have moved.
+  KILN_DEVICE void plan(const ScaledTanh& tanh, const Softmax& softmax) {
+    constexpr float kEnd = ScaledTanh::kLargestSmall;
+    const bool low = softmax.template refuses<Tile>(kEnd, tanh.gain) & tanh.is_ordinary();
+    const bool high = softmax.is_negligible(-kEnd, tanh.gain);
+    way_ = Arch::any(!high) ? Way::kPolynomialOverFloor : Way::kPolynomial;
+    if (Arch::any(!low)) way_ = Way::kInstruction;
   }
-  const bool outgrown = softmax.is_outgrown(ceiling, tanh.gain) | !tanh.is_ordinary();
-  // Below its range the polynomial is wrong, but goes on falling. That will do if nothing is left.
-  const bool floor_counts = !softmax.is_negligible(-ScaledTanh::kLargestSmall, tanh.gain);
-  if (!Arch::any(outgrown | large | floor_counts)) return FusedCap::kPolynomial;
-  if (Arch::any(outgrown)) return FusedCap::kNone;
-  if (Arch::any(large)) return FusedCap::kTanh;
 
-  const auto floor = s.row_floors();
-  KILN_UNROLL
-  for (int slot = 0; slot < Tile::Rows::kSlots; ++slot) large |= !tanh.is_small(-floor[slot]);
-  return Arch::any(large) ? FusedCap::kTanh : FusedCap::kPolynomial;
-}
+  // Softmax::try_update() for a block of Q·Kᵀ.
+  template <class Keep>
+  KILN_DEVICE bool try_update(const ScaledTanh& tanh, const Tile& s, Softmax& softmax,
+                              Keep keep) const {
+    const auto by_polynomial = [&](float x, float addend, float zero) {
+      return tanh.add_polynomial<Arch>(x, Arch::fma(x, x, zero), addend);
+    };
+    const auto by_instruction = [&](float x, float addend, float /*zero*/) {
+      return Arch::fma(rough_tanh_of<Arch>(x * tanh.factor), tanh.gain, addend);
+    };
+    if (way_ == Way::kPolynomial || (way_ == Way::kPolynomialOverFloor && is_over_floor(tanh, s))) {
+      return softmax.try_update(s, tanh.gain, by_polynomial, keep);
+    }
+    return softmax.try_update(s, tanh.gain, by_instruction, keep);
+  }
 
-template <FusedCap kWay, class Arch, class Tile, class Softmax>
-KILN_DEVICE auto update_with_cap(const ScaledTanh& tanh, Tile& s, Softmax& softmax) {
-  return softmax.update_below_peaks(s, tanh.gain, [&](float x, float addend) {
-    if constexpr (kWay == FusedCap::kPolynomial) return tanh.add_polynomial<Arch>(x, addend);
-    return Arch::fma(rough_tanh_of<Arch>(x * tanh.factor), tanh.gain, addend);
-  });
-}
+ private:
+  enum class Way { kPolynomial, kPolynomialOverFloor, kInstruction };
+
+  KILN_DEVICE static bool is_over_floor(const ScaledTanh& tanh, const Tile& s) {
+    const auto floor = s.row_floors();
+    bool under = false;
+    KILN_UNROLL
+    for (int slot = 0; slot < Tile::Rows::kSlots; ++slot) under |= !tanh.is_small(-floor[slot]);
+    return !Arch::any(under);
+  }
+
+  Way way_ = Way::kInstruction;  // The same in all lanes.
+};
 
 }  // namespace kiln

@@ -44,23 +44,23 @@ class WaveProbabilities {
     return rescale;
   }
 
-  // update() for a pipeline whose pace the softmax sets: most blocks of a call with a soft cap take
-  // a quicker way. Each way ends with its own then(rescale), so that the compiler can interleave
-  // them.
-  template <class Then>
-  KILN_DEVICE void update_then(const ForwardParams& params, const Work& work, Tile& s, int block,
-                               Then then) {
-    if constexpr (Traits::kSoftCap != Feature::kOff && Traits::kDropout == Feature::kOff &&
-                  !Traits::Hooks::kChangesScores && !Traits::Hooks::kMasks) {
-      const ScaledTanh tanh = scores_.capping(params);
-      const bool eligible = scores_.has_only_tanh(params) && !mask_.hides_any(block);
-      const FusedCap way = eligible ? choose_fused_cap<Arch>(tanh, s, softmax_) : FusedCap::kNone;
-      if (way == FusedCap::kPolynomial)
-        return then(update_with_cap<FusedCap::kPolynomial, Arch>(tanh, s, softmax_));
-      if (way == FusedCap::kTanh)
-        return then(update_with_cap<FusedCap::kTanh, Arch>(tanh, s, softmax_));
+  // Where the softmax sets a pipeline's pace, most blocks of a call with a soft cap have a quicker
+  // way: Softmax::try_update(). Such a pipeline follows each update() with plan_tries().
+  KILN_DEVICE bool tries(const ForwardParams& params) const {
+    if constexpr (kFusesCap) return scores_.has_only_tanh(params);
+    return false;
+  }
+  KILN_DEVICE void plan_tries(const ForwardParams& params) {
+    if constexpr (kFusesCap) {
+      if (tries(params)) cap_.plan(scores_.capping(params), softmax_);
     }
-    then(update(params, work, s, block));
+  }
+  template <class Keep>
+  KILN_DEVICE bool try_update(const ForwardParams& params, const Tile& s, int block, Keep keep) {
+    if constexpr (kFusesCap) {
+      return !mask_.hides_any(block) && cap_.try_update(scores_.capping(params), s, softmax_, keep);
+    }
+    return false;
   }
 
   // After the last block, of its keys alone.
@@ -81,11 +81,16 @@ class WaveProbabilities {
   }
 
  private:
+  static constexpr bool kFusesCap = Traits::kSoftCap != Feature::kOff &&
+                                    Traits::kDropout == Feature::kOff &&
+                                    !Traits::Hooks::kChangesScores && !Traits::Hooks::kMasks;
+
   int first_row_ = 0;
   std::conditional_t<Traits::Hooks::kChangesScores, VariantScores<Traits>, WaveScores<Traits>>
       scores_;
   WaveMask<Traits> mask_;
   Softmax softmax_;
+  FusedCap<Arch, Tile, Softmax> cap_;
   WaveDropout<Traits> dropout_;
 };
 

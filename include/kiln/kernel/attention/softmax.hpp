@@ -1,6 +1,8 @@
 // Softmax over rows that arrive a block of keys at a time.
 #pragma once
 
+#include <bit>
+
 #include "kiln/numeric/basics.hpp"
 #include "kiln/tile/register_tile.hpp"
 
@@ -68,35 +70,52 @@ class OnlineSoftmax {
       shift = shifts(scale_log2);
       subtract_huge_peaks(s, shift);
     }
-    exponentiate(s,
-                 [&](float score, int slot) { return Arch::fma(score, scale_log2, -shift[slot]); });
+    s.for_each([&](float& score, int slot, int) {
+      score = Arch::exp2(Arch::fma(score, scale_log2, -shift[slot]));
+    });
+    add_to_sums(s.fold_rows(Add{}));
     return rescale;
   }
 
-  // Whether one of the lane's peaks would have to move for scores up to these.
-  KILN_DEVICE bool is_outgrown(const Rows& ceiling, float scale_log2) const {
-    return is_outgrown(ceiling, scale_log2, shifts(scale_log2));
+  // update() on the guess that no peak has to move, for scores that are still to be worked out. It
+  // leaves s as it is and gives the probabilities to keep(). If their sums show that the guess was
+  // wrong, it returns false, and the block is still to be done.
+  //
+  // exponent(x, addend, zero) gives score · scale_log2 + addend. A long formula should start from
+  // `zero`, which waits for earlier results: or ptxas starts every score at once, and spills.
+  template <class Tile, class Exponent, class Keep>
+  KILN_DEVICE bool try_update(const Tile& s, float scale_log2, Exponent exponent, Keep keep) {
+    const Rows shift = shifts(scale_log2);
+    Tile p = s;
+    Rows sum;
+    float zero = 0.F;
+    float next_zero = 0.F;
+    p.for_each([&](float& x, int slot, int column) {
+      if (slot == 0 && column % 32 == 0) zero = next_zero;
+      if (slot == 0 && column % 32 == 16) next_zero = sum[0] * 0.F;
+      x = Arch::exp2(exponent(x, -shift[slot], zero));
+      sum[slot] = column == 0 ? x : sum[slot] + x;
+    });
+    keep(p);
+    bool right = true;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) {
+      right &= (sum[slot] <= (1 << kSumHeadroom<Tile>)) & !is_huge(shift[slot]);
+    }
+    if (Arch::any(!right)) return false;
+    add_to_sums(sum);
+    return true;
+  }
+
+  // Whether such a score, in any of the lane's rows, would be enough to fail try_update().
+  template <class Tile>
+  KILN_DEVICE bool refuses(float score, float scale_log2) const {
+    return in_every_row(score, scale_log2, [](float power) { return power > kSumHeadroom<Tile>; });
   }
 
   // Whether such a score is lost in the rounding of each of the lane's sums.
   KILN_DEVICE bool is_negligible(float score, float scale_log2) const {
-    const Rows shift = shifts(scale_log2);
-    bool negligible = true;
-    KILN_UNROLL
-    for (int slot = 0; slot < Rows::kSlots; ++slot) {
-      negligible &= Arch::fma(score, scale_log2, -shift[slot]) < -24.F;
-    }
-    return negligible;
-  }
-
-  // update() for scores that are still to be worked out, and that outgrow no peak.
-  // exponent(x, addend) gives score · scale_log2 + addend. Its arithmetic runs in the gaps between
-  // the exponentials.
-  template <class Tile, class Exponent>
-  KILN_DEVICE Rescale update_below_peaks(Tile& s, float scale_log2, Exponent exponent) {
-    const Rows shift = shifts(scale_log2);
-    exponentiate(s, [&](float x, int slot) { return exponent(x, -shift[slot]); });
-    return {false, Rows::filled(1.F)};
+    return in_every_row(score, scale_log2, [](float power) { return power < -24.F; });
   }
 
   KILN_DEVICE Totals finish(float scale_log2) const {
@@ -118,8 +137,12 @@ class OnlineSoftmax {
   }
 
  private:
-  // Probabilities stay below 2⁸, well inside fp16's range.
-  static constexpr float kHeadroom = 8.F;
+  // Probabilities stay below 2⁸. After try_update() only a lane's sums of them are bounded, as if
+  // each were: a failure then means that update() will move a peak. Both are inside fp16's range.
+  static constexpr int kHeadroom = 8;
+  template <class Tile>
+  static constexpr int kSumHeadroom =
+      kHeadroom + std::bit_width(Tile::kElements / Arch::Lanes::kRowsPerLane - 1U);
 
   struct Max {
     KILN_DEVICE float operator()(float a, float b) const { return Arch::max(a, b); }
@@ -150,10 +173,16 @@ class OnlineSoftmax {
     return outgrown;
   }
 
-  template <class Tile, class Exponent>
-  KILN_DEVICE void exponentiate(Tile& s, Exponent exponent) {
-    s.for_each([&](float& x, int slot, int) { x = Arch::exp2(exponent(x, slot)); });
-    const Rows sum = s.fold_rows(Add{});
+  template <class Test>
+  KILN_DEVICE bool in_every_row(float score, float scale_log2, Test test) const {
+    const Rows shift = shifts(scale_log2);
+    bool holds = true;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) holds &= test(score * scale_log2 - shift[slot]);
+    return holds;
+  }
+
+  KILN_DEVICE void add_to_sums(const Rows& sum) {
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) sum_[slot] += sum[slot];
   }

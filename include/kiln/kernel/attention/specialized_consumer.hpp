@@ -29,6 +29,8 @@ class PingPong {
 // Each step starts Q·Kᵀ for one block and P·V for the block before, and does the softmax while
 // P·V runs. The steps run on from one tile into the next: a tile's first Q·Kᵀ goes with the last
 // P·V of the tile before, so the tensor cores never wait for a prologue or an epilogue.
+//
+// Such a run ends at a gap: blocks at the edge of a mask, which only other groups' rows can see.
 template <class Traits>
 class Consumer {
  public:
@@ -42,12 +44,29 @@ class Consumer {
             Stages::output(params, (group * Arch::kGroupRows + wave_row()) / Traits::kWaveRows)) {}
 
   KILN_DEVICE void run() {
-    if (!next_tile()) return;
+    next_tile();
+    while (has_tile()) run_until_gap();
+    output_.wait();
+  }
+
+ private:
+  using Arch = typename Traits::Arch;
+  using Stages = SpecializedStages<Traits>;
+  using Probabilities = WaveProbabilities<Traits>;
+
+  // A tile's first P·V can overwrite O. With 8-bit inputs, ptxas then copies P in every step.
+  static constexpr bool kOverwrites = !Traits::kQuantized;
+  // With wider blocks they are too rare to pay for the looking.
+  static constexpr bool kHasGaps = Traits::kBlockN < Traits::kBlockM && !Traits::Hooks::kClassifies;
+
+  enum class Step { kFirstOfRun, kFirstOfTile, kWithinTile };
+
+  KILN_DEVICE void run_until_gap() {
+    pass_over(margins_.before);
     o_.clear();
-    start_scores();
-    turn_.pass();
+    start_scores</*kInTurn=*/false>();
     begin_tile();
-    finish_step<Step::kFirstOfAll>(work_.last_block);
+    finish_step<Step::kFirstOfRun>(work_.last_block);
     while (true) {
       bool fresh = kOverwrites;
       KILN_NO_UNROLL
@@ -58,34 +77,29 @@ class Consumer {
         fresh = false;
       }
       const Work done = work_;
-      if (!next_tile()) return finish_last_tile(done, fresh);
+      const int unseen = margins_.after;
+      if (unseen == 0) next_tile();
+      if (unseen > 0 || !has_tile() || margins_.before > 0) {
+        finish_run(done, fresh);
+        pass_over(unseen);
+        if (unseen > 0) next_tile();
+        return;
+      }
       start_scores();
       // P·V could not start before Q·Kᵀ ends, so these two lines are free.
       const Epilogue<Traits> epilogue = probabilities_.finish(params_, done);
       begin_tile();
       start_values(fresh);
       finish_step<Step::kFirstOfTile>(work_.last_block);
-      epilogue.store(o_, output_);
+      store(epilogue);
       if constexpr (!kOverwrites) o_.clear();
-      // The stores branch by lane. Unless the compiler sees the lanes join again, it keeps the
-      // main loop's counters and descriptors out of uniform registers.
-      Arch::sync_wave();
     }
   }
 
- private:
-  using Arch = typename Traits::Arch;
-  using Stages = SpecializedStages<Traits>;
-  using Probabilities = WaveProbabilities<Traits>;
-
-  // A tile's first P·V can overwrite O. With 8-bit inputs, ptxas then copies P in every step.
-  static constexpr bool kOverwrites = !Traits::kQuantized;
-
-  enum class Step { kFirstOfAll, kFirstOfTile, kWithinTile };
-
+  template <bool kInTurn = true>
   KILN_DEVICE void start_scores() {
     const auto k = keys_.wait();
-    turn_.wait();
+    if constexpr (kInTurn) turn_.wait();
     if constexpr (Traits::kQInRegisters) {
       start_abt<Stages::kDepth, Arch>(s_, q_, k);
     } else {
@@ -101,7 +115,7 @@ class Consumer {
   // Leaves the block's probabilities in p_, and the block before added to o_.
   template <Step kStep>
   KILN_DEVICE void finish_step(int block) {
-    constexpr bool kAfterBlock = kStep != Step::kFirstOfAll;
+    constexpr bool kAfterBlock = kStep != Step::kFirstOfRun;
     await_products<kAfterBlock ? 1 : 0, Arch>(s_);
     keys_.release();
     // A barrier does not hold the copy engine back for loads in flight, so a Q in registers keeps
@@ -111,24 +125,53 @@ class Consumer {
     }
 
     if constexpr (kStep == Step::kWithinTile) {
-      probabilities_.update_then(params_, work_, s_, block, [&](const auto& rescale) {
+      // Tries differ from wave to wave, but a group's waves must all wait equally often.
+      const bool tries = probabilities_.tries(params_);
+      if (tries) {
         finish_values();
-        p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
-        rescale.apply(o_);
-      });
+        const auto keep = [&](const auto& p) { p_.convert(p); };
+        if (probabilities_.try_update(params_, s_, block, keep)) return await_products<0, Arch>(o_);
+      }
+      const auto rescale = probabilities_.update(params_, work_, s_, block);
+      await_products<0, Arch>(o_);
+      if (!tries) values_.release();
+      p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
+      rescale.apply(o_);
     } else {
       probabilities_.template update<true>(params_, work_, s_, block);
       if constexpr (kAfterBlock) finish_values();
       p_.convert(s_);
     }
+    probabilities_.plan_tries(params_);
   }
 
-  KILN_DEVICE void finish_last_tile(const Work& work, bool fresh) {
-    start_ab_add<Arch>(o_, p_, values_.wait(), fresh);
+  // The last P·V of a run has a turn to itself.
+  KILN_DEVICE void finish_run(const Work& work, bool fresh) {
+    turn_.wait();
+    start_values(fresh);
     const Epilogue<Traits> epilogue = probabilities_.finish(params_, work);
     finish_values();
+    store(epilogue);
+  }
+
+  KILN_DEVICE void store(const Epilogue<Traits>& epilogue) {
     epilogue.store(o_, output_);
-    output_.wait();
+    // The stores branch by lane. Unless the compiler sees the lanes join again, it keeps the main
+    // loop's counters and descriptors out of uniform registers.
+    Arch::sync_wave();
+  }
+
+  // Every block costs every group one turn, so that they stay in step.
+  KILN_DEVICE void pass_over(int blocks) {
+    KILN_NO_UNROLL
+    for (int block = 0; block < blocks; ++block) {
+      keys_.wait();
+      keys_.release();
+      values_.wait();
+      values_.release();
+      turn_.wait();
+      turn_.pass();
+    }
   }
 
   KILN_DEVICE int block_after(int block) const {
@@ -140,17 +183,21 @@ class Consumer {
     values_.release();
   }
 
-  KILN_DEVICE bool next_tile() {
+  KILN_DEVICE bool has_tile() const { return work_.last_block >= 0; }
+
+  KILN_DEVICE void next_tile() {
     work_ = inbox_.receive();
-    if (work_.last_block < 0) return false;
+    if (!has_tile()) return;
     strip_ = bundle_.after({work_.head, work_.first_row}, group_);
     work_.head = strip_.head;
+    if constexpr (kHasGaps) {
+      margins_ = work_.narrow<Traits>(params_, strip_.first_row, Arch::kGroupRows);
+    }
     const auto q = queries_.wait();
     if constexpr (Traits::kQInRegisters) {
       q_.load(SharedOperand<Arch, typename Stages::QTile>{q, wave_row()});
       transform_queries<Traits>(params_, work_, q_);
     }
-    return true;
   }
 
   KILN_DEVICE void begin_tile() {
@@ -175,6 +222,7 @@ class Consumer {
 
   Work work_{};
   HeadBundle::Strip strip_{};
+  Work::Margins margins_{};
   Probabilities probabilities_;
   OperandTile<Arch, typename Stages::Loaded, Traits::kWaveRows, Stages::kDepth>
       q_;  // If Q is in registers.

@@ -146,6 +146,27 @@ struct Work : SequenceHead {
     if (last_block < window_block) keys.length = last_block = window_block = 0;
   }
 
+  // Blocks of a tile that some of its rows have no use for, in the order of the visit.
+  struct Margins {
+    int before;
+    int after;
+  };
+
+  // Keeps the blocks that so many rows can see, from `row` on, but at least one.
+  template <class Traits>
+  KILN_DEVICE Margins narrow(const ForwardParams& params, int row, int rows) {
+    constexpr unsigned kBlockN = Traits::kBlockN;
+    const int end = row < queries.length ? end_key(params, row + rows - 1) : 0;
+    const int last = static_cast<int>(max_of(end - 1, 0) / kBlockN);
+    const int before = max_of(last_block - max_of(last, window_block), 0);
+    last_block -= before;
+    if (params.sink_tokens > 0) return {before, 0};
+    const int first = static_cast<int>(max_of(first_key(params, row), 0) / kBlockN);
+    const int after = max_of(min_of(first, last_block) - window_block, 0);
+    window_block += after;
+    return {before, after};
+  }
+
   // Drops the variant's empty blocks from both ends of the window, but leaves one.
   template <class Traits>
   KILN_DEVICE void trim_window(const ForwardParams& params) {
