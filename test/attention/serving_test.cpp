@@ -180,6 +180,7 @@ TEST(ServingValidation, NamesTheArgumentAtFault) {
   using Args = AttentionArgs;
   const std::vector<std::pair<std::string, void (*)(Args&)>> faults{
       {"cache.page_size", [](Args& a) { a.cache.page_size = 0; }},
+      {"cache.page_size", [](Args& a) { a.batch = a.cache.page_size = 0; }},
       {"cache.page_size", [](Args& a) { a.cache.block_table = nullptr; }},
       {"cache.table_width", [](Args& a) { a.cache.table_width = -1; }},
       {"cache.entries", [](Args& a) { a.cache.entries = 0; }},

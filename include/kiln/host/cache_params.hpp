@@ -27,6 +27,10 @@ inline Status check_descale(const char* name, const Descale& descale, DataType t
 inline Status check_cache(const KvCache& cache, int batch) {
   KILN_RETURN_IF_ERROR(check_at_least("cache.appended", cache.appended, 0));
   KILN_RETURN_IF_ERROR(check_limit("cache.appended", cache.appended, kMaxLength));
+  if (cache.block_table != nullptr) {  // Even an empty call divides by it.
+    KILN_RETURN_IF_ERROR(check_at_least("cache.page_size", cache.page_size, 1));
+    KILN_RETURN_IF_ERROR(check_limit("cache.page_size", cache.page_size, kMaxLength));
+  }
   if (batch == 0) return {};  // Its arrays are empty, and so may be null.
   if (cache.block_table == nullptr) {
     if (cache.page_size != 0) return invalid_argument("cache.page_size", "needs a block table");
@@ -37,8 +41,6 @@ inline Status check_cache(const KvCache& cache, int batch) {
   if (cache.slots != nullptr) {
     return invalid_argument("cache.slots", "cannot be given together with a block table");
   }
-  KILN_RETURN_IF_ERROR(check_at_least("cache.page_size", cache.page_size, 1));
-  KILN_RETURN_IF_ERROR(check_limit("cache.page_size", cache.page_size, kMaxLength));
   KILN_RETURN_IF_ERROR(check_at_least("cache.table_width", cache.table_width, 0));
   return check_at_least("cache.entries", cache.entries, 1);
 }
