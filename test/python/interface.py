@@ -26,7 +26,8 @@ def _parts(text: str, separator: str) -> list[str]:
 
 
 def _c_abi() -> Iterator[Entry]:
-    code = _code_of("kiln.h")
+    parts = re.findall(r'#include "kiln/(.*?)"', _code_of("kiln.h"))
+    code = " ".join(map(_code_of, parts))
     for name, body in re.findall(r"typedef struct (\w+) \{(.*?)\}", code):
         fields = _parts(body, ";")
         yield f"{'c-arguments' if fields[0] == 'size_t struct_size' else 'c-struct'} {name}", fields
