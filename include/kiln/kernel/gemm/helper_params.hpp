@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <span>
 
-#include "kiln/host/device.hpp"
 #include "kiln/kernel/gemm/sorted_row.hpp"
 #include "kiln/moe.hpp"
 #include "kiln/numeric/basics.hpp"
@@ -65,6 +64,8 @@ struct CombineParams {
 
 template <class Data>
 struct Packing;
+
+struct Device;
 
 // One family's kernels. Each serves every type and size.
 struct GemmHelpers {
