@@ -31,6 +31,12 @@ class Family:
         """As Arch::kAsyncCopies."""
         return self.name in ("gfx1250", "sm80", "sm90")
 
+    def holds(self, shared_bytes: int) -> tuple[bool, str]:
+        """The rule of every tile table that a block fits shared memory."""
+        limit = self.shared_limit_bytes
+        text = f"it needs {shared_bytes} bytes of shared memory, and {self.name} has {limit}"
+        return shared_bytes <= limit, text
+
 
 GFX9 = Family("gfx9", "kiln/arch/cdna/gfx9.hpp", (32, 32, 16), 64 * KB, crosses_features=True)
 GFX950 = Family(

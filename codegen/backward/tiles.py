@@ -104,11 +104,7 @@ def _portable_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
         yield tile.features == "none", "stages = 0 needs features = none"
     else:
         yield tile.dtypes == HALF, "fp32 needs stages = 0"
-    yield (
-        tile.portable_shared_bytes <= family.shared_limit_bytes,
-        f"it needs {tile.portable_shared_bytes} bytes of shared memory, and {family.name} has "
-        f"{family.shared_limit_bytes}",
-    )
+    yield family.holds(tile.portable_shared_bytes)
 
 
 def _specialized_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
@@ -125,11 +121,7 @@ def _specialized_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
         tile.specialized_registers <= registers,
         f"its products need {tile.specialized_registers} registers of {registers}",
     )
-    yield (
-        tile.specialized_shared_bytes <= family.shared_limit_bytes,
-        f"it needs {tile.specialized_shared_bytes} bytes of shared memory, and {family.name} has "
-        f"{family.shared_limit_bytes}",
-    )
+    yield family.holds(tile.specialized_shared_bytes)
 
 
 def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:

@@ -15,7 +15,6 @@ from codegen.request import Request
 from codegen.tile_table import TABLES, Row, read_table
 
 _BYTE_TYPES = tuple(name for name, dtype in DATA_TYPES.items() if dtype.size_bytes == 1)
-_COPIES_IN_BACKGROUND = ("gfx1250", "sm80", "sm90")
 _WIDEST_BUCKET = 512  # For --optdim, it stands for latent heads too.
 
 
@@ -71,16 +70,12 @@ def _rules(tile: DecodeTile) -> Iterator[tuple[bool, str]]:
         tile.head_dim_v * tile.teams % (64 * tile.waves) == 0,
         "each wave of a team needs a multiple of 64 of v",
     )
-    if family.name in _COPIES_IN_BACKGROUND:
+    if family.async_copies:
         yield tile.stages >= 2, f"{family.name} needs at least 2 stages"
         yield family.name != "gfx1250" or tile.stages == 2, "gfx1250 waits for all of its copies"
     else:
         yield tile.stages == 1, f"{family.name} has one stage"
-    yield (
-        tile.shared_bytes <= family.shared_limit_bytes,
-        f"it needs {tile.shared_bytes} bytes of shared memory, and {family.name} has "
-        f"{family.shared_limit_bytes}",
-    )
+    yield family.holds(tile.shared_bytes)
 
 
 def _parse_row(row: Row) -> DecodeTile:

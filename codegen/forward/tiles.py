@@ -126,11 +126,7 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
             all(tile.block_n * size % _DIRECT_COPY_ELEMENTS == 0 for size in tile.bucket),
             f"v3 needs n * qk and n * v to be multiples of {_DIRECT_COPY_ELEMENTS}",
         )
-    yield (
-        tile.shared_bytes <= family.shared_limit_bytes,
-        f"it needs {tile.shared_bytes} bytes of shared memory, and {family.name} has "
-        f"{family.shared_limit_bytes}",
-    )
+    yield family.holds(tile.shared_bytes)
 
 
 def _parse_row(row: Row) -> Tile:
