@@ -88,7 +88,7 @@ def check_type(name: str, tensor: Tensor, q: Tensor, *dtypes: torch.dtype) -> No
 
 
 def check_dtype(name: str, dtype: object, dtypes: tuple[torch.dtype, ...]) -> None:
-    if dtype not in dtypes:
+    if not isinstance(dtype, torch.dtype) or dtype not in dtypes:
         raise TypeError(f"{name}: must be {' or '.join(map(str, dtypes))}, not {dtype}")
 
 
@@ -156,7 +156,9 @@ def _check_start_values(side: str, starts: list[int], max_length: int, rows: int
 def check_number(name: str, value: Any) -> float:
     try:
         finite = math.fabs(value) <= _FLOAT32_MAX
-    except (TypeError, ValueError):
+    except OverflowError:
+        raise ValueError(f"{name}: must be finite in float32") from None
+    except (TypeError, ValueError, RuntimeError):
         raise TypeError(f"{name}: must be a number, not {value!r}") from None
     if not finite:
         raise ValueError(f"{name}: must be finite in float32, not {value}")
@@ -175,6 +177,8 @@ def check_window(causal: bool, window_size: tuple[int, int]) -> tuple[int, int]:
 
 
 def check_flag(name: str, value: bool) -> bool:
+    if getattr(value, "ndim", 0):  # Such as a mask, given as `causal`.
+        raise TypeError(f"{name}: must be True or False, not an array")
     if value not in (False, True):
         raise TypeError(f"{name}: must be True or False, not {value!r}")
     return bool(value)

@@ -1,6 +1,6 @@
 """flatmm in place of a model's linear layers, for inference."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -22,6 +22,8 @@ class PackedLinear(nn.Module):
 
     def __init__(self, layer: nn.Linear, format: str) -> None:
         super().__init__()
+        if not isinstance(layer, nn.Linear):
+            raise TypeError(f"layer: must be an nn.Linear, not {type(layer).__name__}")
         self.in_features, self.out_features = layer.in_features, layer.out_features
         packed = pack_weight(layer.weight, format)
         dtype = str(packed.dtype).removeprefix("torch.")
@@ -84,6 +86,10 @@ def pack_linear_layers(model: nn.Module, format: str, *, skip: Collection[str] =
     known = _checks.check_choice("format", format, FORMATS)
     if isinstance(skip, str):
         raise TypeError(f"skip: must be a list of names, such as [{skip!r}]")
+    if isinstance(skip, Tensor) or not isinstance(skip, Iterable):
+        raise TypeError(f"skip: must be a list of names, not {type(skip).__name__}")
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"model: must be an nn.Module, not {type(model).__name__}")
     if type(model) is nn.Linear:
         raise TypeError("model: is itself a linear layer. Use PackedLinear(model, format)")
     modules = model.named_modules(remove_duplicate=False)

@@ -128,7 +128,7 @@ def _check_sinks(sinks: Tensor | None, q: Tensor, heads: int) -> Tensor | None:
 
 
 def _check_softcap_kind(kind: str) -> str:
-    if kind not in SOFT_CAP_KINDS:
+    if not isinstance(kind, str) or kind not in SOFT_CAP_KINDS:
         raise ValueError(f"softcap_kind: must be {' or '.join(SOFT_CAP_KINDS)}, not {kind!r}")
     return kind
 
