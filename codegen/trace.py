@@ -15,6 +15,7 @@ from codegen.gemm.operands import ALL_CALLS, MX_CALLS, Operands
 
 VERSION = 1
 
+_MAX_BYTES = 64 << 20  # So a checkpoint that was named by mistake is not read whole.
 _HEADS = ("head_dim_qk", "head_dim_v")
 # What each call's line holds beside "version" and "call".
 _KEYS = {
@@ -118,9 +119,12 @@ def _records(line: str) -> Iterator[object]:
 def read_trace(path: Path) -> tuple[Call, ...]:
     """Each call once, with the number of the first line that has it."""
     try:
-        data = path.read_bytes()
+        with path.open("rb") as file:
+            data = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise GeneratorError(f"--trace: cannot read {path}: {error.strerror}") from None
+    if len(data) > _MAX_BYTES:
+        raise GeneratorError(f"--trace: {path} is over {_MAX_BYTES >> 20} MiB; drop its repeats")
     is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     text = data.decode("utf-16" if is_wide else "utf-8", errors="replace")
     calls: list[Call] = []

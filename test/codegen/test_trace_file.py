@@ -150,6 +150,10 @@ def test_refusals(generate, trace, tmp_path, capsys):
     assert "--trace: cannot read" in capsys.readouterr().err
     assert generate(*trace(data=b"\n")) == 1
     assert "has no records" in capsys.readouterr().err
+    with (tmp_path / "huge").open("wb") as file:
+        file.truncate((64 << 20) + 1)
+    assert generate("--trace", tmp_path / "huge") == 1
+    assert "is over 64 MiB" in capsys.readouterr().err
     assert generate(*trace(ATTENTION), *variant) == 1
     assert "--variant takes no --trace" in capsys.readouterr().err
     assert generate("--targets", "sm_80", "-f", "nothing", *trace(GEMM)) == 1
