@@ -1,8 +1,9 @@
 """Lets a call that is like an earlier one skip Python's checks and packing.
 
-Two calls are alike if all that the checks can see is the same: see _key(). The first is recorded
-(_tape.py), and the second only allocates, fills in addresses and launches. The library still
-validates each launch, chooses its kernel, and is given the current stream.
+Two calls are alike if all that the checks can see is the same: their _outline(), and their
+tensors' _details(). The first is recorded (_tape.py), and the second only allocates, fills in
+addresses and launches. The library still validates each launch, chooses its kernel, and is given
+the current stream.
 """
 
 import functools
@@ -33,16 +34,22 @@ _SEQUENCES = (tuple, list, torch.Size)  # Of integers.
 _describe = operator.attrgetter("shape", "dtype", "device", "requires_grad")
 
 
+class _Entry(NamedTuple):
+    plan: _tape.Plan
+    matches: Callable[..., bool]  # True only for tensors that have the recorded ones' details.
+
+
 class _Form(NamedTuple):
     """The calls of one function whose arguments have the same Python types."""
 
     is_given: list[bool]  # Of each tensor.
     sequences: list[int]  # Their places among the settings.
-    plans: dict[tuple[Any, ...], _tape.Plan]
+    entries: dict[tuple[Any, ...], _Entry]  # By outline and details.
+    latest: dict[tuple[Any, ...], _Entry]  # By outline alone.
 
 
 def remembered(function: Function[T]) -> Function[T]:
-    """`function` may depend on nothing but what _key() holds, except through _tape's functions."""
+    """`function` may depend on nothing but the outline and the details, except through _tape."""
 
     @runs_eagerly
     @functools.wraps(function)
@@ -53,12 +60,17 @@ def remembered(function: Function[T]) -> Function[T]:
         given = [*compress(tensors, form.is_given)]
         try:
             addresses = [*map(Tensor.data_ptr, given)]
-            key = _key(form, given, addresses, settings)
+            outline = _outline(form, given, addresses, settings)
+            entry = form.latest.get(outline)
+            if entry is None or not entry.matches(*given):
+                entry = form.entries.get((outline, _details(given)))
+                if entry is not None:
+                    form.latest[outline] = entry
         except (IndexError, RuntimeError, TypeError, ValueError):  # The checks will say why.
-            addresses, key = [0], ()
-        if plan := form.plans.get(key):
+            addresses, entry = [0], None
+        if entry is not None:
             try:
-                return plan.run(given, addresses)
+                return entry.plan.run(given, addresses)
             except _tape.DivergedError:
                 given = [*compress(tensors, form.is_given)]
 
@@ -67,9 +79,11 @@ def remembered(function: Function[T]) -> Function[T]:
             lambda: function(tensors, settings), given if all(addresses) else None
         )
         if plan is not None:
-            if len(form.plans) >= _MAX_PLANS:
-                form.plans.clear()
-            form.plans[key] = plan
+            if len(form.entries) >= _MAX_PLANS:
+                form.entries.clear()
+                form.latest.clear()
+            entry = _Entry(plan, _matcher(given))
+            form.entries[outline, _details(given)] = form.latest[outline] = entry
         return results
 
     return call
@@ -84,10 +98,10 @@ def _form(_function: object, count: int, *types: type) -> _Form | None:
     if not all(each in _SEQUENCES or issubclass(each, _IMMUTABLE) for each in settings):
         return None
     sequences = [place for place, each in enumerate(settings) if each in _SEQUENCES]
-    return _Form([each is not type(None) for each in tensors], sequences, {})
+    return _Form([each is not type(None) for each in tensors], sequences, {}, {})
 
 
-def _key(
+def _outline(
     form: _Form, tensors: list[Tensor], addresses: list[int], settings: tuple[Any, ...]
 ) -> tuple[Any, ...]:
     values = [*settings]
@@ -100,9 +114,28 @@ def _key(
         _dispatch.forced_pipeline.get(),
         torch.is_grad_enabled(),
         *values,
-        *map(_describe, tensors),
-        *map(Tensor.stride, tensors),
-        # Their alignment, and which are equal. The first halves are the usual, quick answers.
+        tensors[0].shape,
+        # The addresses' alignment, and which are equal. The first halves answer most calls.
         math.gcd(_ALIGNMENT, *addresses) == _ALIGNMENT or (*map(_ALIGNMENT.__rmod__, addresses),),
         len({*addresses}) == len(addresses) or (*map(addresses.index, addresses),),
     )
+
+
+def _details(tensors: list[Tensor]) -> tuple[Any, ...]:
+    return *map(_describe, tensors), *map(Tensor.stride, tensors)
+
+
+def _matcher(tensors: list[Tensor]) -> Callable[..., bool]:
+    """The compiler's guard compares details in a third of the time that reading them takes.
+
+    It keeps no tensor. It may also fail like ones, such as one tensor that is given twice.
+    """
+    guards = getattr(torch._C._dynamo.guards, "TensorGuards", None)
+    if guards is None:
+        return lambda *_: False
+    matches: Callable[..., bool] = guards(
+        *tensors,
+        dynamic_dims_sizes=[[*x.shape] for x in tensors],
+        dynamic_dims_strides=[[*x.stride()] for x in tensors],
+    ).check
+    return matches

@@ -185,6 +185,23 @@ def test_strides_types_and_alignment_count(randn):
     assert_each_is_fresh(kiln.flash_attn_func, *((each,) * 3 for each in (x, *others)))
 
 
+def test_every_detail_of_a_later_tensor_counts(randn, checks):
+    """Nothing else tells these calls apart, and both rounds go from each to the next."""
+    q, k = randn(1, 5, 2, 64), randn(1, 9, 2, 64)
+    by_head = k.transpose(1, 2).contiguous().transpose(1, 2)
+    calls = [(q, each, each.clone()) for each in (k, k[:, :7], by_head)]
+    assert_each_is_fresh(kiln.flash_attn_func, *calls, *calls)
+    checks.clear()
+    for call in calls:
+        kiln.flash_attn_func(*call)
+    assert not checks
+    v = by_head.clone()
+    for wrong, error in ((v.half(), TypeError), (v.to("meta"), ValueError)):
+        with pytest.raises(error, match=r"^v: "):
+            kiln.flash_attn_func(q, by_head, wrong)
+    assert kiln.flash_attn_func(q, by_head, v.requires_grad_()).requires_grad
+
+
 def test_parts_that_were_evenly_spaced_need_not_be(randn):
     outs, lses = randn(4, 8, 2, 64), randn(4, 2, 8, dtype=F32)
     picks = (0, 1, 2), (0, 1, 3), (3, 2, 1)
