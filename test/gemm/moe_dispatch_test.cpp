@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "exact_arrays.hpp"
+#include "exact_calls.hpp"
+#include "support/exact_array.hpp"
 #include "support/gemm_call.hpp"
 #include "support/on_target.hpp"
 

@@ -1,210 +1,11 @@
 // Packing, unpacking and quantising MX, against the reference's layouts and rule to the last bit.
-#include "exact_arrays.hpp"
-#include "kiln/reference/gemm.hpp"
-#include "kiln/reference/mx.hpp"
+#include "exact_calls.hpp"
+#include "support/mx_pack_call.hpp"
 #include "support/on_target.hpp"
+#include "support/quantize_call.hpp"
 
 namespace kiln::test {
 namespace {
-
-struct ExpectedBlock {
-  reference::MxCodes codes{};
-  std::uint8_t scale = 0;
-};
-
-// Draws a block's values into `source(0)` to `source(31)`, and rounds them.
-template <class Source>
-ExpectedBlock draw_rounded_block(DataType wide, Source source, DataType type, MxScaleRule rule,
-                                 Random& random) {
-  const float size = awkward_size(random);
-  const bool awkward = random.one_in(3);
-  std::array<double, kMxBlock> values{};
-  double largest = 0;
-  for (int i = 0; i < kMxBlock; ++i) {
-    reference::encode(wide, awkward ? awkward_value(random, size) : random.normal() * size,
-                      source(i));
-    values[i] = reference::decode(wide, source(i));
-    largest = std::max(largest, std::isnan(values[i]) ? INFINITY : std::abs(values[i]));
-  }
-  ExpectedBlock block{.scale = reference::mx_scale_for(type, largest, rule)};
-  for (int i = 0; std::isfinite(largest) && i < kMxBlock; ++i) {
-    const double scaled = values[i] / reference::mx_scale_value(block.scale);
-    reference::encode(type, static_cast<float>(scaled), &block.codes[i]);
-  }
-  return block;
-}
-
-struct MxPackCase {
-  DataType plain = DataType::kBf16;
-  PackedWeight shape{.format = {DataType::kE2m1, Scaling::kMx}, .n = 6, .k = 96, .groups = 2};
-  bool interleaved_gates = false;
-  MxScaleRule rule = MxScaleRule::kOcp;
-  bool transposed = false;  // The scales, and elements of whole bytes.
-  std::int64_t group_gap = 3;
-  std::uint64_t seed = 0;
-};
-
-// Its mirrors hold what packing, and then unpacking, must give.
-class MxPackCall {
- public:
-  explicit MxPackCall(const MxPackCase& c)
-      : c_(c),
-        axes_(axes_of(c.shape.k * bits() / 8 / bytes_of(c.plain), c.transposed && bits() >= 8)),
-        scale_axes_(axes_of(c.shape.k / kMxBlock, c.transposed)),
-        source_(bytes_of(c.plain), axes_, Role::kInput, 1),
-        source_scales_(1, scale_axes_, Role::kInput, 1),
-        unpacked_(bytes_of(c.plain), axes_, Role::kOutput, 1),
-        unpacked_scales_(1, scale_axes_, Role::kOutput, 1),
-        data_(1, {{data_bytes()}}, Role::kOutput),
-        scales_(1, {{scale_bytes()}}, Role::kOutput) {
-    std::memset(data_.host(), 0, data_bytes());
-    std::memset(scales_.host(), 0, scale_bytes());
-    Random random(c.seed);
-    for (int group = 0; group < c.shape.groups; ++group) {
-      for (int row = 0; row < c.shape.n; ++row) {
-        for (int block = 0; block < c.shape.k / kMxBlock; ++block) draw(group, row, block, random);
-      }
-    }
-    source_.upload();
-    source_scales_.upload();
-  }
-
-  PackedWeight packed() const { return packed_in(data_.device(), scales_.device()); }
-  PlainWeight<const void> source() const {
-    return plain_in<const void>(source_.device(), source_scales_.device());
-  }
-  PlainWeight<void> destination() const {
-    return plain_in<void>(unpacked_.device(), unpacked_scales_.device());
-  }
-
-  void expect_right_on_device() const {
-    SCOPED_TRACE(c_.seed);
-    ASSERT_EQ(pack_weight(source(), packed()).message(), "");
-    EXPECT_TRUE(scales_.is_as_expected());
-    EXPECT_TRUE(data_.is_as_expected());
-    ASSERT_EQ(unpack_weight(packed(), destination()).message(), "");
-    EXPECT_TRUE(unpacked_.is_as_expected());
-    EXPECT_TRUE(unpacked_scales_.is_as_expected());
-  }
-
-  void expect_right_on_host() const {
-    SCOPED_TRACE(c_.seed);
-    ASSERT_EQ(packed_bytes(c_.shape), data_bytes());
-    ASSERT_EQ(scale_count(c_.shape), scale_bytes());
-    const auto blank = [](std::int64_t bytes) {
-      return std::vector(bytes, std::byte{kPoisonByte});
-    };
-    const auto matches = [](const std::vector<std::byte>& bytes, const ExactArray& expected) {
-      return std::equal(bytes.begin(), bytes.end(), expected.host());
-    };
-    auto data = blank(data_bytes());
-    auto scales = blank(scale_bytes());
-    const PackedWeight packed = packed_in(data.data(), scales.data());
-    const auto source = plain_in<const void>(source_.host(), source_scales_.host());
-    ASSERT_EQ(pack_weight_on_host(source, packed).message(), "");
-    EXPECT_TRUE(matches(data, data_) && matches(scales, scales_));
-
-    auto plain = blank(span_of(axes_) * bytes_of(c_.plain));
-    auto plain_scales = blank(span_of(scale_axes_));
-    const auto destination = plain_in<void>(plain.data(), plain_scales.data());
-    ASSERT_EQ(unpack_weight_on_host(packed, destination).message(), "");
-    EXPECT_TRUE(matches(plain, unpacked_) && matches(plain_scales, unpacked_scales_));
-  }
-
- private:
-  using Axes = std::vector<ExactArray::Dimension>;
-
-  int bits() const { return bits_of(c_.plain); }
-  bool moves() const { return c_.plain == c_.shape.format.dtype; }
-
-  std::int64_t data_bytes() const {
-    return c_.shape.groups * reference::packed_elements(c_.shape) * bits_of(c_.shape.format.dtype) /
-           8;
-  }
-  std::int64_t scale_bytes() const {
-    return c_.shape.groups *
-           reference::mx_tile_bytes(c_.shape.mx_scale_layout, c_.shape.n, c_.shape.k);
-  }
-
-  // Each gap is whole elements of FP6.
-  Axes axes_of(int columns, bool transposed) const {
-    const int n = c_.shape.n;
-    return {{c_.shape.groups, (n + 3) * (columns + 3) + c_.group_gap},
-            {n, transposed ? 1 : columns + 3},
-            {columns, transposed ? n + 3 : 1}};
-  }
-
-  static std::int64_t span_of(const Axes& axes) {
-    std::int64_t span = 1;
-    for (const auto& [size, stride] : axes) span += (size - 1) * stride;
-    return span;
-  }
-
-  PackedWeight packed_in(void* data, void* scales) const {
-    PackedWeight weight = c_.shape;
-    weight.data = data;
-    weight.mx_scales = static_cast<std::uint8_t*>(scales);
-    return weight;
-  }
-
-  template <class Data>
-  PlainWeight<Data> plain_in(Data* data, void* scales) const {
-    const auto elements = [&](int axis) { return axes_[axis].stride * 8 / std::min(bits(), 8); };
-    PlainWeight<Data> plain{c_.plain, data, elements(1), axes_[2].stride, elements(0)};
-    if (moves()) {
-      plain.mx_scales = {static_cast<std::uint8_t*>(scales), scale_axes_[1].stride,
-                         scale_axes_[2].stride, scale_axes_[0].stride};
-    }
-    plain.interleaved_gates = c_.interleaved_gates;
-    if (std::is_const_v<Data>) plain.scale_rule = c_.rule;
-    return plain;
-  }
-
-  // `row` is of the plain weight.
-  void draw(int group, int row, int block, Random& random) {
-    const ExpectedBlock drawn =
-        moves() ? draw_codes(group, row, block, random) : draw_values(group, row, block, random);
-    const PackedWeight packed = packed_in(data_.host(), scales_.host());
-    if (c_.interleaved_gates) row = row / 2 + row % 2 * (packed.n / 2);
-    reference::write_codes(packed, group, row, block, drawn.codes);
-    packed.mx_scales[reference::mx_scale_offset(packed, group, row, block)] = drawn.scale;
-  }
-
-  // Any bits, NaN's included.
-  ExpectedBlock draw_codes(int group, int row, int block, Random& random) {
-    std::vector<std::byte> bytes;
-    for (int i = 4 * bits() * block; i < 4 * bits() * (block + 1); ++i) {
-      bytes.push_back(static_cast<std::byte>(random.bits()));
-      *source_.host(group, row, i) = *unpacked_.host(group, row, i) = bytes.back();
-    }
-    const auto scale = static_cast<std::uint8_t>(random.bits());
-    *source_scales_.host(group, row, block) = std::byte{scale};
-    *unpacked_scales_.host(group, row, block) = std::byte{scale};
-    return {reference::read_codes(c_.plain, bytes.data(), 0), scale};
-  }
-
-  ExpectedBlock draw_values(int group, int row, int block, Random& random) {
-    const DataType type = c_.shape.format.dtype;
-    const auto source = [&](int i) { return source_.host(group, row, block * kMxBlock + i); };
-    const ExpectedBlock drawn = draw_rounded_block(c_.plain, source, type, c_.rule, random);
-    const auto scale = static_cast<float>(reference::mx_scale_value(drawn.scale));
-    for (int i = 0; i < kMxBlock; ++i) {
-      encode_wide(c_.plain, reference::decode(type, &drawn.codes[i]) * scale, false,
-                  unpacked_.host(group, row, block * kMxBlock + i));
-    }
-    return drawn;
-  }
-
-  MxPackCase c_;
-  Axes axes_;  // Of elements, or of bytes if those hold more than one.
-  Axes scale_axes_;
-  ExactArray source_;
-  ExactArray source_scales_;
-  ExactArray unpacked_;
-  ExactArray unpacked_scales_;
-  ExactArray data_;
-  ExactArray scales_;
-};
 
 // Each format in each layout, from its own type and from a wide one.
 std::vector<MxPackCase> mx_pack_cases() {
@@ -240,27 +41,27 @@ using MxOnDevice = OnTarget;
 KILN_RUN_ON_EVERY_TARGET(MxOnDevice);
 
 TEST_P(MxOnDevice, PackingGivesTheDocumentedBits) {
-  for (const MxPackCase& c : mx_pack_cases()) MxPackCall(c).expect_right_on_device();
+  for (const MxPackCase& c : mx_pack_cases()) expect_exact<MxPackCall>(c);
 }
 
 TEST(MxPack, GivesTheSameBitsOnTheHost) {
-  for (const MxPackCase& c : mx_pack_cases()) MxPackCall(c).expect_right_on_host();
+  for (const MxPackCase& c : mx_pack_cases()) {
+    EXPECT_EQ(MxPackCall(c).run_on_host().failure, "") << print_record(c);
+  }
 }
 
 TEST(MxPack, TakesTheRowsOfAGptOssCheckpoint) {
-  MxPackCall({.plain = DataType::kE2m1,
-              .shape = {.format = {DataType::kE2m1, Scaling::kMx},
-                        .n = 34,
-                        .k = 2880,
-                        .groups = 2,
-                        .layout = WeightLayout::kStripes16Paired},
-              .interleaved_gates = true})
-      .expect_right_on_device();
+  expect_exact<MxPackCall>({.plain = DataType::kE2m1,
+                            .shape = {.format = {DataType::kE2m1, Scaling::kMx},
+                                      .n = 34,
+                                      .k = 2880,
+                                      .groups = 2,
+                                      .layout = WeightLayout::kStripes16Paired},
+                            .interleaved_gates = true});
 }
 
 TEST(MxPack, ReachesGroupsOver4GigabytesApart) {
-  MxPackCall({.plain = DataType::kE2m1, .group_gap = std::int64_t{1} << 32})
-      .expect_right_on_device();
+  expect_exact<MxPackCall>({.plain = DataType::kE2m1, .group_gap = std::int64_t{1} << 32});
 }
 
 TEST(MxPack, NamesTheArgumentAtFault) {
@@ -307,92 +108,23 @@ TEST(MxPack, NamesTheArgumentAtFault) {
        {"destination.scale_rule", [](Plain& plain) { plain.scale_rule = MxScaleRule::kRoundUp; }}});
 }
 
-struct MxQuantizeCase {
-  int m = 3;
-  int k = 96;
-  DataType source = DataType::kBf16;
-  DataType values = DataType::kE2m1;
-  MxScaleRule rule = MxScaleRule::kOcp;
-  MxScaleLayout layout = MxScaleLayout::kStrided;
-  int gap = 0;  // Elements between rows.
-  int shift = 0;
-  std::uint64_t seed = 0;
-};
-
-class MxQuantizeCall {
- public:
-  explicit MxQuantizeCall(const MxQuantizeCase& c)
-      : c_(c),
-        source_(bytes_of(c.source), {{c.m, c.k + c.gap}, {c.k}}, Role::kInput, c.shift),
-        values_(1, {{c.m, bytes(c.k + c.gap)}, {bytes(c.k)}}, Role::kOutput, c.shift),
-        scales_(1, {{reference::mx_tile_bytes(MxScaleLayout::kTiles8, c.m + 1, c.k)}},
-                Role::kOutput) {
-    Random random(c.seed);
-    for (int row = 0; row < c.m; ++row) {
-      for (int block = 0; block < c.k / kMxBlock; ++block) {
-        const auto source = [&](int i) { return source_.host(row, block * kMxBlock + i); };
-        const ExpectedBlock drawn = draw_rounded_block(c.source, source, c.values, c.rule, random);
-        reference::write_codes(c.values, values_.host(row), block, drawn.codes);
-        const std::int64_t offset =
-            reference::mx_scale_offset(scales<const float>(), c.k, row, block);
-        scales_.at<std::uint8_t>(offset) = drawn.scale;
-      }
-    }
-    source_.upload();
-  }
-
-  QuantizeArgs args() const {
-    return {.m = c_.m,
-            .k = c_.k,
-            .source = {c_.source, source_.device(), c_.k + c_.gap},
-            .values = {c_.values, values_.device(), c_.k + c_.gap},
-            .scales = scales<float>(),
-            .scale_rule = c_.rule};
-  }
-
-  void expect_right() const {
-    SCOPED_TRACE(c_.seed);
-    ASSERT_EQ(quantize(args()).message(), "");
-    EXPECT_TRUE(scales_.is_as_expected());
-    EXPECT_TRUE(values_.is_as_expected());
-  }
-
- private:
-  int bytes(int elements) const { return elements * bits_of(c_.values) / 8; }
-
-  // Strided ones have a block's together.
-  template <class Float>
-  ActivationScales<Float> scales() const {
-    return {.scaling = Scaling::kMx,
-            .block_stride = c_.layout == MxScaleLayout::kStrided ? c_.m + 1 : 0,
-            .mx_data = scales_.device<std::uint8_t>(),
-            .mx_layout = c_.layout};
-  }
-
-  MxQuantizeCase c_;
-  ExactArray source_;
-  ExactArray values_;
-  ExactArray scales_;
-};
-
 TEST_P(MxOnDevice, QuantizingFollowsEachRule) {
-  constexpr std::array kLayouts{MxScaleLayout::kStrided, MxScaleLayout::kTiles4,
-                                MxScaleLayout::kTiles8};
+  constexpr std::array<std::optional<MxScaleLayout>, 3> kTiles{std::nullopt, MxScaleLayout::kTiles4,
+                                                               MxScaleLayout::kTiles8};
   std::uint64_t seed = 0;
   for (const DataType values : kMxDataTypes) {
     for (const DataType source : kWideTypes) {
       for (const MxScaleRule rule : {MxScaleRule::kOcp, MxScaleRule::kRoundUp}) {
         const bool unaligned = seed % 4 < 2;
-        MxQuantizeCall({.m = seed % 5 == 0 ? 35 : 3,
-                        .k = seed % 5 == 0 ? 64 : 288,
-                        .source = source,
-                        .values = values,
-                        .rule = rule,
-                        .layout = kLayouts[seed % 3],
-                        .gap = unaligned ? 4 : 0,
-                        .shift = unaligned ? 1 : 0,
-                        .seed = seed})
-            .expect_right();
+        expect_exact<MxQuantizeCall>({.m = seed % 5 == 0 ? 35 : 3,
+                                      .k = seed % 5 == 0 ? 64 : 288,
+                                      .source = source,
+                                      .values = values,
+                                      .rule = rule,
+                                      .tiles = kTiles[seed % 3],
+                                      .gap = unaligned ? 4 : 0,
+                                      .shift = unaligned ? 1 : 0,
+                                      .seed = seed});
         ++seed;
       }
     }

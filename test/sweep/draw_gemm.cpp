@@ -22,14 +22,6 @@ const GemmInstance* pick_instance(Random& random, Target target, const std::stri
   return choices[random.bits() % choices.size()];
 }
 
-int draw_size(Random& random, int most) {
-  if (random.one_in(60)) return 0;
-  if (random.one_in(4)) return random.between(1, std::min(most, 20));
-  if (random.one_in(2)) return random.between(1, most);
-  const int unit = random.pick({16, 32, 64, 128, 256});
-  return std::clamp(random.between(1, most / unit + 1) * unit + random.between(-1, 1), 1, most);
-}
-
 Rows draw_rows(Random& random, bool output) {
   Rows rows;
   if (random.one_in(3)) rows.gap = random.pick({1, 3, 8, 16, 80});
@@ -43,8 +35,6 @@ Values draw_values(Random& random) {
   using enum Distribution;
   return {random.pick({kNormal, kPositive, kEdge, kOutliers}), random.pick({1.F, -2.F, 0.1F})};
 }
-
-DataType draw_wide_type(Random& random) { return random.pick({kFp16, kBf16, kFp32}); }
 
 Scaling draw_scaling(Random& random, DataType type) {
   if (bytes_of(type) > 1) return Scaling::kNone;
@@ -145,6 +135,16 @@ void tame(ProductCase& c) {
 }
 
 }  // namespace
+
+int draw_size(Random& random, int most) {
+  if (random.one_in(60)) return 0;
+  if (random.one_in(4)) return random.between(1, std::min(most, 20));
+  if (random.one_in(2)) return random.between(1, most);
+  const int unit = random.pick({16, 32, 64, 128, 256});
+  return std::clamp(random.between(1, most / unit + 1) * unit + random.between(-1, 1), 1, most);
+}
+
+DataType draw_wide_type(Random& random) { return random.pick({kFp16, kBf16, kFp32}); }
 
 const GemmInstance* GemmOperation::aim(Random& random, Target target, const std::string& name) {
   return pick_instance(random, target, name, Feature::kOn);

@@ -8,6 +8,10 @@
 
 namespace kiln::test {
 
+// Up to `most`, and often next to a multiple of a vector's, a stripe's or a tile's size.
+int draw_size(Random& random, int most);
+DataType draw_wide_type(Random& random);
+
 // Each aim() gives the instance of that name; or with no name, one of the target's for three calls
 // in four.
 struct GemmOperation {

@@ -64,8 +64,8 @@ bool set_flag(SweepOptions& options, const std::string& flag, std::string_view t
 }  // namespace
 
 std::string sweep_usage(const std::string& program) {
-  return "Draws random calls, runs each on every instance that can serve it, and compares with "
-         "float64.\n\n  " +
+  return "Draws random calls, runs each on every instance that can serve it and through the "
+         "dispatcher,\nand compares with float64.\n\n  " +
          program +
          " [flags]                              draw calls, and shrink those that fail\n  " +
          program + R"( [flags] OPERATION [field=value ...]  run one call

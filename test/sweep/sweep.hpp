@@ -66,12 +66,12 @@ class Sweep {
   }
 
  private:
-  static constexpr const char* kDispatcher = "(no instance)";
+  static constexpr const char* kDispatcher = "(the dispatcher)";
 
-  // With nothing to do, no kernel, or several kernels in one call, the dispatcher is asked.
+  // Last comes the dispatcher, which alone divides a call among several kernels.
   static auto servers_of(const auto& call) {
     auto instances = call.servers();
-    if (instances.empty()) instances.push_back(nullptr);
+    instances.push_back(nullptr);
     return instances;
   }
 

@@ -2,21 +2,19 @@
 // and the device must then match it, gaps and guard bands included.
 #pragma once
 
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <algorithm>
 #include <array>
 #include <cmath>
 #include <cstdint>
 #include <cstring>
-#include <functional>
 #include <initializer_list>
 #include <span>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
+#include "kiln/reference/attention.hpp"
 #include "kiln/reference/format.hpp"
 #include "support/guarded_buffer.hpp"
 #include "support/random.hpp"
@@ -26,6 +24,10 @@ namespace kiln::test {
 inline constexpr std::array kWideTypes{DataType::kFp16, DataType::kBf16, DataType::kFp32};
 inline constexpr std::array kByteTypes{DataType::kE4m3, DataType::kE5m2, DataType::kE4m3Fnuz,
                                        DataType::kE5m2Fnuz};
+
+inline bool is_one_of(DataType type, std::span<const DataType> types) {
+  return std::ranges::count(types, type) > 0;
+}
 
 // Up to three axes, which start `shift` elements after an aligned address.
 class ExactArray {
@@ -60,6 +62,13 @@ class ExactArray {
     return reinterpret_cast<T*>(buffer_.device() + shift_ * element_bytes_);
   }
 
+  // From the first element to the end of the last, if no stride is negative.
+  std::size_t span_bytes() const {
+    std::int64_t span = 1;
+    for (const auto& [size, stride] : axes_) span += (size - 1) * stride;
+    return span * element_bytes_;
+  }
+
   void upload() { buffer_.upload(); }
   void download() { buffer_.download(); }
   bool is_as_expected() const { return buffer_.device_matches_host(); }
@@ -85,6 +94,33 @@ class ExactArray {
   std::vector<Dimension> axes_;
   GuardedBuffer buffer_;
 };
+
+// For a function of the host: poison, which must come to equal the start of an array's mirror.
+class HostOutput {
+ public:
+  HostOutput(const ExactArray& expected, std::size_t bytes)
+      : expected_(expected.host()), bytes_(bytes, std::byte{kPoisonByte}) {}
+
+  std::byte* data() { return bytes_.data(); }
+  bool is_as_expected() const { return std::equal(bytes_.begin(), bytes_.end(), expected_); }
+
+ private:
+  const std::byte* expected_;
+  std::vector<std::byte> bytes_;
+};
+
+// Of a call that should have filled these outputs.
+template <class Output = ExactArray>
+reference::Verdict judge_exact(
+    const Status& launch,
+    std::type_identity_t<std::initializer_list<std::pair<const char*, const Output*>>> outputs) {
+  if (!launch.ok()) return {.failure = launch.message()};
+  for (const auto& [name, output] : outputs) {
+    if (!output->is_as_expected())
+      return {.failure = std::string(name) + ": not the expected bytes"};
+  }
+  return {};
+}
 
 // Mostly ordinary numbers of about that size. The others are signed zeros, infinities and NaN.
 inline float awkward_value(Random& random, float size) {
@@ -120,19 +156,6 @@ inline void encode_wide(DataType type, float value, bool sign, std::byte* elemen
   const std::uint32_t half = type == DataType::kBf16 ? 0x7fff : (sign ? 0xfe00 : 0x7e00);
   const std::uint32_t bits = type == DataType::kFp32 ? 0x7fc00000 : half;
   std::memcpy(element, &bits, bytes_of(type));
-}
-
-template <class Args>
-using NamedFaults = std::initializer_list<std::pair<const char*, std::function<void(Args&)>>>;
-
-// Each fault, alone in a valid call, must be refused under its field's name.
-template <class Args, class Call>
-void expect_refusals(const Args& valid, Call call, NamedFaults<Args> faults) {
-  for (const auto& [name, edit] : faults) {
-    Args args = valid;
-    edit(args);
-    EXPECT_THAT(call(args).message(), testing::StartsWith(std::string(name) + ": "));
-  }
 }
 
 }  // namespace kiln::test
