@@ -24,6 +24,7 @@ _TYPES_OF_RECEIPT = {
     "4": HALF,
     "800": ("fp32",),
     "801": ("fp32",),
+    "all": _TYPES,
     "lean": _TYPES,
     "test": _TYPES,
     "sample": ("bf16",),

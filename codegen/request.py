@@ -22,7 +22,7 @@ NUMBERED_RECEIPTS = (
     "801",
     "888",
 )
-NAMED_RECEIPTS = ("lean", "test", "sample")
+NAMED_RECEIPTS = ("all", "lean", "test", "sample")
 
 
 @dataclass(frozen=True)

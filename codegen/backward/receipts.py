@@ -70,6 +70,7 @@ RECEIPTS: dict[str, _Receipt] = {
     "400": _Receipt(_is_half, without(group_mode=OFF)),
     "800": _Receipt(_is_fp32),
     "801": _Receipt(_is_fp32, lambda features: features.serves(Features())),
+    "all": _Receipt(),
     "lean": _Receipt(specialises=_is_lean, spares=lambda general: not general.tile.lean),
     "test": _Receipt(specialises=_is_tested, spares=_is_spared_by_tests),
     "sample": _Receipt(draws=1),

@@ -106,6 +106,7 @@ _FORWARD = {
         lambda features: features.serves(Features()),
     ),
     "888": ForwardReceipt(_is_usual_fp8),
+    "all": ForwardReceipt(),
     "lean": ForwardReceipt(specialises=_is_lean, spares=_is_spared_by_lean),
     "test": ForwardReceipt(specialises=_is_tested, spares=_is_spared_by_tests),
     "sample": ForwardReceipt(draws=3),
@@ -137,6 +138,7 @@ def _tested(*kernels: tuple[str, str, int, int, Feature]) -> ForwardReceipt:
 
 _PAGED = {
     **{name: _FORWARD[name] for name in ("0", "2", "3", "4", "100", "200", "600", "800", "801")},
+    "all": ForwardReceipt(),
     "lean": ForwardReceipt(_is_lean_for_pages),
     "sample": ForwardReceipt(draws=1),
     "test": _tested(
@@ -149,6 +151,7 @@ _PAGED = {
 }
 _SPLIT = {
     **{name: _FORWARD[name] for name in ("0", "2", "4", "200", "600", "800", "801")},
+    "all": ForwardReceipt(),
     "lean": ForwardReceipt(_is_lean_for_splits),
     "sample": ForwardReceipt(draws=1),
     "test": _tested(

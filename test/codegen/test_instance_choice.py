@@ -266,3 +266,11 @@ def test_receipt_sample_draws_the_same_few_for_a_family_whatever_else_is_built(l
     assert set(alone) < set(listed("--targets=gfx950"))
     assert set(alone) < set(listed("--targets=gfx942,gfx950", "-r", "sample"))
     assert not any("_general" in name for name in alone)
+
+
+@pytest.mark.parametrize("api", ["fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill", "bwd", "flatmm"])
+def test_receipt_all_is_what_the_others_keep_between_them(listed, api):
+    def kept(receipt):
+        return set(listed("--targets=sm_90a", "--api", api, "-r", receipt))
+
+    assert kept("all") == kept("0") | kept("800") | kept("lean")
