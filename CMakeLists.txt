@@ -20,6 +20,7 @@ else() # Another project's tests must not change its kernels, nor Kiln turn thos
   set(BUILD_TESTING OFF)
 endif()
 include(cmake/Settings.cmake)
+include(cmake/Sanitizers.cmake)
 
 add_library(kiln_headers INTERFACE)
 target_include_directories(kiln_headers INTERFACE "$<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>")

@@ -7,4 +7,8 @@ function(kiln_compile_for_device target gpu_targets sources)
   # of the time, and run a tenth slower.
   set_property(SOURCE ${sources} TARGET_DIRECTORY ${target}
                APPEND PROPERTY COMPILE_OPTIONS "$<$<CONFIG:Release>:-Og>")
+  if(gpu_targets)
+    set_property(SOURCE ${sources} TARGET_DIRECTORY ${target}
+                 APPEND PROPERTY COMPILE_OPTIONS ${KILN_FIBER_OPTIONS})
+  endif()
 endfunction()

@@ -34,7 +34,8 @@ target_link_libraries(
   PUBLIC kiln_headers
   PRIVATE Boost::context Threads::Threads)
 # Without -fno-trapping-math, GCC does not vectorise the decoding of fp16.
-target_compile_options(kiln_emulator PRIVATE -fno-trapping-math $<$<NOT:$<CONFIG:Debug>>:-O3>)
+target_compile_options(kiln_emulator PRIVATE -fno-trapping-math $<$<NOT:$<CONFIG:Debug>>:-O3>
+                                             ${KILN_FIBER_OPTIONS})
 
 list(JOIN KILN_TARGETS "," built_targets)
 set_property(SOURCE built_targets.cpp

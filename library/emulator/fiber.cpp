@@ -34,18 +34,24 @@ std::byte* map_memory(std::size_t bytes) {
 }  // namespace
 
 void Fiber::start(std::span<std::byte> stack, void (*body)()) {
+  notes_.start(stack);
   context_ = context::make_fcontext(stack.data() + stack.size(), stack.size(), park_then_run);
   context_ = context::jump_fcontext(context_, static_cast<void*>(&body)).fctx;
 }
 
 Fiber::Transfer Fiber::remember_context(Transfer from) {
-  static_cast<Fiber*>(from.data)->context_ = from.fctx;
+  auto* const previous = static_cast<Fiber*>(from.data);
+  previous->context_ = from.fctx;
+  previous->notes_.has_left();
   return from;
 }
 
 Stacks::Stacks(std::size_t count) : count_(count), memory_(map_memory(count * kStride)) {}
 
-Stacks::~Stacks() { munmap(memory_, count_ * kStride); }
+Stacks::~Stacks() {
+  StackNotes::forget_frames({memory_, count_ * kStride});
+  munmap(memory_, count_ * kStride);
+}
 
 std::span<std::byte> Stacks::operator[](std::size_t index) const {
   return {memory_ + index * kStride, kBytes};

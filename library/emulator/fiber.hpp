@@ -6,6 +6,8 @@
 #include <cstddef>
 #include <span>
 
+#include "stack_notes.hpp"
+
 namespace kiln::emulator {
 
 // A place where execution can go on: a lane's, or that of the CPU thread that runs the lanes.
@@ -16,6 +18,7 @@ class Fiber {
 
   // Called on this fiber. Returns when another one switches back.
   void switch_to(const Fiber& next) {
+    notes_.leave_for(next.notes_);
     // Unlike jump_fcontext this ends in a return, which keeps the CPU's return predictor in step.
     boost::context::detail::ontop_fcontext(next.context_, this, remember_context);
   }
@@ -26,6 +29,7 @@ class Fiber {
   static Transfer remember_context(Transfer from);
 
   boost::context::detail::fcontext_t context_ = nullptr;
+  [[no_unique_address]] StackNotes notes_;
 };
 
 // Stacks in one mapping. Guard pages would cost two mappings a lane, and a many-core machine would

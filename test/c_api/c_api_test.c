@@ -10,6 +10,7 @@
 #include "device_memory.h"
 #include "expect.h"
 #include "kiln/kiln.h"
+#include "on_threads.h"
 
 enum { kQueries = 4, kKeys = 8, kDim = 64, kPoison = 0xFFFF, kMinusInfinity = 0xFF80 };
 
@@ -346,7 +347,7 @@ static void test_bad_calls(kiln_attention_args args) {
   EXPECT(first_output(&args) == kPoison);
 }
 
-int main(void) {
+static int run_tests(void) {
   void (*const tests[])(kiln_attention_args) = {test_masks_and_scale,
                                                 test_sequences,
                                                 test_scores,
@@ -367,6 +368,7 @@ int main(void) {
     tests[i](args);
     free_call(&args);
   }
-  printf("%d failures\n", failures);
-  return failures != 0;
+  return failures;
 }
+
+int main(int argc, char** argv) { return run_on_threads(run_tests, argc, argv); }

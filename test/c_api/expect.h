@@ -7,7 +7,7 @@
 
 #include "kiln/kiln.h"
 
-static int failures = 0;
+static __thread int failures = 0;
 
 #define EXPECT(condition) expect(condition, #condition, __LINE__)
 #define EXPECT_REFUSAL(call, status, start) EXPECT(refused(call, status, start))

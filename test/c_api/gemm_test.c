@@ -4,12 +4,13 @@
 #include "device_memory.h"
 #include "expect.h"
 #include "kiln/kiln.h"
+#include "on_threads.h"
 
 enum { kM = 3, kN = 20, kK = 10, kExperts = 2, kTopK = 2, kRoutes = kM * kTopK, kBlock = 16 };
 enum { kRoom = 1 << 16, kMaxBuffers = 64 };
 
-static void* buffers[kMaxBuffers];
-static int buffer_count = 0;
+static __thread void* buffers[kMaxBuffers];
+static __thread int buffer_count = 0;
 
 /* Device memory that lasts until the test ends. */
 static void* upload(const void* host, size_t bytes) {
@@ -17,7 +18,7 @@ static void* upload(const void* host, size_t bytes) {
 }
 
 static void* poison(size_t bytes) {
-  static unsigned char all_ones[kRoom];
+  static __thread unsigned char all_ones[kRoom];
   EXPECT(bytes <= kRoom);
   memset(all_ones, 0xFF, sizeof all_ones);
   return bytes > 0 && bytes <= kRoom ? upload(all_ones, bytes) : NULL;
@@ -329,7 +330,7 @@ static void test_layer(void) {
   EXPECT_REFUSAL(kiln_fused_moe(&args, NULL), KILN_UNSUPPORTED, "pipeline:");
 }
 
-int main(void) {
+static int run_tests(void) {
   void (*const tests[])(void) = {test_packing,
                                  test_quantize,
                                  test_gemm,
@@ -344,6 +345,7 @@ int main(void) {
     tests[i]();
     while (buffer_count > 0) release(buffers[--buffer_count]);
   }
-  printf("%d failures\n", failures);
-  return failures != 0;
+  return failures;
 }
+
+int main(int argc, char** argv) { return run_on_threads(run_tests, argc, argv); }
