@@ -60,7 +60,7 @@ def run_rows(command: list[str], rows: list[str], verdict: str) -> list[str]:
     return failures
 
 
-def _positive(text: str) -> int:
+def positive(text: str) -> int:
     if not text.isdecimal() or int(text) == 0:
         raise argparse.ArgumentTypeError(f"must be a positive integer, not {text!r}")
     return int(text)
@@ -71,9 +71,9 @@ def _parser(examples: str, suites: list[str], description: str | None) -> argpar
     add = parser.add_argument
     add("program", type=Path, nargs="?", help=f"{examples}, or its folder")
     add("--suite", action="append", choices=suites, help="may be repeated; default: all")
-    add("--sample", type=_positive, metavar="N", help="only N random rows of each part")
+    add("--sample", type=positive, metavar="N", help="only N random rows of each part")
     add("--seed", default="0", help="of the sample: any text")
-    add("--jobs", type=_positive, default=min(os.cpu_count() or 1, _MOST_JOBS), help="processes")
+    add("--jobs", type=positive, default=min(os.cpu_count() or 1, _MOST_JOBS), help="processes")
     add("--flags", default="", help="added to every row, as in --flags='-v=2 -init=nf'")
     add("--list", action="store_true", help="print the rows, and run nothing")
     return parser
