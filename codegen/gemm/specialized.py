@@ -8,7 +8,7 @@ from codegen.gemm.operands import ANY_MX, size_bytes
 from codegen.gemm.tile import Tile
 
 _TYPES = (*HALF, "e4m3", "e5m2")
-_STEP_BYTES = 128
+_PANEL_BYTES = 128
 _SLAB_CHANNELS = 64
 _GROUP_WAVES = 4
 _QUAD_COLUMNS = 128
@@ -17,12 +17,16 @@ _QUAD_COLUMNS = 128
 def _plain_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     for a, w in tile.types:
         yield a == w and a in _TYPES, f"v3 multiplies two of the same of {', '.join(_TYPES)}"
-        yield tile.block_k * size_bytes(a) == _STEP_BYTES, f"v3's k is {_STEP_BYTES} bytes"
-    yield tile.waves in (_GROUP_WAVES, 2 * _GROUP_WAVES), "v3 has 4 or 8 waves"
+        panels = (1, 2) if a in HALF else (1,)
+        depths = [count * _PANEL_BYTES // size_bytes(a) for count in panels]
+        yield tile.block_k in depths, f"v3's k is {' or '.join(map(str, depths))} for {a}"
+    yield tile.waves in (4, 8, 12), "v3 has 4, 8 or 12 waves"
     slab_of_each = tile.waves // _GROUP_WAVES * _SLAB_CHANNELS
     yield tile.block_n in (slab_of_each, 2 * slab_of_each), "v3's n is 16 or 32 for each wave"
     yield tile.gated is OFF or tile.block_n == 2 * slab_of_each, "a gated n is 32 for each wave"
-    yield tile.block_m * tile.block_n <= tile.waves * 4096, "a lane holds at most 128 sums"
+    most = 96 if tile.waves == 12 else 160
+    sums = tile.block_m * tile.block_n // (32 * tile.waves)
+    yield sums <= most, f"a lane of {tile.waves} waves holds at most {most} sums"
 
 
 def _mx_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
@@ -47,6 +51,6 @@ def specialized_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     yield tile.family.v3 == "specialized", f"{tile.family.name} has no v3 of flatmm"
     yield tile.stages >= 2, "v3 needs at least 2 stages"
     yield DYNAMIC not in (tile.block_scales, tile.routed), "v3's block_scales and routed are fixed"
-    yield tile.block_m in (16, 32, 64, 128, 192, 256), "v3's m is 16, 32, 64, 128, 192 or 256"
+    yield tile.block_m in (16, *range(32, 257, 32)), "v3's m is 16, or a multiple of 32 up to 256"
     is_mx = all(pair.is_mx for pair in tile.types)
     yield from _mx_rules(tile) if is_mx else _plain_rules(tile)

@@ -6,6 +6,8 @@
 #include <memory>
 
 #include "exact_calls.hpp"
+#include "fixtures.hpp"
+#include "forced_plan.hpp"
 #include "support/exact_array.hpp"
 #include "support/gemm_call.hpp"
 #include "support/on_target.hpp"
@@ -102,17 +104,21 @@ TEST_P(JoiningKernels, ALayerGivesTheBitsOfItsParts) {
   }
 }
 
-// A layer as a chip of two compute units would run it, so that a small one keeps them busy.
+// A layer as a chip of two compute units would run it if a copy of x were free, so that a small one
+// keeps them busy and sorts its rows.
 class PlannedLayer {
  public:
-  explicit PlannedLayer(const FusedMoeArgs& args, bool may_sort = true) : args_(args) {
+  explicit PlannedLayer(const FusedMoeArgs& args, bool may_sort = true,
+                        const GemmInstance* only = nullptr)
+      : args_(args) {
     host::GemmCall bound;
     throw_if_error(host::bind_routed(args, bound, helpers_));
     bound.device.compute_units = 2;
+    if (only != nullptr) bound.instances = {only, 1};
     // Once the call is bound, this only takes away the room for sorted rows.
     if (!may_sort) args_.pipeline = Pipeline::kV2;
     layer_ = std::make_unique<host::Layer>(args_, bound);
-    throw_if_error(layer_->choose());
+    throw_if_error(layer_->choose(0));
   }
 
   host::SortedMatrices sorted() const { return layer_->sorted_matrices(); }
@@ -155,8 +161,8 @@ void expect_the_bits_of_gathered_rows(const LayerCase& c) {
 TEST_P(JoiningKernels, ALayerOfManyTokensGivesTheSameBitsFromSortedRows) {
   using enum DataType;
   const bool is_sm90 = current_device().target == Target::kSm90a;
-  std::vector cases{crowded({kBf16}, {}, 160, 1416), crowded({kFp16}, {}, 224, 776),
-                    crowded({kE4m3, Scaling::kPerBlock}, {kE4m3, Scaling::kPerBlock}, 512, 1424)};
+  std::vector cases{crowded({kBf16}, {}, 160, 328), crowded({kFp16}, {}, 224, 328),
+                    crowded({kE4m3, Scaling::kPerBlock}, {kE4m3, Scaling::kPerBlock}, 512, 656)};
   for (const GemmInstance& instance : gemm_instances()) {
     const GemmConfig& config = instance.config;
     if (!config.mx || config.routed != Feature::kOn || !host::takes_sorted_rows(config)) continue;
@@ -177,15 +183,54 @@ TEST_P(JoiningKernels, ALayerOfManyTokensGivesTheSameBitsFromSortedRows) {
   }
 }
 
-TEST_P(JoiningKernels, ALayerSortsOnlyTheRowsThatGainByIt) {
-  LayerCase c = layer_case();
-  EXPECT_FALSE(PlannedLayer(LayerCall(c).args()).sorted().hidden);
-  c.routes = {.tokens = 70, .top_k = 2, .experts = 1, .repeats = true};
+using LayersOnHopper = OnTarget;
+KILN_RUN_ON_HOPPER(LayersOnHopper);
+
+TEST_P(LayersOnHopper, GiveTheSameBitsWhateverTheirBlocksShare) {
+  LayerCase c = crowded({DataType::kBf16}, {.bias = DataType::kFp32}, 288, 328);
+  c.routes = {.tokens = 70, .top_k = 5, .experts = 2, .skewed = true, .repeats = true};
   LayerCall call(c);
-  const auto [x, hidden] = PlannedLayer(call.args()).sorted();
-  EXPECT_FALSE(x);  // Its rows are short.
-  EXPECT_EQ(hidden, current_device().target == Target::kSm90a);
-  EXPECT_EQ(call.run().failure, "");
+  const GemmInstance& real = *call.chosen();
+  std::vector<std::byte> bits;
+  for (const Sharing sharing : kSharings) {
+    for (const bool may_sort : {false, true}) {
+      if (sharing == Sharing::kTokens && !may_sort) continue;
+      const ForcedPlan plan(real, sharing);
+      PlannedLayer(call.args(), may_sort, plan.instance()).launch();
+      ASSERT_EQ(call.check().failure, "");
+      EXPECT_EQ(plan.launches_as_told(), 2);
+      if (bits.empty()) bits = call.bits();
+      EXPECT_EQ(call.bits(), bits);
+    }
+  }
+}
+
+// A copy of x pays if each row would otherwise be gathered for many tiles.
+TEST_P(JoiningKernels, ALayerSortsOnlyTheRowsThatGainByIt) {
+  host::GemmCall bound;
+  const GemmHelpers* helpers = nullptr;
+  throw_if_error(host::bind_routed(LayerCall(layer_case()).args(), bound, helpers));
+  bound.device.compute_units = 132;
+  const auto sorted = [&](int tokens, int n) {
+    const FusedMoeArgs args{.routes = {.tokens = tokens, .top_k = 4},
+                            .x = {DataType::kBf16, nullptr, 2880},
+                            .gate_up = {{DataType::kBf16}, n, 2880, 32},
+                            .down = {{DataType::kBf16}, 2880, n / 2, 32},
+                            .out = {DataType::kBf16, nullptr, 2880}};
+    host::Layer layer(args, bound);
+    throw_if_error(layer.choose());
+    return std::pair(layer.sorted_matrices().x, layer.sorted_matrices().hidden);
+  };
+  const bool is_sm90 = bound.device.target == Target::kSm90a;
+  EXPECT_EQ(sorted(256, 5760), std::pair(false, false));
+  EXPECT_EQ(sorted(4096, 1536), std::pair(false, is_sm90));
+  EXPECT_EQ(sorted(4096, 5760), std::pair(is_sm90, is_sm90));
+}
+
+TEST_P(JoiningKernels, ALayerMayGatherXAndSortItsHiddenRows) {
+  LayerCase c = layer_case();
+  c.routes = {.tokens = 70, .top_k = 2, .experts = 1, .repeats = true};
+  EXPECT_EQ(LayerCall(c).run().failure, "");
 }
 
 TEST(MoeLayer, MayOverwriteItsInput) {
@@ -209,7 +254,7 @@ TEST(MoeLayer, SizesItsWorkspaceWithNoPointers) {
   EXPECT_EQ(fused_moe_workspace_bytes(args) >> 20, 1024 * 8 * (768 + 2048) * 2 >> 20);
   // With many tokens, a row of x and a hidden one for each sorted row, unless v3 is ruled out.
   args.routes.tokens = 4096;
-  EXPECT_EQ(fused_moe_workspace_bytes(args) >> 20, (4096 * 8 + 128 * 256) * (768 + 2048) * 2 >> 20);
+  EXPECT_EQ(fused_moe_workspace_bytes(args) >> 20, (4096 * 8 + 128 * 15) * (768 + 2048) * 2 >> 20);
   args.pipeline = Pipeline::kV2;
   EXPECT_EQ(fused_moe_workspace_bytes(args) >> 20, 4096 * 8 * (768 + 2048) * 2 >> 20);
   args.down.k = 767;
@@ -217,24 +262,6 @@ TEST(MoeLayer, SizesItsWorkspaceWithNoPointers) {
   args.down.k = 768;
   args.routes.tokens = 0;
   EXPECT_EQ(fused_moe_workspace_bytes(args), 0);
-}
-
-// The block is the height of a tile, which need not be a power of two.
-TEST(MoeLayer, HasRoomToSortInBlocksOfAnyHeight) {
-  for (const int experts : {1, 2, 3, 8}) {
-    for (int tokens = 1; tokens <= 800; ++tokens) {
-      const FusedMoeArgs args{.routes = {.tokens = tokens, .top_k = 1},
-                              .x = {DataType::kBf16},
-                              .gate_up = {{DataType::kBf16}, 16, 16, experts},
-                              .down = {{DataType::kBf16}, 16, 16, experts},
-                              .out = {DataType::kBf16}};
-      const int room = host::LayerLayout(args).sorted.capacity;
-      for (int block = kSortBlockUnit; block <= host::kLargestSortBlock; block += kSortBlockUnit) {
-        ASSERT_GE(room, sorted_capacity(tokens, experts, block))
-            << tokens << " tokens, " << experts << " experts, blocks of " << block;
-      }
-    }
-  }
 }
 
 TEST(MoeLayer, NamesTheArgumentAtFault) {

@@ -36,15 +36,7 @@ class MxOnHopper : public OnTarget {
   }
 };
 
-std::vector<Target> hopper_targets() {
-  std::vector<Target> found = targets();
-  std::erase_if(found, [](Target target) { return family_of(target) != Family::kSm90; });
-  return found;
-}
-
-INSTANTIATE_TEST_SUITE_P(, MxOnHopper, testing::ValuesIn(hopper_targets()),
-                         [](const auto& test) { return std::string(name_of(test.param)); });
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(MxOnHopper);
+KILN_RUN_ON_HOPPER(MxOnHopper);
 
 // One block takes several of these tiles, so a stage in which teams have met is loaded again.
 TEST_P(MxOnHopper, GroupsTakeProductsOfEveryWidth) {

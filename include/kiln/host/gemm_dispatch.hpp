@@ -91,6 +91,8 @@ inline GemmParams planned_params(const GemmCall& call, const GemmPlan& plan) {
   params.split_k = plan.split_k;
   params.partials = plan.workspace_bytes > 0 ? static_cast<float*>(call.workspace.data) : nullptr;
   params.persistent = plan.persistent;
+  params.sharing = plan.sharing;
+  params.row_tiles = plan.row_tiles;
   return params;
 }
 

@@ -33,6 +33,8 @@ struct GemmPlan {
   std::int32_t split_k = 1;
   std::size_t workspace_bytes = 0;  // If not 0, the parts meet there.
   bool persistent = false;
+  Sharing sharing = Sharing::kNothing;
+  std::int32_t row_tiles = 0;
   double nanoseconds = 0;
 };
 
@@ -69,7 +71,8 @@ inline LikelyRows likely_rows(const GemmParams& params) {
   };
   const double m = params.m;
   if (const RoutedRows& routed = params.routed; params.is_routed()) {
-    return spread(static_cast<double>(routed.tokens) * routed.top_k, routed.sorted.block);
+    return spread(static_cast<double>(routed.tokens) * routed.top_k,
+                  params.groups.grouping == Grouping::kEnds ? INT32_MAX : routed.sorted.block);
   }
   switch (params.groups.grouping) {
     case Grouping::kEnds: return spread(m, INT32_MAX);
@@ -143,8 +146,7 @@ GemmPlan with_best_split(const GemmConfig& config, const GemmCall& call, bool pe
   // Once every unit has a tile, parts could only even out the last round, in a huge workspace.
   const bool fills_device = likely_tiles(config, call.params) >= call.device.compute_units;
   // Only the device knows how many tiles groups and routes have.
-  const bool is_dense = !call.params.is_routed() && call.params.groups.grouping == Grouping::kNone;
-  if (call.split_k != 0 || fills_device || !is_dense) return best;
+  if (call.split_k != 0 || fills_device || !call.params.is_dense()) return best;
   const int steps = ceil_div(call.params.weight.k, config.block_k);
   for (const int split_k : {2, 3, 4, 6, 8, 12, 16, 24, 32, kMaxSplitK}) {
     const GemmPlan plan = planned(split_k);

@@ -7,7 +7,7 @@
 #include "kiln/host/gemm_plan.hpp"
 #include "kiln/host/gemm_portable_plan.hpp"
 #include "kiln/host/gemm_scaled_plan.hpp"
-#include "kiln/host/gemm_specialized_plan.hpp"
+#include "kiln/host/gemm_specialized_cost.hpp"
 
 namespace kiln::host {
 
@@ -45,7 +45,7 @@ struct GemmSelection {
 inline GemmSelection planned(const GemmInstance& instance, const GemmCall& call) {
   const GemmConfig& config = instance.config;
   if (is_scaled(config)) return {&instance, scaled_plan(config, call)};
-  return {&instance, config.pipeline == Pipeline::kV3 ? specialized_plan(config, call)
+  return {&instance, config.pipeline == Pipeline::kV3 ? SpecializedPlanner(config, call).best()
                                                       : portable_plan(config, call)};
 }
 

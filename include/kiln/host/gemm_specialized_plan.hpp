@@ -3,15 +3,18 @@
 
 #include "kiln/host/gemm_plan.hpp"
 #include "kiln/kernel/gemm/scheduler.hpp"
+#include "kiln/kernel/gemm/specialized_widths.hpp"
 
 namespace kiln::host {
 
+inline constexpr int kMostClusterBlocks = 8;
+
 // Of A.
 inline std::int64_t most_rows(const GemmParams& params) {
-  if (params.is_routed() && !params.routed.a_is_sorted) {
+  if (params.gathers_rows()) {
     return std::int64_t{params.routed.tokens} * params.routed.top_k;
   }
-  return params.c_rows();  // Sorted rows have no grouping, and so are m too.
+  return params.c_rows();  // Sorted rows are never masked, and so are m too.
 }
 
 // Of one column of a tile's A and W.
@@ -24,10 +27,9 @@ inline int part_unit(const GemmConfig& config) { return std::max(config.block_k,
 
 // Whether each part has a step, and the ring has room for the parts' sums.
 inline bool can_split(const GemmConfig& config, const GemmParams& params, int parts) {
-  constexpr int kMostParts = 8;  // A cluster's blocks.
   const int room = config.stages * config.block_k * column_bits(config) / 8;
   const int sums = round_up(config.block_m / 16, parts) * 16 * config.block_n * 4;
-  return parts == 1 || (parts <= kMostParts &&
+  return parts == 1 || (parts <= kMostClusterBlocks &&
                         parts <= tiles_over(params.weight.k, part_unit(config)) && sums <= room);
 }
 
@@ -72,84 +74,46 @@ inline const char* specialized_refusal(const GemmConfig& config, const GemmCall&
   return nullptr;
 }
 
+// Of the highest of a dense call's tiles.
+inline int tile_height(const GemmConfig& config, int m, int row_tiles) {
+  const int step = width_step(config);
+  return ceil_div(tiles_over(m, step), row_tiles) * step;
+}
+
+// Whether a dense call's tiles of the same channels take each step at about the same time.
+inline bool keep_pace(const GemmConfig& config, int m, int row_tiles) {
+  return row_tiles == 1 || (row_tiles == 2 && 4 * m >= 7 * tile_height(config, m, row_tiles));
+}
+
 // Whether all tiles that want some weights will read them at about the same time, so that L2 does
 // better to keep A.
 inline bool streams_weights(const GemmConfig& config, const GemmParams& params) {
-  const auto [groups, rows, per_tile] = likely_rows(params);
-  return rows <= (groups == 1 ? 2 * config.block_m : config.block_m / 2);
+  if (params.is_dense()) {
+    return keep_pace(config, params.m, static_cast<int>(most_row_tiles(params, config.block_m)));
+  }
+  return likely_rows(params).per_group <= config.block_m / 2.;
 }
 
-// Two blocks load their tokens together where those would be most of L2's traffic.
-inline int sharers_of(const GemmConfig& config, const GemmParams& params, int parts) {
-  const bool shares = !params.is_routed() && parts <= 2 && !streams_weights(config, params) &&
-                      column_tiles(params, config.block_n) % 2 == 0;
-  return shares ? 2 : 1;
+// Tokens must come by the copy engine. Weights need two slabs, and even tiles in pairs.
+inline bool can_share(const GemmConfig& config, const GemmParams& params, Sharing sharing) {
+  if (sharing == Sharing::kTokens) return !params.gathers_rows();
+  return sharing == Sharing::kNothing ||
+         (!config.mx && config.block_n >= 128 && config.block_m > width_step(config) &&
+          RowUnits::of(params, config.block_m).rows == 0);
 }
 
 // Of A's map.
-inline int box_rows_of(const GemmConfig& config, const GemmParams& params, int sharers) {
-  if (params.is_routed() || params.groups.grouping != Grouping::kNone) {
-    return std::max(config.block_m / 4, 16);
-  }
-  return std::min(params.m, config.block_m / sharers);
+inline int box_rows_of(const GemmConfig& config, const GemmParams& params) {
+  if (!params.is_dense()) return std::max(config.block_m / 4, 16);
+  const auto tiles = static_cast<int>(most_row_tiles(params, config.block_m));
+  const int height = tile_height(config, params.m, tiles);
+  return params.sharing == Sharing::kTokens ? height / 2 : std::min(params.m, height);
 }
 
-// The constants are fitted to an H100's times on some 190 shapes, each with every tile and split,
-// and MX's on 137 more.
-inline double specialized_ns(const GemmConfig& config, const GemmCall& call, int parts) {
-  constexpr UnitRates kRates{
-      .flops = 6900, .loaded_bytes = 83, .memory_bytes = 19, .tile_ns = 2700, .sum_ns = 950};
-  constexpr double kSentSumNs = 0.2;
-  constexpr double kDecodingWidth = 64;  // Decoding MX takes as long as a product of this width.
-  const PackedWeight& weight = call.params.weight;
-  const auto [groups, rows, per_tile] = likely_rows(call.params);
-  const double tiles = likely_tiles(config, call.params);
-  const int sharers = sharers_of(config, call.params, parts);
-  const int bytes = bytes_of(config.a_dtype);
-  const double w_bytes = bits_of(config.w_dtype) / 8.;
-  const int unit = part_unit(config);
-  const double depth = ceil_div(tiles_over(weight.k, unit), parts) * unit;
-  const double tokens = std::min<double>(rows, config.block_m);
-
-  // A product's width is a multiple of a quarter of the tile's, and of 16.
-  const double step = std::max(config.block_m / 4, 16);
-  const double mean_tokens = rows * groups * tiles_over(weight.n, config.block_n) / tiles;
-  const double width = groups == 1 ? std::ceil(tokens / step) * step
-                                   : std::min<double>(mean_tokens + step / 2, config.block_m);
-  const double work = config.mx ? std::hypot(width, kDecodingWidth) : width;
-  const double multiplying =
-      depth * work * config.block_n * bytes / (kRates.flops * config.speed / 100);
-  const double loading =
-      depth * (tokens / sharers * bytes + config.block_n * w_bytes) / kRates.loaded_bytes;
-
-  // A cluster lies within one group of some sixteen units, and large ones leave remainders.
-  const int cluster = parts * sharers;
-  const int eighths = cluster <= 2 ? 8 : (cluster <= 4 ? 7 : 6);
-  const int units = call.device.compute_units;
-  const double turns = std::ceil(tiles * parts / std::max(units * eighths / 8, 1));
-  const double busiest =
-      turns * (std::max(multiplying, loading) + kRates.tile_ns / config.blocks_per_cu);
-  const double streaming = groups * weight.n * weight.k * w_bytes / (kRates.memory_bytes * units);
-  const double summing = parts > 1 ? kRates.sum_ns + kSentSumNs * tokens * config.block_n : 0;
-  // The larger of the two, and more where they are close.
-  return std::sqrt(std::hypot(busiest * busiest, streaming * streaming)) + summing;
-}
-
-inline GemmPlan specialized_plan(const GemmConfig& config, const GemmCall& call) {
-  const auto planned = [&](int parts) {
-    return GemmPlan{.split_k = parts,
-                    .persistent = parts == 1 && call.schedule != GemmSchedule::kTilePerBlock,
-                    .nanoseconds = specialized_ns(config, call, parts)};
-  };
-  GemmPlan best = planned(std::max(call.split_k, 1));
-  if (call.split_k != 0 || call.schedule == GemmSchedule::kPersistent) return best;
-  const double room = call.device.compute_units * config.blocks_per_cu;
-  const double tiles = likely_tiles(config, call.params);
-  for (const int parts : {2, 3, 4, 5, 6, 8}) {
-    if (tiles * parts > 2 * room || !can_split(config, call.params, parts)) continue;
-    if (const GemmPlan plan = planned(parts); plan.nanoseconds < best.nanoseconds) best = plan;
-  }
-  return best;
+// A band of tiles should hold few groups, so that L2 has to keep few weights.
+inline GemmOrder order_of(const GemmParams& params) {
+  const bool has_low_bands = !params.is_dense() || params.sharing == Sharing::kWeights;
+  return {.band = has_low_bands ? 4 : 8, .span = params.sharing == Sharing::kTokens ? 2 : 1};
 }
 
 }  // namespace kiln::host

@@ -60,9 +60,9 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
   constexpr GemmConfig kConfig = Instance::kConfig;
   SpecializedGemmParams params{};
   params.call = call;
-  params.cluster = {host::sharers_of(kConfig, call, call.split_k), Divisor(call.split_k)};
-  params.order = {.span = params.cluster.sharers};
-  params.box_rows = host::box_rows_of(kConfig, call, params.cluster.sharers);
+  params.cluster = {call.sharing == Sharing::kNothing ? 1 : 2, Divisor(call.split_k)};
+  params.order = host::order_of(call);
+  params.box_rows = host::box_rows_of(kConfig, call);
   params.streams_weights = host::streams_weights(kConfig, call);
 
   KILN_RETURN_IF_ERROR(

@@ -40,14 +40,18 @@ class RoutedProduct {
   const GemmInstance* chosen() const { return selection_.instance; }
   GemmChoice explain() const { return has_no_output(args_) ? GemmChoice{} : host::explain(call_); }
 
-  // These come after choose(). The instance and its plan stay, and so do the result's bits.
+  double nanoseconds() const { return selection_.plan.nanoseconds; }
   bool takes_sorted_rows() const {
     return chosen() != nullptr && host::takes_sorted_rows(chosen()->config);
   }
-  bool is_worth_a_copy() const { return host::is_worth_a_copy(chosen()->config, call_); }
+
+  void end_experts_at(const std::int32_t* ends) { call_.params.groups = {Grouping::kEnds, ends}; }
+
+  // For these two, takes_sorted_rows() must hold, and still does afterwards.
   void read_sorted(const MatrixView<void>& a) {
     call_.params.a = as_input(a);
     call_.params.routed.a_is_sorted = true;
+    selection_ = select(call_);
   }
   void write_sorted() { call_.params.routed.c_is_sorted = true; }
 
@@ -108,23 +112,18 @@ class Layer {
         layout_(args),
         bound_(bound),
         first_(gate_up(), bound),
-        second_(down(), bound) {}
+        second_(down(), bound) {
+    first_.end_experts_at(layout_.ends);
+    second_.end_experts_at(layout_.ends);
+  }
 
-  // The first product is the larger. It chooses as if any tile suited the sort, whose block then
-  // becomes the height of that tile.
-  Status choose() {
-    KILN_RETURN_IF_ERROR(first_.choose(nullptr));
-    if (const GemmInstance* chosen = first_.chosen()) {
-      auto& sorted = layout_.sorted;
-      sorted.block = std::min(round_up(chosen->config.block_m, kSortBlockUnit), kLargestSortBlock);
-      sorted.capacity = static_cast<std::int32_t>(
-          sorted_capacity(count_routes(args_.routes), args_.down.groups, sorted.block));
-    }
-    first_ = RoutedProduct(gate_up(), bound_);
-    second_ = RoutedProduct(down(), bound_);
+  Status choose() { return choose(copy_ns(args_)); }
+
+  // As if a copy of x took so long.
+  Status choose(double copying_ns) {
     KILN_RETURN_IF_ERROR(first_.choose(nullptr));
     KILN_RETURN_IF_ERROR(second_.choose(nullptr));
-    choose_row_order();
+    choose_row_order(copying_ns);
     return {};
   }
 
@@ -136,6 +135,7 @@ class Layer {
   Status launch(const GemmHelpers& helpers, Stream stream) const {
     SortParams sort =
         sort_params({args_.routes, args_.down.groups, layout_.sorted, layout_.for_sort});
+    sort.ends = layout_.ends;
     sort.taken = second_.taken();
     if (is_sorted_.x) sort.places = layout_.places;
     KILN_RETURN_IF_ERROR(start(helpers.sort, sort, bound_.device, stream));
@@ -148,11 +148,15 @@ class Layer {
   }
 
  private:
-  void choose_row_order() {
+  void choose_row_order(double copying_ns) {
     if (!first_.takes_sorted_rows()) return;
-    is_sorted_ = {.x = layout_.has_room.x && first_.is_worth_a_copy(),
-                  .hidden = layout_.has_room.hidden && second_.takes_sorted_rows()};
-    if (is_sorted_.x) first_.read_sorted(layout_.sorted_x);
+    if (layout_.has_room.x) {
+      RoutedProduct copied = first_;
+      copied.read_sorted(layout_.sorted_x);
+      is_sorted_.x = copying_ns + copied.nanoseconds() < first_.nanoseconds();
+      if (is_sorted_.x) first_ = copied;
+    }
+    is_sorted_.hidden = layout_.has_room.hidden && second_.takes_sorted_rows();
     if (is_sorted_.hidden) {
       first_.write_sorted();
       second_.read_sorted(layout_.hidden);

@@ -96,7 +96,7 @@ inline Status validate_shape(const FusedMoeArgs& args) {
   KILN_RETURN_IF_ERROR(check_both_products(args, check_types_and_shape));
   KILN_RETURN_IF_ERROR(check_weights_fit(args.gate_up, args.down));
   const std::int64_t routes = count_routes(args.routes);
-  if (sorted_capacity(routes, args.down.groups, kLargestSortBlock) > kMaxGemmRows ||
+  if (sorted_capacity(routes, args.down.groups, kSortBlockUnit) > kMaxGemmRows ||
       routes * std::max(args.gate_up.n, args.down.n) > kMaxSpan) {
     return {StatusCode::kUnsupported, "routes.tokens: " + std::to_string(args.routes.tokens) +
                                           " are too many for one call with these weights"};

@@ -2,7 +2,6 @@
 // load them, and unlike a gather that takes no time from the running products.
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 
 #include "kiln/host/gemm_plan.hpp"
@@ -31,21 +30,12 @@ inline bool may_gain_by_sorted_rows(const FusedMoeArgs& args, DataType a, const 
          routes * bits_of(a) >= kLeastRows * w.groups * bits_of(w.format.dtype);
 }
 
-// Whether a copy of the first product's A takes less time than its busiest compute unit would lose
-// by gathering the rows anew for each tile. The rates are an H100's.
-inline bool is_worth_a_copy(const GemmConfig& config, const GemmCall& call) {
-  constexpr double kGatheredBytesPerNs = 60;  // 16 KB cost the products 480 cycles.
-  constexpr double kCopiedBytesPerNs = 3000;
-  constexpr double kCopyStartNs = 2000;
-  const GemmParams& params = call.params;
-  const double row_bytes = static_cast<double>(params.weight.k) * bytes_of(params.a.dtype);
-  const double tokens = params.routed.tokens;
-  const double routes = tokens * params.routed.top_k;
-  const double tiles = likely_tiles(config, params);
-  const double tile_rows = routes * ceil_div(params.weight.n, config.block_n) / tiles;
-  const double turns = std::ceil(tiles / call.device.compute_units);
-  return kCopyStartNs + (tokens + routes) * row_bytes / kCopiedBytesPerNs <
-         turns * tile_rows * row_bytes / kGatheredBytesPerNs;
+// Of x to its sorted rows, on an H100.
+inline double copy_ns(const FusedMoeArgs& args) {
+  constexpr double kBytesPerNs = 3000;
+  constexpr double kStartNs = 2000;
+  const double rows = args.routes.tokens * (1. + args.routes.top_k);
+  return kStartNs + rows * args.gate_up.k * bytes_of(args.x.dtype) / kBytesPerNs;
 }
 
 }  // namespace kiln::host

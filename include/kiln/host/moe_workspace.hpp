@@ -113,12 +113,9 @@ inline bool quantizes_hidden(const FusedMoeArgs& args) {
   return bytes_of(args.x.dtype) == 1 && bytes_of(args.down.format.dtype) == 1;
 }
 
-// The sort's block follows the instance, and the workspace's size must not: it has room for any
-// block up to this.
-inline constexpr int kLargestSortBlock = 256;
-
 struct LayerLayout {
   SortedRoutes<std::int32_t, float> sorted;
+  std::int32_t* ends;  // Of each expert's sorted rows. With them, a tile may start at any block.
   Workspace for_sort;
   SortedMatrices has_room;  // For every sorted row.
   MatrixView<void> hidden;
@@ -130,17 +127,16 @@ struct LayerLayout {
 
   explicit LayerLayout(const FusedMoeArgs& args) : has_room(may_be_sorted(args)) {
     const std::int64_t routes = count_routes(args.routes);
-    // A smaller block may need more: 193 routes fill one block of 256 rows, or two of 192.
-    const std::int64_t capacity =
-        sorted_capacity(routes, args.down.groups, kLargestSortBlock) + kLargestSortBlock;
+    const std::int64_t capacity = sorted_capacity(routes, args.down.groups, kSortBlockUnit);
     const int columns = args.down.k;
     WorkspaceParts parts(args.workspace.data);
-    sorted = {.block = kLargestSortBlock,
+    sorted = {.block = kSortBlockUnit,
               .capacity = static_cast<std::int32_t>(capacity),
               .rows = parts.take_array<std::int32_t>(capacity),
               .experts = parts.take_array<std::int32_t>(capacity / kSortBlockUnit),
               .used_rows = parts.take_array<std::int32_t>(1),
               .weights = parts.take_array<float>(capacity)};
+    ends = parts.take_array<std::int32_t>(args.down.groups);
     for_sort = parts.take(sort_bytes(args.routes, args.down.groups));
     hidden = parts.take_matrix(hidden_type(args), has_room.hidden ? capacity : routes, columns);
     if (quantizes_hidden(args)) {

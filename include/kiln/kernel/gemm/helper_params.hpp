@@ -24,6 +24,7 @@ struct SortParams {
   std::int32_t* counts = nullptr;  // [chunks, num_experts], if there are several chunks.
   std::uint8_t* taken = nullptr;   // [routes]: whether each has an expert. Optional.
   std::int32_t* places = nullptr;  // [routes]: the sorted row of each that has one. Optional.
+  std::int32_t* ends = nullptr;    // [num_experts]: where each one's padding ends. Optional.
   Divisor top_k{};
 };
 

@@ -25,6 +25,9 @@ struct RoutedRows {
   bool c_is_sorted = false;
 };
 
+// What the two blocks of a pair have in common on sm_90a. Each loads half of it for both.
+enum class Sharing : std::uint8_t { kNothing, kTokens, kWeights };
+
 struct GemmParams {
   std::int32_t m = 0;  // The sorted routes' capacity, if there are any.
   MatrixView<const void> a{};
@@ -32,17 +35,23 @@ struct GemmParams {
   PackedWeight weight{};
   MatrixView<void> c{};
   GemmBias bias{};
-  Groups groups{};
+  Groups groups{};  // Routed rows may have ends, which then stand in for their blocks' experts.
   RoutedRows routed{};
 
   std::int32_t split_k = 1;
   // [split_k, rows of C, n]: where the parts meet. Null if they meet in a cluster, or are one.
   float* partials = nullptr;
   bool persistent = false;
+  Sharing sharing = Sharing::kNothing;
+  std::int32_t row_tiles = 0;  // Of a dense call on sm_90a's own pipeline. 0 is as few as will do.
   std::int64_t first_block = 0;
 
   KILN_HOST_DEVICE bool is_mx() const { return weight.format.scaling == Scaling::kMx; }
   KILN_HOST_DEVICE bool is_routed() const { return routed.stage != MoeStage{}; }
+  KILN_HOST_DEVICE bool is_dense() const {
+    return !is_routed() && groups.grouping == Grouping::kNone;
+  }
+  KILN_HOST_DEVICE bool gathers_rows() const { return is_routed() && !routed.a_is_sorted; }
   KILN_HOST_DEVICE bool is_gated() const { return routed.stage == MoeStage::kGateUp; }
   KILN_HOST_DEVICE bool is_activated() const {
     return is_gated() || routed.stage == MoeStage::kGateOnly;

@@ -1,9 +1,9 @@
 // Cuts a call's rows into tiles, each of one group or expert. Tiles are numbered without gaps
 // where that needs no kernel beforehand, and no index, whatever it holds, leads outside the rows.
 //
-// Groups with ends or counts start a tile afresh. Row indices and sorted routes come in units of
-// rows that have one group. A long unit is cut into tiles. Short ones are gathered into windows as
-// high as a tile, and each run of one group in a window is a tile.
+// Groups with ends or counts start a tile afresh. Row indices, and sorted routes that have no ends,
+// come in units of rows that have one group. A long unit is cut into tiles. Short ones are gathered
+// into windows as high as a tile, and each run of one group in a window is a tile.
 #pragma once
 
 #include <cstdint>
@@ -31,7 +31,9 @@ struct RowUnits {
   int tiles;       // That a window may have.
 
   KILN_HOST_DEVICE static RowUnits of(const GemmParams& call, int block_m) {
-    if (!call.is_routed() && call.groups.grouping != Grouping::kRowIndices) return {};
+    if (call.groups.grouping != (call.is_routed() ? Grouping::kNone : Grouping::kRowIndices)) {
+      return {};
+    }
     const int rows = call.is_routed() ? call.routed.sorted.block : int{kGroupAlignment};
     const int per_window = max_of(block_m / rows, 1);
     return {rows, per_window, max_of(per_window, tiles_over(rows, block_m))};
@@ -42,18 +44,31 @@ struct RowUnits {
   }
 };
 
+// Tiles that share their weights lie above each other, in one group. The lower may have no rows.
+KILN_HOST_DEVICE int stacked_tiles(const GemmParams& call) {
+  return call.sharing == Sharing::kWeights ? 2 : 1;
+}
+
 // What the host can say of RowTiles::count().
 KILN_HOST_DEVICE std::int64_t most_row_tiles(const GemmParams& call, int block_m) {
   const RowUnits units = RowUnits::of(call, block_m);
   if (units.rows > 0) return std::int64_t{units.windows(call.m)} * units.tiles;
+  if (call.row_tiles > 0) return call.row_tiles;
   const std::int64_t groups = call.weight.groups;
-  if (call.groups.grouping == Grouping::kEnds)
-    return (call.m + min_of<std::int64_t>(groups, call.m) * (block_m - 1)) / block_m;
-  return (call.groups.grouping == Grouping::kMasked ? groups : 1) * tiles_over(call.m, block_m);
+  const int stack = stacked_tiles(call);
+  const int height = stack * block_m;
+  if (call.groups.grouping == Grouping::kEnds) {
+    const std::int64_t rows =
+        call.is_routed() ? std::int64_t{call.routed.tokens} * call.routed.top_k : call.m;
+    return (call.m + min_of(groups, rows) * (height - 1)) / height * stack;
+  }
+  return (call.groups.grouping == Grouping::kMasked ? groups : 1) * tiles_over(call.m, height) *
+         stack;
 }
 
-// All lanes of a wave use it together, with the same arguments.
-template <class Arch, int kBlockM>
+// All lanes of a wave use it together, with the same arguments. If a lower tile takes less time, in
+// steps of kStep rows, the tiles of a group are made as even as those steps allow.
+template <class Arch, int kBlockM, int kStep = kBlockM>
 class RowTiles {
  public:
   KILN_DEVICE explicit RowTiles(const GemmParams& call) : call_(call) {
@@ -61,7 +76,7 @@ class RowTiles {
     if (units.rows > 0) {
       count_ = units.windows(used_rows()) * units.tiles;
     } else if (call.groups.grouping == Grouping::kNone) {
-      count_ = tiles_over(call.m, kBlockM);
+      count_ = kStep < kBlockM && call.row_tiles > 0 ? call.row_tiles : tiles_of(call.m);
     } else {
       count_groups();
     }
@@ -69,19 +84,31 @@ class RowTiles {
   }
 
   KILN_DEVICE int count() const { return count_; }
+  KILN_DEVICE int stack() const { return kStep < kBlockM ? stacked_tiles(call_) : 1; }
 
   // The index is below count(). The tile may have no rows.
   KILN_DEVICE RowTile operator[](int index) const {
     const RowUnits units = RowUnits::of(call_, kBlockM);
     if (units.rows > 0) return uniform(in_units(units, index));
     if (call_.groups.grouping != Grouping::kNone) return uniform(in_groups(index));
-    return part_of({0, call_.m, 0}, index);
+    return part_of({0, call_.m, 0}, index, count_);
   }
 
  private:
-  KILN_DEVICE static RowTile part_of(const RowTile& rows, int index) {
-    const int skipped = index * kBlockM;
-    return {rows.first + skipped, clamp_to(rows.count - skipped, 0, kBlockM), rows.group};
+  KILN_DEVICE int tiles_of(int rows) const { return round_up(tiles_over(rows, kBlockM), stack()); }
+
+  KILN_DEVICE static RowTile part_of(const RowTile& rows, unsigned index,
+                                     [[maybe_unused]] unsigned tiles) {
+    auto skipped = static_cast<int>(index * kBlockM);
+    int height = kBlockM;
+    if constexpr (kStep < kBlockM) {
+      const unsigned steps = tiles_over(rows.count, kStep);
+      const unsigned least = steps / tiles;
+      const unsigned higher = steps - least * tiles;  // So many tiles have a step more.
+      skipped = static_cast<int>(index * least + min_of(index, higher)) * kStep;
+      height = static_cast<int>(index < higher ? least + 1 : least) * kStep;
+    }
+    return {rows.first + skipped, clamp_to(rows.count - skipped, 0, height), rows.group};
   }
 
   KILN_DEVICE static RowTile uniform(const RowTile& tile) {
@@ -104,7 +131,7 @@ class RowTiles {
       const int unit = index / units.tiles;
       const int first = unit * units.rows;
       tile = part_of({first, min_of(units.rows, used - first), group_of_unit(unit)},
-                     index % units.tiles);
+                     index % units.tiles, units.tiles);
     } else {
       // Most windows are one run. So all first runs come first, and the gaps last.
       const int windows = count_ / units.tiles;
@@ -145,7 +172,7 @@ class RowTiles {
     std::uint32_t total = 0;
     for (int group = first_group_of(Arch::lane()); group < first_group_of(Arch::lane() + 1);
          ++group) {
-      total += tiles_over(rows_of(group).count, kBlockM);
+      total += tiles_of(rows_of(group).count);
     }
     tiles_through_ = total;
     KILN_NO_UNROLL
@@ -164,9 +191,9 @@ class RowTiles {
     KILN_NO_UNROLL
     for (int group = first_group_of(lane + 1) - 1; group >= first_group_of(lane); --group) {
       const RowTile rows = rows_of(group);
-      const std::uint32_t tiles = tiles_over(rows.count, kBlockM);
+      const std::uint32_t tiles = tiles_of(rows.count);
       first_tile -= tiles;
-      if (index - first_tile < tiles) return part_of(rows, static_cast<int>(index - first_tile));
+      if (index - first_tile < tiles) return part_of(rows, index - first_tile, tiles);
     }
     return {};
   }

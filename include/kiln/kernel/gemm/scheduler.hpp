@@ -32,7 +32,8 @@ struct GemmOrder {
 // What the host can say of GemmScheduler::count(). It must be below 2³¹.
 KILN_HOST_DEVICE std::int64_t most_gemm_tiles(const GemmParams& call, int block_m, int block_n,
                                               const GemmOrder& order) {
-  return most_row_tiles(call, block_m) * column_tiles(call, block_n * order.span) * order.parts;
+  return most_row_tiles(call, block_m) / stacked_tiles(call) *
+         column_tiles(call, block_n * order.span) * order.parts;
 }
 
 struct GemmTile {
@@ -69,32 +70,40 @@ struct StepRange {
 };
 
 // All lanes of a wave use it together, with the same arguments. It reads the call's indices.
-template <class Arch, int kBlockM, int kBlockN>
+template <class Arch, int kBlockM, int kBlockN, int kRowStep = kBlockM>
 class GemmScheduler {
  public:
   KILN_DEVICE GemmScheduler(const GemmParams& call, const GemmOrder& order)
       : call_(call), order_(order), rows_(call) {}
 
   KILN_DEVICE unsigned count() const {
-    return rows_.count() * column_tiles(call_, kBlockN * order_.span) * order_.parts;
+    return stacks() * column_tiles(call_, kBlockN * order_.span) * order_.parts;
   }
 
   // The index is below count(). A tile with no rows is to be passed over.
-  KILN_DEVICE GemmTile operator[](unsigned index) const {
+  KILN_DEVICE GemmTile operator[](unsigned index) const { return at(index, 0); }
+
+  // One of the tiles that an index stands for. The last of a span may lie past C's columns.
+  KILN_DEVICE GemmTile at(unsigned index, int member) const {
     const unsigned across = column_tiles(call_, kBlockN * order_.span);
-    const unsigned down = rows_.count();
+    const unsigned down = stacks();
     const unsigned place = by_chiplet(index);
     const unsigned part = place / (down * across);
     const unsigned in_part = place - part * down * across;
     const unsigned band_start = in_part / across / order_.band * order_.band;
     const unsigned height = min_of<unsigned>(order_.band, down - band_start);
     const unsigned in_band = in_part - band_start * across;
-    return {rows_[static_cast<int>(band_start + in_band % height)],
-            static_cast<int>(in_band / height) * tile_columns(call_, kBlockN * order_.span),
-            static_cast<int>(part)};
+    const int stack = rows_.stack();
+    const int row = static_cast<int>(band_start + in_band % height) * stack + member % stack;
+    const int column = static_cast<int>(in_band / height) * order_.span + member / stack;
+    return {rows_[row], column * tile_columns(call_, kBlockN), static_cast<int>(part)};
   }
 
  private:
+  KILN_DEVICE unsigned stacks() const {
+    return static_cast<unsigned>(rows_.count()) / rows_.stack();
+  }
+
   // The last round's runs are shorter, and what then remains keeps its order.
   KILN_DEVICE unsigned by_chiplet(unsigned index) const {
     const unsigned chiplets = order_.chiplets;
@@ -108,7 +117,7 @@ class GemmScheduler {
 
   const GemmParams& call_;
   const GemmOrder& order_;
-  RowTiles<Arch, kBlockM> rows_;
+  RowTiles<Arch, kBlockM, kRowStep> rows_;
 };
 
 }  // namespace kiln

@@ -139,6 +139,9 @@ struct PlaceRoutes : HelperKernel<Instance> {
       const int start = starts().get(expert);
       const int total = totals().get(expert);
       const int blocks = ceil_div(total, block);
+      if (params.ends != nullptr && member == 0) {
+        params.ends[first_expert + expert] = start + blocks * block;
+      }
       KILN_NO_UNROLL
       for (int i = member; i < blocks; i += kTeam) {
         params.sorted.experts[start / block + i] = first_expert + expert;

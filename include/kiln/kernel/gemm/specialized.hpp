@@ -4,15 +4,17 @@
 // the weights' channels are its rows and the tokens its columns: few tokens then cost few cycles.
 //
 // The first group of a block finds the tiles (specialized_scout.hpp) and loads them
-// (specialized_producer.hpp). The consumer groups multiply (specialized_consumer.hpp) and store
-// (specialized_epilogue.hpp). Each of those has one or two slabs of 64 channels, and a lane holds
-// block_m / 2 registers for each slab. specialized_stages.hpp has all that they share.
+// (specialized_boxes.hpp, specialized_gather.hpp). The consumer groups multiply
+// (specialized_consumer.hpp) and store (specialized_epilogue.hpp). Each of those has one or two
+// slabs of 64 channels, and a lane holds block_m / 2 registers for each slab.
+// specialized_stages.hpp has all that they share.
 //
 // The rows may come from registers, which is where MX weights are decoded (specialized_mx.hpp).
 #pragma once
 
+#include "kiln/kernel/gemm/specialized_boxes.hpp"
 #include "kiln/kernel/gemm/specialized_consumer.hpp"
-#include "kiln/kernel/gemm/specialized_producer.hpp"
+#include "kiln/kernel/gemm/specialized_gather.hpp"
 #include "kiln/kernel/gemm/specialized_scout.hpp"
 #include "kiln/kernel/gemm/specialized_stages.hpp"
 
@@ -30,10 +32,14 @@ struct SpecializedGemm {
   static constexpr int kSharedBytes = Stages::kBytes;
   static constexpr bool kStartsEarly = true;
 
-  // Three groups start with 168 registers a lane. A smaller tile needs no more than it starts with.
-  static constexpr bool kMovesRegisters = Stages::kAllGroups == 2 && kBlocksPerCu == 1;
-  static constexpr int kProducerRegisters = Stages::kRouted && !Stages::kMx ? 56 : 40;
-  static constexpr int kConsumerRegisters = (3 * 168 - kProducerRegisters) / 2;
+  // Three groups start with 168 registers a lane, and four with 128. Other tiles need no more than
+  // they start with.
+  static constexpr int kGroups = Stages::kAllGroups;
+  static constexpr bool kMovesRegisters = (kGroups == 2 || kGroups == 3) && kBlocksPerCu == 1;
+  static constexpr int kAllRegisters = kGroups == 2 ? 3 * 168 : 4 * 128;
+  static constexpr int kGatherRegisters = Stages::kTokens > 128 ? 72 : 56;
+  static constexpr int kProducerRegisters = Stages::kRouted && !Stages::kMx ? kGatherRegisters : 40;
+  static constexpr int kConsumerRegisters = (kAllRegisters - kProducerRegisters) / kGroups / 8 * 8;
 
   KILN_DEVICE static void run(const Params& params) {
     Arch::admit_next_launch();
@@ -58,12 +64,22 @@ struct SpecializedGemm {
 
  private:
   KILN_DEVICE static void produce(const Params& params, int wave) {
+    const bool gathers_rows = Stages::gathers_rows(params.call);
+    const int gatherer = Arch::thread_index() - 2 * Arch::kWaveSize;
     if (wave == 0) {
-      if (Arch::elect_lane()) BoxLoader<Stages>(params).run();
+      if (!Arch::elect_lane()) return;
+      if constexpr (!Stages::kLoadsApart) {
+        if (!gathers_rows) return load_boxes<Stages, WeightBoxes, TokenBoxes>(params);
+      }
+      load_boxes<Stages, WeightBoxes>(params);
     } else if (wave == 1) {
       GemmScout<Stages>(params).run();
-    } else if constexpr (Stages::kGatherers > 0) {
-      gather<Stages>(params, Arch::thread_index() - 2 * Arch::kWaveSize);
+    } else if (gathers_rows) {
+      if constexpr (Stages::kRouted) gather<Stages, GatheredRows<Stages>>(params, gatherer);
+    } else if constexpr (Stages::kBlockScales) {
+      gather<Stages, NothingGathered>(params, gatherer);
+    } else if constexpr (Stages::kLoadsApart) {
+      if (wave == 2 && Arch::elect_lane()) load_boxes<Stages, TokenBoxes>(params);
     }
   }
 };

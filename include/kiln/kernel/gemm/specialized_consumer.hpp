@@ -27,7 +27,7 @@ class GemmConsumer {
     auto jobs = Stages::jobs();
     SpecializedEpilogue<Stages> epilogue(params_, seat_, group_);
     Arch::await_earlier_launches();
-    for (GemmJob job = jobs.receive(); job.rows > 0; job = jobs.receive()) {
+    for (GemmJob job = jobs.receive(); !job.ends_kernel(); job = jobs.receive()) {
       Sums sums{};
       if constexpr (Stages::kMx) {
         decode_and_multiply(job.rows, sums);
@@ -43,7 +43,7 @@ class GemmConsumer {
 
  private:
   // A product's time follows its width, so a tile with few tokens runs narrower ones.
-  static constexpr int kWidthStep = max_of(Stages::kTokens / 4, Stages::kChunkTokens);
+  static constexpr int kWidthStep = Stages::kWidthStep;
 
   template <int kLeast = kWidthStep, int kMost = Stages::kTokens, class Run>
   KILN_DEVICE static void with_width(int tokens, Run run) {
@@ -199,13 +199,13 @@ class GemmConsumer {
     KILN_UNROLL
     for (int vector = 0; vector < Stages::kStepVectors; vector += 2) {
       Arch::template group_mma<typename Stages::Element, kWidth, false>(
-          d, weights + vector * kColumnBytes, tokens + vector * sizeof(Vector),
-          accumulate || vector > 0);
+          d, weights + vector * kColumnBytes,
+          tokens + Stages::token_offset(vector * sizeof(Vector)), accumulate || vector > 0);
     }
   }
 
   KILN_DEVICE void release(typename Stages::Ring& ring) const {
-    if constexpr (Stages::kRouted) {
+    if (Stages::kRouted && params_.cluster.sharers == 1) {
       ring.release();
     } else {
       ring.release_to_peers(seat_.first_sharer, params_.cluster.sharers);

@@ -74,11 +74,9 @@ class MxBatches {
     Arch::begin_products();
     KILN_UNROLL
     for (int i = 0; i < 2 * kBlocks; ++i) {
-      const int byte = i * kProductBytes;
       Arch::template group_mma<Element, kWidth, false>(
           sums[slab_of(batch)].data[0], operands[i],
-          tokens + (byte / Stages::kRowBytes * Stages::kPanelBytes + byte % Stages::kRowBytes),
-          true);
+          tokens + Stages::token_offset(i * kProductBytes), true);
     }
     Arch::commit_products();
   }

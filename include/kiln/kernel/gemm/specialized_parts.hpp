@@ -80,7 +80,7 @@ KILN_DEVICE unsigned add_up_parts(const GemmCluster& cluster, const GemmSeat<Sta
   if (Arch::thread_index() == Arch::kGroupThreads) {
     const int own_chunks = cluster.parts.quotient(chunks - seat.part + parts - 1);
     Arch::arrive_and_expect(Stages::parts_barrier(),
-                            own_chunks * parts * kVectors * kThreads * sizeof(Vector));
+                            own_chunks * (parts - 1) * kVectors * kThreads * sizeof(Vector));
   }
   Arch::sync_cluster();
   KILN_UNROLL
@@ -89,9 +89,14 @@ KILN_DEVICE unsigned add_up_parts(const GemmCluster& cluster, const GemmSeat<Sta
     KILN_UNROLL
     for (int vector = 0; vector < kVectors; ++vector) {
       const float* const own = four(chunk, vector);
-      Arch::send_to_peer(address(chunk, seat.part, vector), Stages::parts_barrier(),
-                         cluster.rank(owner_of(chunk), seat.sharer),
-                         bit_cast<Vector>(Four{own[0], own[1], own[2], own[3]}));
+      const auto terms = bit_cast<Vector>(Four{own[0], own[1], own[2], own[3]});
+      // The way between blocks is slow, even from a block to itself.
+      if (owner_of(chunk) == seat.part) {
+        Arch::store_shared(address(chunk, seat.part, vector), terms);
+      } else {
+        Arch::send_to_peer(address(chunk, seat.part, vector), Stages::parts_barrier(),
+                           cluster.rank(owner_of(chunk), seat.sharer), terms);
+      }
     }
   }
   Arch::wait_phase(Stages::parts_barrier(), 0);

@@ -19,22 +19,22 @@ class GemmScout {
 
   KILN_DEVICE void run() {
     // A dense call's first job depends on no memory, and so can be known before the wait.
-    if (Stages::kRouted || call_.groups.grouping != Grouping::kNone) Arch::await_earlier_launches();
+    if (!call_.is_dense()) Arch::await_earlier_launches();
     const GemmCluster& cluster = params_.cluster;
-    const GemmScheduler<Arch, Stages::kTokens, Stages::kChannels> tiles(call_, params_.order);
-    const int shift = cluster.sharer(Arch::block_index()) * Stages::kChannels;
+    const GemmScheduler<Arch, Stages::kTokens, Stages::kChannels, Stages::kWidthStep> tiles(
+        call_, params_.order);
     KILN_NO_UNROLL
     for (unsigned index = cluster.index(Arch::block_index()); index < tiles.count();
          index += cluster.index(Arch::block_count())) {
-      const GemmTile tile = tiles[index];
+      const GemmTile tile = tiles.at(index, cluster.sharer(Arch::block_index()));
       const GemmJob job{tile.rows.group, static_cast<int>(tile.rows.first), live_rows(tile.rows),
-                        tile.first_column + shift};
-      if (job.rows == 0) continue;
+                        tile.first_column};
+      if (job.rows == 0 && call_.sharing != Sharing::kWeights) continue;
       send(job);
       Arch::await_earlier_launches();
       fill_table(job);
     }
-    send({});
+    send(GemmJob::last());
   }
 
  private:
@@ -63,21 +63,40 @@ class GemmScout {
     Arch::sync_wave();
   }
 
-  KILN_DEVICE void fill_table(const GemmJob& job) {
-    const auto put = [](int array, int index, auto value) {
-      Arch::store_shared_scalar(Stages::table(array, index), bit_cast<std::uint32_t>(value));
-    };
+  template <class T>
+  KILN_DEVICE static void put(int array, int index, T value) {
+    Arch::store_shared_scalar(Stages::table(array, index), bit_cast<std::uint32_t>(value));
+  }
+
+  // Routes take long to follow, so they are read while the last job still has the table.
+  KILN_DEVICE void reserve_and_put_routes(const GemmJob& job) {
+    constexpr int kPasses = ceil_div(Stages::kTokens, Arch::kWaveSize);
+    Array<RowTerms, kPasses> terms;
+    KILN_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      terms[pass] = RowTerms::of(call_, job.row_tile(), pass * Arch::kWaveSize + Arch::lane());
+    }
     table_.reserve();
-    KILN_NO_UNROLL
-    for (int row = Arch::lane(); row < round_up(job.rows, Stages::kChunkTokens);
-         row += Arch::kWaveSize) {
-      const RowTerms terms = RowTerms::of(call_, job.row_tile(), row);
-      put(Stages::kTokenScales, row, terms.scale);
-      if constexpr (Stages::kRouted) {
-        put(Stages::kRouteWeights, row, terms.weight);
-        const bool keeps_place = call_.routed.c_is_sorted && terms.c >= 0;
-        put(Stages::kOutputRows, row,
-            keeps_place ? job.first_row + row : static_cast<int>(terms.c));
+    KILN_UNROLL
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int row = pass * Arch::kWaveSize + Arch::lane();
+      if (row >= Stages::kTokens) continue;
+      const auto c = static_cast<int>(terms[pass].c);
+      put(Stages::kTokenScales, row, terms[pass].scale);
+      put(Stages::kRouteWeights, row, terms[pass].weight);
+      put(Stages::kOutputRows, row, call_.routed.c_is_sorted && c >= 0 ? job.first_row + row : c);
+    }
+  }
+
+  KILN_DEVICE void fill_table(const GemmJob& job) {
+    if constexpr (Stages::kRouted) {
+      reserve_and_put_routes(job);
+    } else {
+      table_.reserve();
+      KILN_NO_UNROLL
+      for (int row = Arch::lane(); row < round_up(job.rows, Stages::kChunkTokens);
+           row += Arch::kWaveSize) {
+        put(Stages::kTokenScales, row, RowTerms::of(call_, job.row_tile(), row).scale);
       }
     }
     KILN_NO_UNROLL

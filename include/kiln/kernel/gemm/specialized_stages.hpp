@@ -7,15 +7,15 @@
 #include "kiln/gemm_instances.hpp"
 #include "kiln/kernel/gemm/params.hpp"
 #include "kiln/kernel/gemm/scheduler.hpp"
+#include "kiln/kernel/gemm/specialized_widths.hpp"
 #include "kiln/numeric/divisor.hpp"
 #include "kiln/numeric/elements.hpp"
 #include "kiln/tile/stage_ring.hpp"
 
 namespace kiln {
 
-// A cluster is parts × sharers blocks. Sharers have adjacent channels of the same tokens, and each
-// loads some of those for all. Parts have different steps of the same tile, which is then their
-// only one.
+// A cluster is parts × sharers blocks. Sharers have adjacent tiles, and so the same tokens or the
+// same weights. Parts have different steps of the same tile, which is then their only one.
 struct GemmCluster {
   int sharers = 1;  // 1 or 2.
   Divisor parts{1};
@@ -42,13 +42,15 @@ struct SpecializedGemmParams {
   bool streams_weights;  // No other tile is likely to want them from L2.
 };
 
-// A block's share of a tile. One without rows ends the kernel.
+// A block's share of a tile. With no rows, it only loads weights for its sharer.
 struct GemmJob {
   int group;
   int first_row;
   int rows;
   int first_column;  // Of C.
 
+  KILN_DEVICE static GemmJob last() { return {0, 0, -1, 0}; }
+  KILN_DEVICE bool ends_kernel() const { return rows < 0; }
   KILN_DEVICE RowTile row_tile() const { return {first_row, rows, group}; }
 };
 
@@ -72,6 +74,7 @@ class GemmStages {
   static constexpr bool kBlockScales = kConfig.block_scales == Feature::kOn;
 
   static constexpr int kTokens = kConfig.block_m;
+  static constexpr int kWidthStep = width_step(kConfig);
   static constexpr int kChannels = kConfig.block_n;
   static constexpr int kGroupWaves = Arch::kGroupThreads / Arch::kWaveSize;
   static constexpr int kAllGroups = kConfig.waves / kGroupWaves;
@@ -83,7 +86,11 @@ class GemmStages {
   static constexpr int kSlabs = kAllSlabs / kGroups;  // Of a group.
   static constexpr int kChunkTokens = 16;             // What the epilogue takes at a time.
   static constexpr int kChunks = kTokens / kChunkTokens;
-  static constexpr int kGatherers = kRouted || kBlockScales ? 2 * Arch::kWaveSize : 0;
+  static constexpr int kGatherers = 2 * Arch::kWaveSize;
+
+  // Whether A has a loading thread of its own. Block scales take that thread's wave, and low tiles
+  // of MX weights start sooner if their boxes come strictly in the order of the steps.
+  static constexpr bool kLoadsApart = !kBlockScales && !(kMx && kTokens <= 64);
 
   static constexpr int kRowBytes = 128;
   static constexpr int kStepColumns = kConfig.block_k;
@@ -100,7 +107,7 @@ class GemmStages {
   static constexpr int kStepBytes = kAllSlabs * kSlabBytes + kPanels * kPanelBytes;
   static constexpr int kRingSteps = kConfig.stages;
   static constexpr int kRingBytes = kRingSteps * (kStepBytes + kAllSlabs * kSlabScaleBytes);
-  static_assert(kMx || (kPanels == 1 && kTeams == 1));
+  static_assert(kMx || (kTeams == 1 && (kPanels == 1 || sizeof(Element) == 2)));
   static_assert(!kMayBeGated || kSlabs == 2, "a group needs a slab of gates and one of ups");
 
   using Ring = StageRing<Arch, kConfig.stages>;
@@ -141,6 +148,10 @@ class GemmStages {
     return at(0) + stage * kStepBytes + index * kSlabBytes;
   }
   KILN_DEVICE static std::uint32_t tokens(std::uint32_t stage) { return slab(stage, kAllSlabs); }
+  // From a token's first byte in a step to a later one.
+  KILN_DEVICE static constexpr int token_offset(int byte) {
+    return byte / kRowBytes * kPanelBytes + byte % kRowBytes;
+  }
   KILN_DEVICE static std::uint32_t mx_scales(std::uint32_t stage, int slab) {
     return at(kConfig.stages * kStepBytes) + (stage * kAllSlabs + slab) * kSlabScaleBytes;
   }
@@ -167,9 +178,12 @@ class GemmStages {
   // By one thread.
   KILN_DEVICE static void init(const SpecializedGemmParams& params) {
     constexpr int kConsumerWaves = kAllGroups * kGroupWaves;
-    const int gatherers = gathers_rows(params.call) || kBlockScales ? kGatherers : 0;
-    ring().init(kConsumerWaves * params.cluster.sharers, 1 + gatherers);
-    jobs().init(kConsumerWaves + 1 + gatherers / Arch::kWaveSize);
+    // Beside the thread that loads W are two waves that gather, or else any thread that loads A.
+    const bool gathers = gathers_rows(params.call) || kBlockScales;
+    const int loaders = !gathers && kLoadsApart ? 2 : 1;
+    const int gatherers = gathers ? kGatherers : 0;
+    ring().init(kConsumerWaves * params.cluster.sharers, loaders + gatherers);
+    jobs().init(kConsumerWaves + loaders + gatherers / Arch::kWaveSize);
     table_ring().init(kGroups * kGroupWaves);
     Arch::init_barrier(parts_barrier(), 1);
     Arch::publish_barriers();

@@ -1,5 +1,5 @@
-// Who fills the ring of GEMM's warp-specialised pipeline: one thread with the copy engine, and two
-// waves for what the engine cannot reach.
+// What the copy engine cannot reach, two waves bring into the ring of GEMM's warp-specialised
+// pipeline.
 #pragma once
 
 #include <cstdint>
@@ -10,89 +10,6 @@
 #include "kiln/packed_layout.hpp"
 
 namespace kiln {
-
-// Loads W, and A unless its rows are gathered. A's last box may bring rows of other tiles, and
-// boxes with none of the job's rows are left out: no token's sums depend on another's.
-template <class Stages>
-class BoxLoader {
-  using Arch = typename Stages::Arch;
-
- public:
-  KILN_DEVICE explicit BoxLoader(const SpecializedGemmParams& params)
-      : params_(params), seat_(params) {}
-
-  KILN_DEVICE void run() {
-    Arch::await_earlier_launches();
-    for (GemmJob job = next_job(); job.rows > 0; job = next_job()) {
-      const int rows =
-          Stages::gathers_rows(params_.call) ? 0 : round_up(job.rows, params_.box_rows);
-      KILN_NO_UNROLL
-      for (int step = seat_.steps.first; step < seat_.steps.end; ++step) load(job, rows, step);
-    }
-    // The block must outlast its sharer's releases, and a cluster's barrier does not wait for them.
-    if (params_.cluster.sharers > 1) ring_.drain();
-  }
-
- private:
-  KILN_DEVICE GemmJob next_job() {
-    const GemmJob job = jobs_.peek();
-    jobs_.release();
-    return job;
-  }
-
-  // From a map of stripes of kRows channels, with kPieces of a stripe to a step.
-  template <int kRows, int kPieces>
-  KILN_DEVICE void load_slab(std::uint32_t address, const arch::TensorMap& map, const GemmJob& job,
-                             int slab, int step, std::uint32_t full) const {
-    const unsigned channel = Stages::first_channel(params_.call, job, slab);
-    const typename Arch::Coordinates at{0, static_cast<int>(channel / kRows), step * kPieces,
-                                        job.group};
-    if (params_.streams_weights) {
-      Arch::stream_box(address, map, at, full);
-    } else {
-      Arch::load_box(address, map, at, full);
-    }
-  }
-
-  KILN_DEVICE void load(const GemmJob& job, int rows, int step) {
-    ring_.reserve();
-    const std::uint32_t stage = ring_.stage();
-    const std::uint32_t full =
-        ring_.publish_after(Stages::kAllSlabs * (Stages::kSlabBytes + Stages::kSlabScaleBytes) +
-                            rows * Stages::kPanels * Stages::kRowBytes);
-    KILN_UNROLL
-    for (int slab = 0; slab < Stages::kAllSlabs; ++slab) {
-      load_slab<Stages::kStripeRows, Stages::kStepVectors>(Stages::slab(stage, slab), params_.w,
-                                                           job, slab, step, full);
-      if constexpr (Stages::kMx) {
-        load_slab<MxScaleOffsets::kTileRows, Stages::kStepQuads>(
-            Stages::mx_scales(stage, slab), params_.w_scales, job, slab, step, full);
-      }
-    }
-    const int sharers = params_.cluster.sharers;
-    KILN_NO_UNROLL
-    for (int row = seat_.sharer * params_.box_rows; row < rows; row += sharers * params_.box_rows) {
-      KILN_UNROLL
-      for (int panel = 0; panel < Stages::kPanels; ++panel) {
-        const std::uint32_t address =
-            Stages::tokens(stage) + panel * Stages::kPanelBytes + row * Stages::kRowBytes;
-        // A map counts 16-bit elements.
-        const int column = (step * Stages::kPanels + panel) * (Stages::kRowBytes / 2);
-        const typename Arch::Coordinates at{column, job.first_row + row, 0, 0};
-        if (sharers > 1) {
-          Arch::load_box_for_peers(address, params_.a, at, full, seat_.first_sharer, sharers);
-        } else {
-          Arch::load_box(address, params_.a, at, full);
-        }
-      }
-    }
-  }
-
-  const SpecializedGemmParams& params_;
-  GemmSeat<Stages> seat_;
-  typename Stages::JobBox jobs_ = Stages::jobs();
-  typename Stages::Ring ring_ = Stages::ring();
-};
 
 // One thread's share of a job's routed rows: the same vector of every eighth row.
 template <class Stages>
@@ -198,13 +115,13 @@ struct NothingGathered {
 };
 
 template <class Stages, class Rows>
-KILN_DEVICE void gather_steps(const SpecializedGemmParams& params, int thread) {
+KILN_DEVICE void gather(const SpecializedGemmParams& params, int thread) {
   using Scales = std::conditional_t<Stages::kBlockScales, GatheredScales<Stages>, NothingGathered>;
   const StepRange steps = GemmSeat<Stages>(params).steps;
   auto jobs = Stages::jobs();
   auto ring = Stages::ring();
   Stages::Arch::await_earlier_launches();
-  for (GemmJob job = jobs.receive(); job.rows > 0; job = jobs.receive()) {
+  for (GemmJob job = jobs.receive(); !job.ends_kernel(); job = jobs.receive()) {
     const Rows rows(params.call, job, thread);
     const Scales scales(params.call, job, thread);
     KILN_NO_UNROLL
@@ -217,17 +134,6 @@ KILN_DEVICE void gather_steps(const SpecializedGemmParams& params, int thread) {
   }
   Stages::Arch::commit_copies();
   Stages::Arch::wait_copies();
-}
-
-// With nothing to gather the waves end at once, and no barrier counts them.
-template <class Stages>
-KILN_DEVICE void gather(const SpecializedGemmParams& params, int thread) {
-  if constexpr (Stages::kRouted) {
-    if (Stages::gathers_rows(params.call)) {
-      return gather_steps<Stages, GatheredRows<Stages>>(params, thread);
-    }
-  }
-  if constexpr (Stages::kBlockScales) gather_steps<Stages, NothingGathered>(params, thread);
 }
 
 }  // namespace kiln

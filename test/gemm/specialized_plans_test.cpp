@@ -1,0 +1,144 @@
+// The ways in which sm_90a's own pipeline cuts up a call: each is right, and a good one is chosen.
+#include <gtest/gtest.h>
+
+#include <cmath>
+#include <random>
+#include <vector>
+
+#include "gemm/fixtures.hpp"
+#include "gemm/forced_plan.hpp"
+#include "kiln/host/gemm_dispatch.hpp"
+
+namespace kiln::test {
+namespace {
+
+std::vector<const GemmInstance*> unrouted_instances() {
+  std::vector<const GemmInstance*> found;
+  for (const GemmInstance& instance : gemm_instances()) {
+    const GemmConfig& config = instance.config;
+    if (config.family == Family::kSm90 && config.pipeline == Pipeline::kV3 &&
+        config.routed == Feature::kOff) {
+      found.push_back(&instance);
+    }
+  }
+  return found;
+}
+
+using SpecializedPlans = OnTarget;
+KILN_RUN_ON_HOPPER(SpecializedPlans);
+
+template <class Body>
+void for_each_instance(Body body) {
+  const auto instances = unrouted_instances();
+  ASSERT_FALSE(instances.empty());
+  for (const GemmInstance* instance : instances) {
+    SCOPED_TRACE(instance->name);
+    body(*instance, instance->config);
+  }
+}
+
+void expect_the_same_bits_from_each_sharing(const GemmInstance& instance, const GemmCase& c,
+                                            int row_tiles = 0) {
+  GemmCall call(suited(c, instance.config));
+  std::vector<std::byte> bits;
+  for (const Sharing sharing : kSharings) {
+    if (!host::can_share(instance.config, host::call_of(call.args()).params, sharing)) continue;
+    const ForcedPlan plan(instance, sharing, row_tiles);
+    ASSERT_EQ(call.run(plan.instance()).failure, "") << "sharing " << static_cast<int>(sharing);
+    if (bits.empty()) bits = call.bits();
+    EXPECT_EQ(call.bits(), bits);
+  }
+}
+
+TEST_P(SpecializedPlans, EveryWidthOfAProductIsRight) {
+  for_each_instance([](const GemmInstance& instance, const GemmConfig& config) {
+    GemmCase c{.m = 0, .product = {.n = 16, .k = 32}, .grouping = Grouping::kEnds, .split_k = 1};
+    c.group_rows.clear();
+    for (int width = config.block_m; width > 0; width -= width_step(config)) {
+      c.group_rows.push_back(width - 1);
+      c.m += width - 1;
+    }
+    GemmCall call(suited(c, config));
+    EXPECT_EQ(call.run(ForcedPlan(instance, Sharing::kNothing).instance()).failure, "");
+  });
+}
+
+// The tiles have two heights, and the one column of them leaves a sharer of tokens past C's end.
+TEST_P(SpecializedPlans, LowTilesGiveTheSameBitsWhateverTheyShare) {
+  for_each_instance([](const GemmInstance& instance, const GemmConfig& config) {
+    const int step = width_step(config);
+    const int m = step < config.block_m ? 3 * step - 5 : 2 * step - 5;
+    const ProductCase product{
+        .n = config.block_n - 8, .k = 2 * host::part_unit(config) - 32, .workspace = true};
+    for (const int split_k : {1, 2}) {
+      expect_the_same_bits_from_each_sharing(instance,
+                                             {.m = m, .product = product, .split_k = split_k}, 2);
+    }
+  });
+}
+
+// A group of few rows leaves a sharer of weights with none.
+TEST_P(SpecializedPlans, GroupsGiveTheSameBitsWhateverTheyShare) {
+  for_each_instance([](const GemmInstance& instance, const GemmConfig& config) {
+    if (config.mx) return;
+    for (const Grouping grouping : {Grouping::kEnds, Grouping::kMasked}) {
+      expect_the_same_bits_from_each_sharing(instance, {.m = config.block_m + 9,
+                                                        .product = {.n = 72, .k = 32},
+                                                        .grouping = grouping,
+                                                        .group_rows = {3, 0, config.block_m + 1},
+                                                        .split_k = 1});
+    }
+  });
+}
+
+constexpr int kUnits = 132;
+
+host::GemmCall dense_call(const GemmConfig& config, int m, int n, int k) {
+  host::GemmCall call = host::call_of({.m = m,
+                                       .a = {config.a_dtype, nullptr, k},
+                                       .weight = {.format = {config.w_dtype}, .n = n, .k = k},
+                                       .c = {DataType::kBf16, nullptr, n}});
+  call.device = {.target = Target::kSm90a, .compute_units = kUnits};
+  return call;
+}
+
+TEST_P(SpecializedPlans, AreOnesThatTheKernelCanRun) {
+  for_each_instance([](const GemmInstance& /*instance*/, const GemmConfig& config) {
+    std::mt19937 random(0);
+    const auto size = [&] { return static_cast<int>(std::exp2(random() % 1400 / 100.)); };
+    for (int i = 0; i < 500; ++i) {
+      const int m = size();
+      const int n = 8 * size();
+      host::GemmCall call = dense_call(config, m, n, 32 * size());
+      call.split_k = i % 2 * (i % 9);
+      if (call.split_k > 1 && !host::can_split(config, call.params, call.split_k)) continue;
+      const host::GemmPlan plan = host::SpecializedPlanner(config, call).best();
+      ASSERT_GE(plan.row_tiles * config.block_m, m);
+      ASSERT_EQ(plan.row_tiles % (plan.sharing == Sharing::kWeights ? 2 : 1), 0);
+      ASSERT_TRUE(host::can_share(config, call.params, plan.sharing));
+      ASSERT_TRUE(host::can_split(config, call.params, plan.split_k));
+      ASSERT_TRUE(call.split_k == 0 || call.split_k == plan.split_k);
+      ASSERT_LE(plan.split_k * (plan.sharing == Sharing::kNothing ? 1 : 2), 8);
+    }
+  });
+}
+
+// Three rows of 56 tiles would leave most units idle in a second round.
+TEST_P(SpecializedPlans, LowerTheTilesToFillTheLastRound) {
+  GemmConfig config{};
+  config.a_dtype = config.w_dtype = DataType::kBf16;
+  config.block_m = 256;
+  config.block_n = 128;
+  config.block_k = 64;
+  config.stages = 4;
+  config.blocks_per_cu = 1;
+  config.speed = 100;
+  const auto row_tiles = [&](int m, int n) {
+    return host::SpecializedPlanner(config, dense_call(config, m, n, 2048)).best().row_tiles;
+  };
+  EXPECT_EQ(row_tiles(600, 7168), 4);
+  EXPECT_EQ(row_tiles(4096, 128 * kUnits), 16);
+}
+
+}  // namespace
+}  // namespace kiln::test
