@@ -1,7 +1,7 @@
 """Autograd through the attention functions, against autograd in float64."""
 
 import math
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 import pytest
 import torch
@@ -93,6 +93,23 @@ def test_the_judge_fails_a_lost_query(qkv, d_out):
         assert reference.judge(name, reference.gradients[name].bfloat16()).ok
         assert not reference.judge(name, wrong.gradients[name].bfloat16()).ok
         assert not reference.judge(name, wrong.gradients[name].bfloat16() * math.nan).ok
+
+
+@pytest.mark.parametrize("pipeline", ["auto", "v2"])
+def test_one_long_sequence_among_many_short_ones(randn, device, pipeline):
+    starts = list(accumulate([3, 0, 5] * 10 + [300] + [0, 2] * 10, initial=70))
+    *inputs, d_out = randn(4, starts[-1] + 9, 2, 64)
+    q, k, v = leaves(*inputs)
+    bounds = *int32([starts, starts], device), 300, 300
+    with force_pipeline(pipeline):
+        flash_attn_varlen_func(q, k, v, *bounds, causal=True).backward(d_out)
+
+    rows = slice(starts[0], starts[-1])
+    owner = torch.bucketize(torch.arange(rows.start, rows.stop), torch.tensor(starts), right=True)
+    apart = torch.where(owner == owner[:, None], 0, -math.inf).to(device, q.dtype)
+    whole = GradientReference(*(x[None, rows] for x in (q, k, v, d_out)), causal=True, bias=apart)
+    for name, x in zip("qkv", (q, k, v), strict=True):
+        assert whole.judge(name, x.grad[None, rows]).ok, name
 
 
 def test_varlen_with_an_empty_sequence_and_spare_rows(randn, device):

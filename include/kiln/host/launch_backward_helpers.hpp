@@ -15,12 +15,18 @@ namespace kiln {
 
 template <class Kernel>
 Status launch_query_rows(const BackwardParams& call, const Device& device, Stream stream) {
-  const unsigned per_head = ceil_div(call.forward.queries.max_length, QueryRowsPerBlock::kRows);
-  const std::int64_t blocks =
-      std::int64_t{call.forward.batch} * call.forward.num_heads_q * per_head;
+  constexpr int kRows = QueryRowsPerBlock::kRows;
+  const ForwardParams& forward = call.forward;
+  const int longest = ceil_div(forward.queries.max_length, kRows);
+  const std::int64_t padded = std::int64_t{forward.batch} * longest;
+  const std::int64_t packed = std::int64_t{forward.batch} + call.total_queries / kRows;
+  // A block's search for its sequence pays once most blocks would otherwise have no rows.
+  const bool runs_on = call.total_queries > 0 && 4 * packed < padded;
+  const std::int64_t blocks = (runs_on ? packed : padded) * forward.num_heads_q;
   if (blocks == 0) return {};
-  return runtime::launch_blocks<Kernel>({call, 0, per_head, ceil_div(call.zeroed_vectors, blocks)},
-                                        blocks, device, stream);
+  const auto per_head = static_cast<unsigned>(runs_on ? packed : longest);
+  return runtime::launch_blocks<Kernel>(
+      {call, 0, per_head, ceil_div(call.zeroed_vectors, blocks), runs_on}, blocks, device, stream);
 }
 
 template <class Instance>

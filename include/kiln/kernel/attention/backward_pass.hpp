@@ -42,23 +42,6 @@ struct PassParams {
   int slices;
 };
 
-struct SequenceTile {
-  int sequence;
-  int index;
-};
-
-// Numbers the tiles of packed sequences of any lengths: sequence b's count from
-// b + starts[b] / kRows. A number that no sequence needs gives a tile outside its sequence.
-template <int kRows>
-KILN_DEVICE SequenceTile packed_tile(const Sequences& sequences, int batch, int number) {
-  const auto first_of = [&](int sequence) { return sequence + sequences.starts[sequence] / kRows; };
-  int sequence = 0;
-  for (int count = batch; count > 1; count -= count / 2) {
-    if (first_of(sequence + count / 2) <= number) sequence += count / 2;
-  }
-  return {sequence, number - first_of(sequence)};
-}
-
 // Some rows of one side's two tensors.
 template <class Traits>
 struct SideRows {

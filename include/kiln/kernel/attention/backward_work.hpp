@@ -147,6 +147,23 @@ struct HeadTensors {
   }
 };
 
+struct SequenceTile {
+  int sequence;
+  int index;
+};
+
+// Numbers the tiles of packed sequences of any lengths: sequence b's count from
+// b + starts[b] / kRows. A number that no sequence needs gives a tile outside its sequence.
+template <int kRows>
+KILN_DEVICE SequenceTile packed_tile(const Sequences& sequences, int batch, int number) {
+  const auto first_of = [&](int sequence) { return sequence + sequences.starts[sequence] / kRows; };
+  int sequence = 0;
+  for (int count = batch; count > 1; count -= count / 2) {
+    if (first_of(sequence + count / 2) <= number) sequence += count / 2;
+  }
+  return {sequence, number - first_of(sequence)};
+}
+
 // The parameters of a launch that gives each block kRows queries of one head.
 struct QueryRowsPerBlock {
   static constexpr int kRows = 64;
@@ -155,6 +172,7 @@ struct QueryRowsPerBlock {
   unsigned first_block;
   unsigned blocks_per_head;
   std::int64_t zeroed_per_block;  // In vectors.
+  bool runs_on;                   // A head's blocks run on through all sequences, as packed tiles.
 
   // False if the block has no rows.
   template <class Arch, Feature kGroupMode>
@@ -162,9 +180,13 @@ struct QueryRowsPerBlock {
     const unsigned block = first_block + Arch::block_index();
     const auto index = static_cast<int>(block / blocks_per_head);
     const int heads = call.forward.num_heads_q;
-    first_row = static_cast<int>(block % blocks_per_head) * kRows;
-    return locate_head<kGroupMode>(call.forward, index / heads, index % heads, head) &&
-           first_row < head.queries.length;
+    SequenceTile tile{index / heads, static_cast<int>(block % blocks_per_head)};
+    if (kGroupMode != Feature::kOff && runs_on) {
+      tile = packed_tile<kRows>(call.forward.queries, call.forward.batch, tile.index);
+    }
+    first_row = tile.index * kRows;
+    return locate_head<kGroupMode>(call.forward, tile.sequence, index % heads, head) &&
+           first_row >= 0 && first_row < head.queries.length;
   }
 };
 
