@@ -26,7 +26,7 @@ class FusedCap {
   KILN_DEVICE bool try_update(const ScaledTanh& tanh, const Tile& s, Softmax& softmax,
                               Keep keep) const {
     const auto by_polynomial = [&](float x, float addend, float zero) {
-      return tanh.add_polynomial<Arch>(x, Arch::fma(x, x, zero), addend);
+      return tanh.add_polynomial<Arch>(x, addend, zero);
     };
     const auto by_instruction = [&](float x, float addend, float /*zero*/) {
       return Arch::fma(rough_tanh_of<Arch>(x * tanh.factor), tanh.gain, addend);
