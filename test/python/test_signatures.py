@@ -14,6 +14,7 @@ SIGNATURES = {
     "GptOssExperts.__call__": "(self, x, topk_ids, topk_weights)",
     "LibraryInfo": "(path, backend, targets, device_type)",
     "PackedLinear": "(layer, format)",
+    "PackedLinear.packed": "property",
     "PackedLinear.forward": "(self, x)",
     "PackedLinear.extra_repr": "(self)",
     "PackedWeight": "(format, dtype, shape, data, scales, layout='stripes16', layout_version=1)",
