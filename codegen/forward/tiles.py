@@ -19,7 +19,6 @@ _FLOAT64_LINES = 148  # Those, with the gaps of both operands.
 _V3_SWIZZLE_BYTES = 128  # v3 keeps rows in such pieces.
 _V3_CONTROL_BYTES = 1024  # Its barriers and scheduler.
 _V3_BYTE_TYPES = {"e4m3", "e5m2"}
-_V3_WIDENED_ROWS = (64, 48)  # It widens an 8-bit V tile in steps of one of these.
 _DIRECT_COPY_ELEMENTS = 4096  # What one instruction of each of eight waves brings on gfx950.
 
 
@@ -113,11 +112,6 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
         yield tile.stages >= 2, "v3 needs at least 2 stages"
         types = set(tile.dtypes)
         yield types <= set(HALF) or types <= _V3_BYTE_TYPES, "v3 takes half, e4m3 or e5m2"
-        if types <= _V3_BYTE_TYPES:
-            yield (
-                any(tile.block_n % rows == 0 for rows in _V3_WIDENED_ROWS),
-                "8-bit v3 needs n to be a multiple of 64 or 48",
-            )
     if tile.schedule == "ping_pong":
         shape = tile.waves, tile.stages, tile.q_in_registers
         yield set(tile.dtypes) <= set(HALF), "v3 takes only fp16 and bf16"

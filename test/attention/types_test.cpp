@@ -103,6 +103,23 @@ TEST_P(Fp8, DescalesWithTheSoftCapOrAlibi) {
   }
 }
 
+// Over masked and whole blocks. A negative descale cannot wait for the softmax.
+TEST_P(Fp8, ScoresThatRiseOrFallSteadily) {
+  AttentionCase c{.head_dim_qk = 128,
+                  .head_dim_v = 128,
+                  .queries = {.lengths = {70}},
+                  .keys = {.lengths = {420}},
+                  .q = {.values = {kPositive}},
+                  .k = {.values = {kRamp, -0.01F}},
+                  .lse = true,
+                  .mask = Mask::causal(),
+                  .out_dtype = DataType::kFp32};
+  for (const float descale : {1.F, 40.F, -1.F}) {
+    c.k_descale = {Per::kTensor, descale};
+    expect_right(c);
+  }
+}
+
 // With one key and a query of zero, O is V.
 TEST_P(Fp8, EveryFiniteCodeIsReadExactly) {
   const auto values = reference::values_of(type());

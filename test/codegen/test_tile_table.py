@@ -26,7 +26,6 @@ D256 = {"qk": 256, "v": 256}
         (V3 | {"m": 256}, r"m = 16 \* waves"),
         (V3 | {"m": 64, "waves": 4}, "8, 12 or 16 waves"),
         (V3 | {"stages": 1}, "at least 2 stages"),
-        (V3 | {"types": "e4m3", "n": 80}, "n to be a multiple of 64 or 48"),
         (V3 | {"types": "e4m3fnuz"}, "v3 takes half, e4m3 or e5m2"),
         (V3 | {"types": "fp32"}, "v3 takes half, e4m3 or e5m2"),
         (V3 | {"general": 1}, "needs a v2 tile"),

@@ -18,13 +18,19 @@ struct Pair {
 };
 
 // From a SharedTile of pairs to one of fp16, by kThreads threads. A lane takes eight elements at a
-// time, and kInFlight such loads go together: under running products one takes hundreds of cycles.
-template <class Arch, int kThreads, int kInFlight, class From, class To>
+// time, and up to kMostInFlight such loads go together: under running products one takes hundreds
+// of cycles.
+template <class Arch, int kThreads, int kMostInFlight, class From, class To>
 KILN_DEVICE void widen_tile(const From& from, const To& to, int thread) {
   constexpr int kAcross = 2 * From::kPanelColumns / kVectorElements;
   constexpr int kPassRows = kThreads / kAcross;
   constexpr int kPasses = To::kRows / kPassRows;
-  static_assert(kPasses % kInFlight == 0 && 8 % kPassRows == 0);
+  constexpr int kInFlight = [] {
+    int loads = kMostInFlight;
+    while (kPasses % loads != 0) --loads;
+    return loads;
+  }();
+  static_assert(8 % kPassRows == 0);
   const int column = thread % kAcross * kVectorElements;
   KILN_UNROLL
   for (int first_column = 0; first_column < To::kColumns; first_column += 2 * From::kPanelColumns) {

@@ -22,6 +22,13 @@ class WaveProbabilities {
   using Rescale = typename Softmax::Rescale;
   using Tile = typename WaveScores<Traits>::Tile;
 
+  // Beside Hopper's 8-bit products the softmax sets the pace. So where the descales are all that
+  // happens to the scores, they are looked at once in a tile, and most blocks take one branch.
+  static constexpr bool kKeepsScale =
+      Traits::kQuantized && Traits::kSoftCap == Feature::kOff && Traits::kBias == Feature::kOff &&
+      Traits::kAlibi == Feature::kOff && !Traits::Hooks::kChangesScores &&
+      requires(float value) { Arch::pin(value); };
+
   WaveProbabilities() = default;
   KILN_DEVICE WaveProbabilities(const ForwardParams& params, const Work& work, int first_row)
       : first_row_(first_row),
@@ -29,17 +36,25 @@ class WaveProbabilities {
         mask_(params, work, first_row),
         dropout_(params, work, first_row) {
     dropout_.report(params, work);
+    if constexpr (kKeepsScale) {
+      must_scale_ = scores_.must_scale(params);
+      scale_log2_ = scores_.scale_log2(params);
+      Arch::pin(scale_log2_);
+    }
   }
 
   // Turns a block of Q·Kᵀ into unnormalised probabilities. A tile's first block is a little quicker
   // if it is known as such.
   template <bool kFirst = false>
   KILN_DEVICE Rescale update(const ForwardParams& params, const Work& work, Tile& s, int block) {
-    const auto offsets = scores_.apply(params, work, first_row_, s, block);
-    mask_.apply(params, s, block);
+    RowOffsets<Arch, Traits::kWaveRows> offsets;
+    if (!kKeepsScale || (mask_.hides_any(block) | must_scale_)) {
+      offsets = scores_.apply(params, work, first_row_, s, block);
+      mask_.apply(params, s, block);
+    }
     apply_variant_mask<Traits>(params, work, first_row_, s, block);
-    const Rescale rescale =
-        softmax_.template update<kFirst>(s, scores_.scale_log2(params), offsets);
+    const float scale_log2 = kKeepsScale ? scale_log2_ : scores_.scale_log2(params);
+    const Rescale rescale = softmax_.template update<kFirst>(s, scale_log2, offsets);
     dropout_.apply(params, s, block);
     return rescale;
   }
@@ -86,6 +101,8 @@ class WaveProbabilities {
                                     !Traits::Hooks::kChangesScores && !Traits::Hooks::kMasks;
 
   int first_row_ = 0;
+  bool must_scale_ = false;
+  float scale_log2_ = 0.F;
   std::conditional_t<Traits::Hooks::kChangesScores, VariantScores<Traits>, WaveScores<Traits>>
       scores_;
   WaveMask<Traits> mask_;

@@ -50,6 +50,11 @@ class WaveScores {
     return add_alibi(params, s, work.diagonal(params, first_row) - block * Traits::kBlockN);
   }
 
+  // Whether the scale is one that cannot wait for the softmax.
+  KILN_DEVICE bool must_scale(const ForwardParams& params) const {
+    return (Traits::kGeneral || Traits::kDescaled) && !is_ordinary_scale(scale(params));
+  }
+
   KILN_DEVICE bool has_only_tanh(const ForwardParams& params) const {
     return has_cap(params) && params.soft_cap.kind == SoftCap::Kind::kTanh && !has_bias(params) &&
            !has_alibi(params);
@@ -81,9 +86,6 @@ class WaveScores {
   KILN_DEVICE float slope(int slot) const { return slopes_[slot % Places::kHeadSlots]; }
   KILN_DEVICE float scale(const ForwardParams& params) const {
     return Traits::kDescaled ? params.scale * descale_ : params.scale;
-  }
-  KILN_DEVICE bool must_scale(const ForwardParams& params) const {
-    return (Traits::kGeneral || Traits::kDescaled) && !is_ordinary_scale(scale(params));
   }
   KILN_DEVICE float unit_before_bias(const ForwardParams& params) const {
     if (has_cap(params)) return params.soft_cap.cap;

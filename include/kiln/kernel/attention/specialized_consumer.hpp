@@ -58,6 +58,9 @@ class Consumer {
   static constexpr bool kOverwrites = !Traits::kQuantized;
   // With wider blocks they are too rare to pay for the looking.
   static constexpr bool kHasGaps = Traits::kBlockN < Traits::kBlockM && !Traits::Hooks::kClassifies;
+  // With 8-bit inputs, turns pay only for plain scores and small heads.
+  static constexpr bool kTakesTurns =
+      !Traits::kQuantized || (Probabilities::kKeepsScale && Traits::kHeadDimV <= 128);
 
   enum class Step { kFirstOfRun, kFirstOfTile, kWithinTile };
 
@@ -212,8 +215,7 @@ class Consumer {
   const ForwardParams& params_;
   const HeadBundle& bundle_;
   int group_;
-  // 8-bit products are over so soon that waiting for a turn only loses time.
-  PingPong<Arch, Stages::kGroups, !Traits::kQuantized> turn_;
+  PingPong<Arch, Stages::kGroups, kTakesTurns> turn_;
   typename Stages::WorkBox inbox_ = Stages::work();
   typename Stages::QRing queries_;
   typename Stages::KRing keys_ = Stages::keys();

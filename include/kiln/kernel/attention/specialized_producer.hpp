@@ -160,7 +160,8 @@ class Producer {
   KILN_DEVICE static void widen_values(const ForwardParams& call) {
     if constexpr (Traits::kQuantized) {
       constexpr int kThreads = Stages::kWideningWaves * Arch::kWaveSize;
-      constexpr int kLoadsInFlight = Traits::kBlockN % 64 == 0 ? 16 : 12;
+      // Beside three groups the producer has 32 registers.
+      constexpr int kLoadsInFlight = Stages::kGroups > 2 ? 8 : 16;
       auto inbox = Stages::work();
       auto narrow = Stages::narrow_values();
       auto wide = Stages::values();
