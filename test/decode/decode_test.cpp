@@ -50,6 +50,7 @@ class Decode : public testing::TestWithParam<Subject> {
                     .keys = {.lengths = lengths, .form = LengthForm::kLengths},
                     .lse = true,
                     .workspace = true};
+    c.queries.form = LengthForm::kLengths;  // That keeps it from the slim kernel.
     if (bytes_of(config().kv_dtype) == 1) c.k_descale = c.v_descale = {Per::kSequence};
     return suited(c, config());
   }
@@ -68,6 +69,7 @@ INSTANTIATE_TEST_SUITE_P(, Decode, testing::ValuesIn(each_decode_instance()), su
 
 TEST_P(Decode, BalancesUnequalSequences) {
   AttentionCase c = decoding({3, 0, 7 * stage() + 1, stage(), 1, 2 * stage() - 1});
+  c.keys.padding = 2100;  // In less room, sequences would stay whole.
   c.sink_logits = {Per::kHead};
   expect_right(c);
 }

@@ -145,13 +145,15 @@ TEST(DecodePlan, FewSequencesTakeOneBlockForEachUnitAndShortOnesStayWhole) {
                              .keys = {.max_length = keys, .lengths = &unread},
                              .workspace = {&unread, std::size_t{1} << 30}};
     const DecodeParams params =
-        host::decode_params(host::make_params(args), config, 16, {.compute_units = 132});
-    return std::pair(params.cuts, params.shares);
+        host::plan_decode(host::make_params(args), config, 16, {.compute_units = 132}).params;
+    return std::pair(params.cuts, params.shares.value());
   };
   EXPECT_EQ(plan(16, 1024), std::pair(Cuts::kEven, 1));
   EXPECT_EQ(plan(16, 1025), std::pair(Cuts::kBalanced, 16));
   EXPECT_EQ(plan(4, 1024), std::pair(Cuts::kBalanced, 16));
-  EXPECT_EQ(plan(64, 1024), std::pair(Cuts::kBalanced, 32));
+  EXPECT_EQ(plan(8, 273), std::pair(Cuts::kEven, 1));
+  EXPECT_EQ(plan(64, 1024), std::pair(Cuts::kEven, 1));
+  EXPECT_EQ(plan(64, 1025), std::pair(Cuts::kBalanced, 32));
 }
 
 TEST(DecodePlan, SharesAlignWithTheBatchWhereThatIdlesFewBlocks) {

@@ -117,6 +117,51 @@ inline bool has_whole_vectors(const TensorView<const void>& tensor, int columns,
   return is_aligned(tensor.data, sizeof(Vector)) && steps % (16 / element_bytes) == 0;
 }
 
+inline bool has_vector_queries(const ForwardParams& call) {
+  return has_whole_vectors(call.q, call.head_dim_qk, 2);
+}
+
+inline bool has_vector_cache(const ForwardParams& call) {
+  const int bytes = bytes_of(call.kv_dtype);
+  return has_whole_vectors(call.k, call.head_dim_qk, bytes) &&
+         has_whole_vectors(call.v, call.head_dim_v, bytes) && call.v_layout == Layout::kRowMajor;
+}
+
+struct DecodePlan {
+  DecodeParams params;
+  int most_per_cu = 0;  // As in runtime::Placement.
+};
+
+// Of each sequence, or if the shares are balanced of the whole batch.
+inline int blocks_of_shares(const DecodeParams& params) {
+  return params.shares.value() * params.row_blocks.value() * params.kv_heads.value();
+}
+
+inline std::int64_t blocks_of(const DecodeParams& params) {
+  return std::int64_t{blocks_of_shares(params)} *
+         (params.cuts == Cuts::kBalanced ? 1 : params.call.batch);
+}
+
+// Whether a call with little arithmetic had better give each key head of each sequence its own
+// 2^peer_bits blocks, than balance them and merge. `most_bytes` for a block bound what uneven
+// lengths can then cost.
+inline bool pays_to_skip_merge(const ForwardParams& call, int peer_bits, std::int64_t most_bytes,
+                               const Device& device) {
+  // On the H100, in bytes a nanosecond: one block, and memory for each compute unit.
+  constexpr double kBlockRate = 45;
+  constexpr double kUnitRate = 23.5;
+  constexpr double kMergeNanoseconds = 3000;
+  // An 8-bit key takes a block as long as a 16-bit one.
+  const std::int64_t channels = std::int64_t{most_keys(call.queries, call.keys, call.cache)} *
+                                (call.head_dim_qk + call.head_dim_v);
+  const std::int64_t block_bytes = 2 * channels >> peer_bits;
+  const double all_bytes = static_cast<double>(channels) * bytes_of(call.kv_dtype) * call.batch *
+                           call.num_heads_q / call.heads_per_kv;
+  return block_bytes <= most_bytes &&
+         static_cast<double>(block_bytes) / kBlockRate <=
+             all_bytes / (kUnitRate * device.compute_units) + kMergeNanoseconds;
+}
+
 // If sequences are equally long, a number that divides the batch, or that it divides, leaves no
 // block a sliver of one. Memory is kept as busy by a few blocks less.
 inline int aligned_shares(int most, int batch) {
@@ -151,7 +196,7 @@ inline void choose_cuts(DecodeParams& params, int resident_blocks) {
     params.cuts = Cuts::kEven;
     return;
   }
-  params.shares = shares;
+  params.shares = Divisor(shares);
   call.partials = workspace.partials(call.workspace);
   call.packed_partials = false;
   if (params.cuts == Cuts::kEven) {
@@ -162,50 +207,49 @@ inline void choose_cuts(DecodeParams& params, int resident_blocks) {
   }
 }
 
-// With three stages and little arithmetic, one block on each compute unit keeps memory busy, and
-// leaves fewer parts. A second pays once blocks go from sequence to sequence.
-inline bool runs_alone(const ForwardParams& call, const ForwardConfig& config,
-                       const Device& device) {
-  const bool light = config.family == Family::kSm90 && config.stages >= 3 &&
-                     bytes_of(call.kv_dtype) == 2 &&
-                     std::int64_t{call.heads_per_kv} * most_queries(call) <= 16;
-  return light && call.num_splits == 0 && call.workspace.data != nullptr && !call.batch_invariant &&
-         std::int64_t{call.batch} * (call.num_heads_q / call.heads_per_kv) <=
-             2 * device.compute_units;
-}
-
-inline DecodeParams decode_params(const ForwardParams& call, const ForwardConfig& config,
-                                  int wave_rows, const Device& device) {
+// With the caller's splits, if any. A block has so many tiles of `wave_rows` rows.
+inline DecodeParams uncut_params(const ForwardParams& call, int wave_rows, int block_tiles) {
   const int heads = std::min(call.heads_per_kv, wave_rows);
   const int head_groups = ceil_div(call.heads_per_kv, heads);
   const int wave_queries = wave_rows / heads;
   // Beside a prefill, most short sequences have one query. A block takes the others' rows in turn.
   const int usual_queries = call.skip_over < call.queries.max_length ? 1 : most_queries(call);
   const std::int64_t tiles = std::int64_t{head_groups} * ceil_div(usual_queries, wave_queries);
-  const int bytes = bytes_of(call.kv_dtype);
-  const int resident_blocks =
-      device.compute_units * (runs_alone(call, config, device) ? 1 : config.blocks_per_cu);
-  // A length that is still being written may be anything, and only its width guards a table.
-  const bool unbounded = call.cache.paged() && call.cache.table_width == kUnknownLength;
   DecodeParams params{
       .call = call,
       .cuts = Cuts::kEven,
-      .shares = parts_of(call),
+      .shares = Divisor(parts_of(call)),
       .ranges = nullptr,
       .kv_heads = Divisor(call.num_heads_q / call.heads_per_kv),
-      .row_blocks =
-          Divisor(static_cast<int>(ceil_div<std::int64_t>(tiles, config.block_m / wave_rows))),
+      .row_blocks = Divisor(static_cast<int>(ceil_div<std::int64_t>(tiles, block_tiles))),
       .head_groups = Divisor(head_groups),
       .wave_queries = Divisor(wave_queries),
-      .vector_queries = has_whole_vectors(call.q, call.head_dim_qk, bytes_of(config.dtype)),
-      .vector_cache = has_whole_vectors(call.k, call.head_dim_qk, bytes) &&
-                      has_whole_vectors(call.v, call.head_dim_v, bytes) &&
-                      call.v_layout == Layout::kRowMajor,
-      .early_blocks = unbounded ? 0 : resident_blocks,
-      .first_sequence = 0};
+      .vector_queries = has_vector_queries(call),
+      .vector_cache = has_vector_cache(call)};
   params.call.packed_heads = Divisor(heads);
-  choose_cuts(params, resident_blocks);
   return params;
+}
+
+inline DecodePlan plan_decode(const ForwardParams& call, const ForwardConfig& config, int wave_rows,
+                              const Device& device) {
+  DecodePlan plan{.params = uncut_params(call, wave_rows, config.block_m / wave_rows)};
+  DecodeParams& params = plan.params;
+  const bool light = config.family == Family::kSm90 && config.stages >= 3 && !config.latent &&
+                     std::int64_t{call.heads_per_kv} * most_queries(call) <= wave_rows &&
+                     call.num_splits == 0 && call.workspace.data != nullptr &&
+                     !call.batch_invariant;
+  // One block on each compute unit then keeps memory busy, and leaves fewer parts. A second pays
+  // once blocks go from sequence to sequence.
+  const bool sparse =
+      light && bytes_of(call.kv_dtype) == 2 &&
+      std::int64_t{call.batch} * params.kv_heads.value() <= 2 * device.compute_units;
+  const int resident_blocks = device.compute_units * (sparse ? 1 : config.blocks_per_cu);
+  // A length that is still being written may be anything, and only its width guards a table.
+  const bool unbounded = call.cache.paged() && call.cache.table_width == kUnknownLength;
+  params.early_blocks = unbounded ? 0 : device.compute_units * config.blocks_per_cu;
+  if (!light || !pays_to_skip_merge(call, 0, 1 << 19, device)) choose_cuts(params, resident_blocks);
+  if (sparse && blocks_of(params) <= device.compute_units) plan.most_per_cu = 1;
+  return plan;
 }
 
 }  // namespace kiln::host

@@ -14,8 +14,9 @@ namespace kiln::runtime {
 struct Placement {
   // So many blocks in a row run at the same time, and can reach each other's shared memory.
   int cluster = 1;
-  // No two blocks share a compute unit, though they would fit. For a Kernel with kMayRunAlone.
-  bool alone = false;
+  // If not zero, no more blocks share a compute unit, though they would fit. For a Kernel with
+  // kMayRunAlone.
+  int most_per_cu = 0;
 };
 
 #if defined(KILN_BACKEND_EMULATOR)
@@ -50,11 +51,12 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& /
 template <class Kernel>
 inline constexpr bool kStartsEarly = requires { requires Kernel::kStartsEarly; };
 
-// A block is alone if it asks for more than half of the shared memory.
+// A block keeps others away by asking for more shared memory than it needs.
 template <class Kernel>
-constexpr int shared_bytes(bool alone) {
+constexpr int shared_bytes(int most_per_cu) {
   if constexpr (requires { requires Kernel::kMayRunAlone; }) {
-    if (alone) return std::max(Kernel::kSharedBytes, Kernel::Arch::kMaxSharedBytes / 2 + 1024);
+    const int too_much = Kernel::Arch::kMaxSharedBytes / (most_per_cu + 1) + 1024;
+    if (most_per_cu != 0) return std::max(Kernel::kSharedBytes, too_much);
   }
   return Kernel::kSharedBytes;
 }
@@ -67,7 +69,7 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& d
   bool granted = true;
   KILN_RETURN_IF_ERROR(has_shared_memory.get(device.index, granted, [&](bool& /*granted*/) {
     return check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize,
-                                      shared_bytes<Kernel>(true)),
+                                      shared_bytes<Kernel>(1)),
                  Kernel::kName);
   }));
 
@@ -85,7 +87,7 @@ Status launch(const typename Kernel::Params& params, int blocks, const Device& d
   const cudaLaunchConfig_t config{
       .gridDim = dim3(blocks),
       .blockDim = dim3(Kernel::kThreads),
-      .dynamicSmemBytes = static_cast<std::size_t>(shared_bytes<Kernel>(placement.alone)),
+      .dynamicSmemBytes = static_cast<std::size_t>(shared_bytes<Kernel>(placement.most_per_cu)),
       .stream = native(stream),
       .attrs = attributes,
       .numAttrs = count};

@@ -7,21 +7,22 @@
 #include "kiln/host/decode_plan.hpp"
 #include "kiln/host/launch.hpp"
 #include "kiln/host/merge_dispatch.hpp"
+#include "kiln/host/slim_plan.hpp"
 #include "kiln/kernel/attention/decode.hpp"
+#include "kiln/kernel/attention/slim_decode.hpp"
 
 namespace kiln {
 
-template <class Instance>
-Status launch_forward_decode(const ForwardParams& call, const Device& device, Stream stream) {
-  using Kernel = Decode<Instance>;
-  DecodeParams params =
-      host::decode_params(call, Instance::kConfig, Kernel::Traits::kWaveRows, device);
-  const int blocks = params.shares * params.row_blocks.value() * params.kv_heads.value();
+template <class Kernel>
+Status launch_decode_plan(const ForwardParams& call, host::DecodePlan plan, const Device& device,
+                          Stream stream) {
+  DecodeParams& params = plan.params;
+  const int blocks = host::blocks_of_shares(params);
   const auto launch = [&](int count) {
     if constexpr (Kernel::kMayRunAlone) {
-      const bool alone =
-          count <= device.compute_units && host::runs_alone(call, Instance::kConfig, device);
-      return runtime::launch<Kernel>(params, count, device, stream, {.alone = alone});
+      return runtime::launch<Kernel>(
+          params, count, device, stream,
+          {.cluster = 1 << params.peer_bits, .most_per_cu = plan.most_per_cu});
     } else {
       return runtime::launch<Kernel>(params, count, device, stream);
     }
@@ -37,9 +38,22 @@ Status launch_forward_decode(const ForwardParams& call, const Device& device, St
   }
   if (is_split(call) || !is_split(params.call)) return {};
   MergeParams merge = host::merge_params(params.call);
-  merge.num_parts = params.shares;
+  merge.num_parts = params.shares.value();
   merge.ranges = params.ranges;
   return host::launch_merge(merge, device, stream);
+}
+
+template <class Instance>
+Status launch_forward_decode(const ForwardParams& call, const Device& device, Stream stream) {
+  if constexpr (host::has_slim_kernel(Instance::kConfig)) {
+    if (host::is_slim(call)) {
+      return launch_decode_plan<SlimDecode<Instance>>(call, host::plan_slim_decode(call, device),
+                                                      device, stream);
+    }
+  }
+  constexpr int kWaveRows = DecodeTraits<Instance>::kWaveRows;
+  return launch_decode_plan<Decode<Instance>>(
+      call, host::plan_decode(call, Instance::kConfig, kWaveRows, device), device, stream);
 }
 
 }  // namespace kiln

@@ -33,6 +33,13 @@ struct Sm80 : NvidiaWave {
     ptx::mma_m16n8k16<T::kType>(d + 4, a, &b[2]);
   }
 
+  // See tile/slim_tile.hpp. One instruction, whose result has eight columns.
+  using SlimLanes = LaneMap<kWaveSize, 8, 2, 4, 1>;
+  template <class T>
+  KILN_DEVICE static void slim_mma(float* d, const Fragment& a, const Words<2>& b) {
+    ptx::mma_m16n8k16<T::kType>(d, a, b.data);
+  }
+
   // See tile/stripe_tile.hpp. A lane has a vector of each of two rows.
   using StripeLanes = Lanes;
   template <class T>
@@ -80,6 +87,13 @@ struct Sm80 : NvidiaWave {
   template <class Tile>
   KILN_DEVICE static Fragment load_a(const Tile& tile, int m, int k) {
     return ptx::ldmatrix_x4<false>(tile.address(lane() % 16, lane() / 16 * 8, m, k));
+  }
+
+  // From a tile stored [k][m].
+  template <class Tile>
+  KILN_DEVICE static Fragment load_a_transposed(const Tile& tile, int k, int m) {
+    const int row = lane() % 8 + lane() / 16 * 8;
+    return ptx::ldmatrix_x4<true>(tile.address(row, lane() / 8 % 2 * 8, k, m));
   }
 
   // From a tile stored [n][k].

@@ -116,6 +116,16 @@ KILN_DEVICE void cp_async_4(std::uint32_t address, const void* source) {
            "l"(source) : "memory");
 }
 
+KILN_DEVICE void cp_async_16_evict_first(std::uint32_t address, const void* source,
+                                         int source_bytes) {
+  // What createpolicy.fractional.L2::evict_first gives.
+  [[maybe_unused]] constexpr std::uint64_t kPolicy = 0x12f0000000000000;
+  KILN_PTX(
+      cp_async_16(address, source, source_bytes),
+      "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(address),
+      "l"(source), "r"(source_bytes), "l"(kPolicy) : "memory");
+}
+
 // One of the barrier's arrivals, once the thread's cp.async copies have landed.
 KILN_DEVICE void cp_async_mbarrier_arrive(std::uint32_t barrier) {
   KILN_PTX(cp_async_mbarrier_arrive(barrier),

@@ -36,6 +36,15 @@ struct Sm90 : Sm80 {
 
   KILN_DEVICE static void prefetch(const void* address) { ptx::prefetch_l2(address); }
 
+  // copy_async() for data that is the first to leave L2. The address must be lane_address()'s plus
+  // a constant: ptxas 13.0 makes an illegal instruction if it finds a uniform register in there.
+  KILN_DEVICE static void copy_once_async(std::uint32_t address, const void* source, bool valid) {
+    ptx::cp_async_16_evict_first(address, source, valid ? 16 : 0);
+  }
+  KILN_DEVICE static std::uint32_t lane_address(std::uint32_t address) {
+    return shuffle_xor(address, 0);
+  }
+
   // Registers move between the groups of a block.
   template <int kRegisters>
   KILN_DEVICE static void claim_registers() {
@@ -61,6 +70,15 @@ struct Sm90 : Sm80 {
   template <class T>
   KILN_DEVICE static void pin(T& value) {
     ptx::pin(value);
+  }
+
+  // The value is worked out by now, and not where it is used.
+  template <class T>
+  KILN_DEVICE static void settle(T& value) {
+    auto words = bit_cast<Words<sizeof(T) / 4>>(value);
+    KILN_UNROLL
+    for (std::uint32_t& word : words.data) ptx::pin(word);
+    value = bit_cast<T>(words);
   }
 
   // A product sees a thread's own stores to shared memory only after this.

@@ -42,7 +42,10 @@ struct CacheMap : KvCache {
 
   // The two steps of that for pages, so that an entry can be fetched well before it is used.
   KILN_DEVICE int table_entry(int sequence, int row) const {
-    return block_table[sequence * table_stride + page_rows.quotient(row)];
+    return block_table[table_index(sequence, row)];
+  }
+  KILN_DEVICE std::int64_t table_index(int sequence, int row) const {
+    return sequence * table_stride + page_rows.quotient(row);
   }
   KILN_DEVICE CachePlace place_in_page(int row, int entry) const {
     return {within_pool(entry), row - page_rows.quotient(row) * page_size};

@@ -9,6 +9,7 @@
 #include "kiln/kernel/attention/decode_epilogue.hpp"
 #include "kiln/kernel/attention/decode_queries.hpp"
 #include "kiln/kernel/attention/decode_scheduler.hpp"
+#include "kiln/kernel/attention/decode_sequences.hpp"
 #include "kiln/kernel/attention/decode_stages.hpp"
 #include "kiln/kernel/attention/probabilities.hpp"
 #include "kiln/kernel/launch_overlap.hpp"
@@ -20,6 +21,7 @@ struct Decode {
   using Traits = DecodeTraits<Instance>;
   using Arch = typename Traits::Arch;
   using Params = DecodeParams;
+  using Scheduler = DecodeScheduler<Traits, DecodeSequences<Traits>>;
   using Stages = DecodeStages<Traits>;
   using Queries = DecodeQueries<Traits>;
   using Epilogue = DecodeEpilogue<Traits>;
@@ -36,7 +38,7 @@ struct Decode {
   static_assert(kSharedBytes <= Arch::kMaxSharedBytes, "the stages do not fit: lower block_n");
 
   KILN_DEVICE static void run(const Params& params) {
-    DecodeScheduler<Traits> scheduler(params);
+    Scheduler scheduler(params);
     if constexpr (kStartsEarly) {
       if (Arch::block_index() < params.early_blocks) rehearse(params, scheduler);
       Arch::await_earlier_launches();
@@ -45,7 +47,7 @@ struct Decode {
     SequenceHead sequence;
     KeyPart part;
     while (scheduler.next(sequence, part)) {
-      const int row_blocks = scheduler.row_blocks_of(sequence);
+      const int row_blocks = scheduler.sequences().row_blocks_of(sequence);
       KILN_NO_UNROLL
       for (int i = scheduler.first_row_block(); i < row_blocks; i += params.row_blocks.value()) {
         const Params& own = Arch::reloaded(params);
@@ -64,7 +66,7 @@ struct Decode {
 
   // Earlier kernels may still be writing the lengths, but seldom are. So memory has work to do
   // while they end, and while the block finds its share in earnest.
-  KILN_DEVICE static void rehearse(const Params& params, DecodeScheduler<Traits> scheduler) {
+  KILN_DEVICE static void rehearse(const Params& params, Scheduler scheduler) {
     SequenceHead sequence;
     KeyPart part;
     scheduler.start();
@@ -76,13 +78,14 @@ struct Decode {
     }
   }
 
-  KILN_DEVICE static void attend(const Params& params, const DecodeScheduler<Traits>& scheduler,
+  KILN_DEVICE static void attend(const Params& params, const Scheduler& scheduler,
                                  const DecodeWork<Traits>& work) {
     const ForwardParams& call = params.call;
     Stages stages(params, work);
     const Queries queries(Arch::shared_base() + kQOffset);
     queries.load(Arch::reloaded(params), work, [&] { stages.start_first(); });
-    const int part = scheduler.claim_part(work.sequence);
+    const int part = scheduler.part_index(work.sequence);
+    scheduler.announce_parts(work.sequence);
 
     const int wave = Arch::uniform(Arch::thread_index() / Arch::kWaveSize);
     const int team = wave % Traits::kTeams;

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 
+#include "kiln/kernel/attention/decode_destination.hpp"
 #include "kiln/kernel/attention/decode_work.hpp"
 #include "kiln/kernel/attention/merged_state.hpp"
 #include "kiln/kernel/attention/softmax.hpp"
@@ -101,30 +102,10 @@ class DecodeEpilogue {
       MergedState<Arch> state;
       state.add(parts);
       if (work.has_sink_logits) state.template add<1>({{{params.call.sink_logits[head], 1.F, {}}}});
-      write(params.call, work.sequence, part, state, query, head, first_column + column);
+      DecodeDestination<Traits>(params.call, work.sequence, part, query, head,
+                                first_column + column)
+          .store(state);
     }
-  }
-
-  KILN_DEVICE static void write(const ForwardParams& call, const SequenceHead& sequence, int part,
-                                const MergedState<Arch>& state, int query, int head, int column) {
-    const auto write_to = [&](auto* o, const auto& view, const LseView& lse, int batch, int row) {
-      state.store(
-          o + batch * view.batch_stride + head * view.head_stride + row * view.row_stride + column,
-          call.head_dim_v - column);
-      if (column == 0 && lse.data != nullptr) {
-        lse.data[batch * lse.batch_stride + head * lse.head_stride + row] = state.lse();
-      }
-    };
-    if (part == kOnlyPart) {
-      write_to(static_cast<typename Traits::Element*>(call.o.data), call.o, call.lse,
-               sequence.batch, sequence.queries.start + query);
-      return;
-    }
-    const PartialStates& parts = call.partials;
-    LseView lse = parts.lse;
-    lse.data += part * parts.lse_split_stride;
-    write_to(reinterpret_cast<Fp32*>(parts.o.data) + part * parts.o_split_stride, parts.o, lse,
-             sequence.sequence, (call.packed_partials ? sequence.queries.start : 0) + query);
   }
 };
 

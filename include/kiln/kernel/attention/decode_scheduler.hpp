@@ -11,41 +11,30 @@
 
 namespace kiln {
 
-template <class Traits>
+// The Source is DecodeSequences or SlimSequences.
+template <class Traits, class Source>
 class DecodeScheduler {
  public:
   using Arch = typename Traits::Arch;
 
-  KILN_DEVICE explicit DecodeScheduler(const DecodeParams& params) : params_(params) {
-    const int block = Arch::block_index();
-    const int column = params.kv_heads.quotient(block);
-    const int share = params.row_blocks.quotient(column);
-    kv_head_ = block - column * params.kv_heads.value();
-    first_row_block_ = column - share * params.row_blocks.value();
-    share_ = share;
-    shares_ = params.shares;
-    if (params.cuts != Cuts::kBalanced) {
-      next_ = params.first_sequence + share / shares_;
-      share_ %= shares_;
-    }
-  }
+  KILN_DEVICE explicit DecodeScheduler(const DecodeParams& params)
+      : params_(params),
+        seat_(DecodeSeat::of<Traits>(params)),
+        sequences_(params, seat_),
+        shares_(params.shares.value()),
+        next_(seat_.sequence) {}
 
-  KILN_DEVICE int kv_head() const { return kv_head_; }
-  KILN_DEVICE int first_row_block() const { return first_row_block_; }
+  KILN_DEVICE int kv_head() const { return seat_.kv_head; }
+  KILN_DEVICE int first_row_block() const { return seat_.first_row_block; }
+  KILN_DEVICE const Source& sequences() const { return sequences_; }
 
-  KILN_DEVICE int row_blocks_of(const SequenceHead& sequence) const {
-    return ceil_div(DecodeWork<Traits>::tiles_of(params_, sequence.queries.length),
-                    int{Traits::kTeams});
-  }
-
-  // The first to read global memory.
   KILN_DEVICE void start() {
     if (params_.cuts == Cuts::kBalanced) find_share();
   }
 
   KILN_DEVICE bool next(SequenceHead& sequence, KeyPart& part) {
     while (next_ < params_.call.batch) {
-      sequence = locate(next_);
+      sequence = sequences_.of_wave(next_);
       if (params_.cuts == Cuts::kBalanced ? take_balanced(sequence, part)
                                           : take_own(sequence, part)) {
         return true;
@@ -54,47 +43,31 @@ class DecodeScheduler {
     return false;
   }
 
-  // The latest part's index among the partial states, or kOnlyPart. The block that has a sequence's
-  // first part also tells the merge where they are.
-  KILN_DEVICE int claim_part(const SequenceHead& sequence) const {
-    if (params_.cuts == Cuts::kEven) return is_split(params_.call) ? share_ : kOnlyPart;
-    int first_share = 0;
-    PartRange range{sequence.sequence * shares_, static_cast<int>(size_)};
-    if (params_.cuts == Cuts::kBalanced) {
-      // Parts lie from twice their first share on, which keeps them from the next sequence's.
-      first_share = share_at(position_ - size_);
-      range = {2 * first_share, share_at(position_ - 1) - first_share + 1};
+  // The latest part's index among the partial states, or kOnlyPart.
+  KILN_DEVICE int part_index(const SequenceHead& sequence) const {
+    if (params_.cuts == Cuts::kEven) return is_split(params_.call) ? seat_.share : kOnlyPart;
+    const PartRange range = range_of(sequence);
+    return range.count == 1 ? kOnlyPart : range.first + seat_.share - first_share();
+  }
+
+  // The block that has a sequence's first part tells the merge where they all are.
+  KILN_DEVICE void announce_parts(const SequenceHead& sequence) const {
+    if (params_.cuts != Cuts::kEven && seat_.share == first_share() && seat_.kv_head == 0 &&
+        seat_.first_row_block == 0 && Arch::thread_index() == 0) {
+      params_.ranges[sequence.sequence] = range_of(sequence);
     }
-    if (share_ == first_share && kv_head_ == 0 && first_row_block_ == 0 &&
-        Arch::thread_index() == 0) {
-      params_.ranges[sequence.sequence] = range;
-    }
-    return range.count == 1 ? kOnlyPart : range.first + share_ - first_share;
   }
 
  private:
-  // What a sequence's first loads and its epilogue take, in stages.
-  static constexpr int kOverhead = 2;
-
-  // One that is not this launch's gets no queries.
-  KILN_DEVICE SequenceHead locate(int index) const {
-    const ForwardParams& call = Arch::reloaded(params_.call);
-    RowRange queries = RowRange::of<Feature::kDynamic>(call.queries, index);
-    if (queries.length <= call.skip_up_to || queries.length > call.skip_over) queries.length = 0;
-    return {index, call.queries.starts != nullptr ? 0 : index, kv_head_ * call.heads_per_kv,
-            queries, RowRange::of_keys<Feature::kDynamic, Feature::kDynamic>(call, index)};
+  // Of the latest sequence.
+  KILN_DEVICE int first_share() const {
+    return params_.cuts == Cuts::kBalanced ? share_at(position_ - size_) : 0;
   }
-
-  KILN_DEVICE int stages_of(const SequenceHead& sequence) const {
-    return VisibleBlocks::of<Traits::kStageKeys>(params_.call, sequence, 0,
-                                                 sequence.queries.length - 1)
-        .count;
-  }
-
-  KILN_DEVICE int cost_of(const SequenceHead& sequence) const {
-    const Divisor& at_once = params_.row_blocks;
-    const int turns = at_once.quotient(row_blocks_of(sequence) + at_once.value() - 1);
-    return turns * (stages_of(sequence) + kOverhead);
+  KILN_DEVICE PartRange range_of(const SequenceHead& sequence) const {
+    if (params_.cuts != Cuts::kBalanced)
+      return {sequence.sequence * shares_, static_cast<int>(size_)};
+    // Parts lie from twice their first share on, which keeps them from the next sequence's.
+    return {2 * first_share(), share_at(position_ - 1) - first_share() + 1};
   }
 
   // Each lane adds up a run of sequences. The walk begins with the run in which the share does.
@@ -104,7 +77,7 @@ class DecodeScheduler {
     std::int64_t own = 0;
     KILN_NO_UNROLL
     for (int i = Arch::lane() * run; i < min_of((Arch::lane() + 1) * run, batch); ++i) {
-      own += cost_of(locate(i));
+      own += sequences_.cost_of(sequences_.of_lane(i));
     }
     std::int64_t before = 0;
     std::int64_t total = own;
@@ -116,7 +89,7 @@ class DecodeScheduler {
     }
     total_ = uniform_wide<Arch>(total);
     shares_ = static_cast<int>(min_of<std::int64_t>(shares_, total_));
-    const std::uint64_t reached = Arch::ballot((before + own) * shares_ > share_ * total_);
+    const std::uint64_t reached = Arch::ballot((before + own) * shares_ > seat_.share * total_);
     const int lane = reached == 0 ? 0 : first_lane(reached);
     next_ = reached == 0 ? batch : lane * run;
     position_ = uniform_wide<Arch>(shuffle_wide<Arch>(before, Arch::lane() ^ lane)) * shares_;
@@ -138,8 +111,8 @@ class DecodeScheduler {
   }
 
   KILN_DEVICE bool take_balanced(const SequenceHead& sequence, KeyPart& part) {
-    const std::int64_t begin = share_ * total_ - position_;
-    size_ = std::int64_t{cost_of(sequence)} * shares_;
+    const std::int64_t begin = seat_.share * total_ - position_;
+    size_ = std::int64_t{sequences_.cost_of(sequence)} * shares_;
     position_ += size_;
     next_ = begin + total_ > size_ ? next_ + 1 : params_.call.batch;
     part = part_of(begin, begin + total_, size_);
@@ -148,18 +121,20 @@ class DecodeScheduler {
 
   KILN_DEVICE bool take_own(const SequenceHead& sequence, KeyPart& part) {
     next_ = params_.call.batch;
-    size_ = params_.cuts == Cuts::kEven ? shares_
-                                        : parts_by_length(stages_of(sequence) * Traits::kStageKeys);
-    part = part_of(share_, share_ + 1, size_);
-    return share_ < size_;
+    size_ = shares_;
+    if constexpr (!Traits::kSlim) {
+      if (params_.cuts == Cuts::kByLength)
+        size_ = parts_by_length(sequences_.stages_of(sequence) * Traits::kStageKeys);
+    }
+    part = part_of(seat_.share, seat_.share + 1, size_);
+    return seat_.share < size_;
   }
 
   const DecodeParams& params_;
-  int kv_head_;
-  int first_row_block_;
-  int share_;
+  DecodeSeat seat_;
+  Source sequences_;
   int shares_;
-  int next_ = 0;  // The sequence to look at.
+  int next_;  // The sequence to look at.
   std::int64_t total_ = 0;
   std::int64_t position_ = 0;  // Where that begins.
   std::int64_t size_ = 0;      // Of the one before: its cost if shares are balanced, or its parts.

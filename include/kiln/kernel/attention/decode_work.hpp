@@ -9,13 +9,41 @@
 
 namespace kiln {
 
+// A block's place in the grid.
+struct DecodeSeat {
+  int kv_head;
+  int first_row_block;
+  int share;
+  int sequence;  // 0 if the shares are balanced.
+
+  template <class Traits>
+  KILN_DEVICE static DecodeSeat of(const DecodeParams& params) {
+    const int index = Traits::Arch::block_index();
+    const int peer_bits = Traits::kSlim ? params.peer_bits : 0;
+    const int cluster = index >> peer_bits;
+    const int column = params.kv_heads.quotient(cluster);
+    const int turn = Traits::kSlim ? column : params.row_blocks.quotient(column);
+    DecodeSeat seat{
+        .kv_head = cluster - column * params.kv_heads.value(),
+        .first_row_block = Traits::kSlim ? 0 : column - turn * params.row_blocks.value(),
+        .share = index + ((turn - cluster) * (1 << peer_bits)),
+        .sequence = 0};
+    if (params.cuts != Cuts::kBalanced) {
+      const int sequence = params.shares.quotient(seat.share);
+      seat.sequence = params.first_sequence + sequence;
+      seat.share -= sequence * params.shares.value();
+    }
+    return seat;
+  }
+};
+
 // The blocks of keys that some queries can see: those of the sink tokens, and then the window's.
 struct VisibleBlocks {
   int sinks;
   int window_block;
   int count;
 
-  template <int kKeys>
+  template <int kKeys, bool kHasSinks = true>
   KILN_DEVICE static VisibleBlocks of(const ForwardParams& params, const SequenceHead& sequence,
                                       int first_query, int last_query) {
     constexpr unsigned kBlock = kKeys;
@@ -24,7 +52,8 @@ struct VisibleBlocks {
         clamp_to(sequence.end_key(params, last_query), 0, sequence.keys.length);
     const unsigned end_block = ceil_div(end_key, kBlock);
     const unsigned window_block = first_key < end_key ? first_key / kBlock : end_block;
-    const unsigned sinks = min_of(ceil_div<unsigned>(params.sink_tokens, kBlock), window_block);
+    const unsigned sinks =
+        kHasSinks ? min_of(ceil_div<unsigned>(params.sink_tokens, kBlock), window_block) : 0;
     return {static_cast<int>(sinks), static_cast<int>(window_block),
             static_cast<int>(sinks + end_block - window_block)};
   }

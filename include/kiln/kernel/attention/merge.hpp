@@ -39,15 +39,19 @@ struct Merge {
     Place place = Place::of(call, wave * quad_lanes + Arch::lane() % quad_lanes);
     const int part_lane = Arch::lane() / quad_lanes;
 
+    Offsets offsets(call, place);
+
+    if constexpr (kStartsEarly) Arch::settle(offsets);
     join_stream<Arch>();
     const PartRange parts = place.find_parts(call);
     if (!Arch::any(parts.count >= 0)) return;
+    if (call.queries.starts != nullptr) offsets.skip_rows(call, place.first_row);
     MergedState<Arch> state;
     visit_element<Fp32, Bf16, Fp16>(call.dtype, [&](auto element) {
-      add_parts<decltype(element)>(params, place, parts, part_lane, state);
+      add_parts<decltype(element)>(params, place, offsets, parts, part_lane, state);
     });
     state.combine_lanes(quad_lanes);
-    if (parts.count >= 0 && part_lane == 0) store(call, place, state);
+    if (parts.count >= 0 && part_lane == 0) store(call, place, offsets, state);
   }
 
  private:
@@ -76,29 +80,54 @@ struct Merge {
       if (sequence >= call.batch) return kUnwritten;
       const PartRange parts =
           call.ranges == nullptr ? PartRange{0, call.num_parts} : call.ranges[sequence];
-      const auto rows = RowRange::of<Feature::kDynamic>(call.queries, static_cast<int>(sequence));
+      RowRange rows{0, call.queries.max_length};
+      if (is_ragged(call.queries))
+        rows = RowRange::of<Feature::kDynamic>(call.queries, static_cast<int>(sequence));
       first_row = rows.start;
       const bool finished = call.ranges != nullptr && parts.count < 2;
       const bool skipped = rows.length <= call.skip_up_to || rows.length > call.skip_over;
       return finished || skipped || query >= rows.length ? kUnwritten : parts;
     }
+  };
 
-    // Of the row in a tensor with these strides.
-    template <class View>
-    KILN_DEVICE std::int64_t offset(const View& view, std::int64_t row_stride, bool packed) const {
-      return (packed ? first_row * row_stride : sequence * view.batch_stride) +
-             head * view.head_stride + query * row_stride;
+  // Of the quad and its LSE, in the first part and in the result.
+  struct Offsets {
+    std::int64_t part_o;
+    std::int64_t part_lse;
+    std::int64_t o;
+    std::int64_t lse;
+
+    Offsets() = default;
+    // In group mode skip_rows() must follow.
+    KILN_DEVICE Offsets(const MergeParams& call, const Place& place) {
+      const auto of = [&](const auto& view, std::int64_t row_stride, bool by_batch) {
+        return (by_batch ? place.sequence * view.batch_stride : 0) + place.head * view.head_stride +
+               place.query * row_stride;
+      };
+      const bool by_batch = call.queries.starts == nullptr;
+      part_o =
+          of(call.part_o, call.part_o.row_stride, by_batch || call.parts_by_batch) + place.column;
+      part_lse = of(call.part_lse, 1, by_batch || call.parts_by_batch);
+      o = of(call.o, call.o.row_stride, by_batch) + place.column;
+      lse = of(call.lse, 1, by_batch);
+    }
+
+    KILN_DEVICE void skip_rows(const MergeParams& call, int rows) {
+      o += rows * call.o.row_stride;
+      lse += rows;
+      if (call.parts_by_batch) return;
+      part_o += rows * call.part_o.row_stride;
+      part_lse += rows;
     }
   };
 
   template <class T>
-  KILN_DEVICE static void add_parts(const Params& params, const Place& place, PartRange parts,
-                                    int part_lane, MergedState<Arch>& state) {
+  KILN_DEVICE static void add_parts(const Params& params, const Place& place,
+                                    const Offsets& offsets, PartRange parts, int part_lane,
+                                    MergedState<Arch>& state) {
     const MergeParams& call = params.call;
-    const bool packed = call.queries.starts != nullptr && !call.parts_by_batch;
-    const T* o = static_cast<const T*>(call.part_o.data) + place.column +
-                 place.offset(call.part_o, call.part_o.row_stride, packed);
-    const float* lse = call.part_lse.data + place.offset(call.part_lse, 1, packed);
+    const T* o = static_cast<const T*>(call.part_o.data) + offsets.part_o;
+    const float* lse = call.part_lse.data + offsets.part_lse;
     const int columns = call.head_dim - place.column;
     const bool whole = QuadOf<T>::is_whole(o, columns) && call.o_part_stride % kQuadElements == 0;
     const auto add = [&](int first, auto load) {
@@ -124,16 +153,12 @@ struct Merge {
     }
   }
 
-  KILN_DEVICE static void store(const MergeParams& call, const Place& place,
+  KILN_DEVICE static void store(const MergeParams& call, const Place& place, const Offsets& offsets,
                                 const MergedState<Arch>& state) {
-    const bool packed = call.queries.starts != nullptr;
-    if (call.lse.data != nullptr && place.column == 0) {
-      call.lse.data[place.offset(call.lse, 1, packed)] = state.lse();
-    }
-    const std::int64_t offset = place.offset(call.o, call.o.row_stride, packed) + place.column;
+    if (call.lse.data != nullptr && place.column == 0) call.lse.data[offsets.lse] = state.lse();
     visit_element<Bf16, Fp16, Fp32, E4m3, E5m2, E4m3Fnuz, E5m2Fnuz>(
         call.out_dtype, [&](auto element) {
-          state.store(static_cast<decltype(element)*>(call.o.data) + offset,
+          state.store(static_cast<decltype(element)*>(call.o.data) + offsets.o,
                       call.head_dim - place.column, place.query * call.head_dim + place.column);
         });
   }

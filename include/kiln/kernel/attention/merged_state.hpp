@@ -19,7 +19,14 @@ class MergedState {
     Quad o;
   };
 
-  template <int kCount>
+  MergedState() = default;
+  // Of what as_part() gave.
+  KILN_DEVICE explicit MergedState(const Part& part)
+      : peak_(part.base), sum_(part.sum), o_(part.o) {}
+  KILN_DEVICE Part as_part() const { return {peak_, sum_, o_}; }
+
+  // With kClean, O is zero wherever the base is −∞.
+  template <int kCount, bool kClean = false>
   KILN_DEVICE void add(const Array<Part, kCount>& parts) {
     float top = peak_;
     KILN_UNROLL
@@ -32,7 +39,7 @@ class MergedState {
       sum_ = Arch::fma(part.sum, weight, sum_);
       KILN_UNROLL
       for (int i = 0; i < kQuadElements; ++i) {
-        o_[i] = part.base == -kInfinity ? o_[i] : Arch::fma(part.o[i], weight, o_[i]);
+        o_[i] = !kClean && part.base == -kInfinity ? o_[i] : Arch::fma(part.o[i], weight, o_[i]);
       }
     }
   }
