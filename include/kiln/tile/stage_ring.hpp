@@ -153,7 +153,7 @@ class Mailbox {
 
   KILN_DEVICE T receive() {
     const T value = peek_as_wave();
-    ring_.release();
+    release_as_wave();
     return value;
   }
 

@@ -128,15 +128,16 @@ class Consumer {
     }
 
     if constexpr (kStep == Step::kWithinTile) {
-      // Tries differ from wave to wave, but a group's waves must all wait equally often.
       const bool tries = probabilities_.tries(params_);
-      if (tries) {
-        finish_values();
-        const auto keep = [&](const auto& p) { p_.convert(p); };
-        if (probabilities_.try_update(params_, s_, block, keep)) return await_products<0, Arch>(o_);
-      }
-      const auto rescale = probabilities_.update(params_, work_, s_, block);
+      if (tries) finish_values();
+      const auto keep = [&](const auto& p) { p_.convert(p); };
+      const bool guessed = tries && probabilities_.try_update(params_, s_, block, keep);
+      decltype(probabilities_.update(params_, work_, s_, block)) rescale{};
+      if (!guessed) rescale = probabilities_.update(params_, work_, s_, block);
+      // Guesses differ from wave to wave, but a group's waves must wait at the same instruction.
+      // And unless every path waits, even after a try, ptxas serialises the products.
       await_products<0, Arch>(o_);
+      if (guessed) return;
       if (!tries) values_.release();
       p_.convert(s_);  // Before the branch, so that it fills the gaps between the exponentials.
       rescale.apply(o_);
