@@ -104,6 +104,7 @@ TEST(HeadPartsOnALargeDevice, AreOnlyForFewBlocksOrLargeGroups) {
     const BackwardConfig main{.kernel = BackwardKernel::kMain,
                               .family = Family::kSm90,
                               .dtype = DataType::kBf16,
+                              .pipeline = Pipeline::kV3,
                               .head_dim_qk = 128,
                               .head_dim_v = 128,
                               .general = false,
@@ -114,9 +115,33 @@ TEST(HeadPartsOnALargeDevice, AreOnlyForFewBlocksOrLargeGroups) {
   };
   EXPECT_EQ(parts(1, 2048, 28, 4), 7);
   EXPECT_EQ(parts(1, 8192, 32, 8), 2);
+  EXPECT_EQ(parts(2, 2048, 32, 8), 2);
   EXPECT_EQ(parts(16, 2048, 32, 8), 1);
   EXPECT_EQ(parts(1, 2048, 8, 8), 1);
   EXPECT_EQ(parts(1, 2048, 28, 4, /*invariant=*/true), 1);
+}
+
+TEST(BackwardOrderOnALargeDevice, FollowsWhatL2Holds) {
+  const Device device{.compute_units = 132, .l2_bytes = 50 << 20};
+  const auto causal = [](int length, int group) {
+    BackwardParams call =
+        host::make_params(AttentionBackwardArgs{.forward = {.dtype = DataType::kBf16,
+                                                            .batch = 16,
+                                                            .num_heads_q = 8 * group,
+                                                            .num_heads_kv = 8,
+                                                            .head_dim_qk = 128,
+                                                            .head_dim_v = 128,
+                                                            .queries = {length},
+                                                            .keys = {length},
+                                                            .mask = Mask::causal()}});
+    call.own_sums = true;
+    return call;
+  };
+  EXPECT_TRUE(host::staggers(causal(1024, 1), 128, device));
+  EXPECT_FALSE(host::staggers(causal(1024, 4), 128, device));
+  EXPECT_FALSE(host::staggers(causal(8192, 1), 128, device));
+  EXPECT_EQ(host::backward_schedule(causal(2048, 1), 128, device).order.final_heads, 17);
+  EXPECT_EQ(host::backward_schedule(causal(2048, 4), 128, device).order.final_heads, 9);
 }
 
 }  // namespace

@@ -18,6 +18,14 @@ inline std::int64_t bytes_in_l2(std::int64_t queries, int head_dim_qk, int head_
          (6 * std::clamp(head_dim_qk, 0, kMaxHeadDim) + 2 * std::clamp(head_dim_v, 0, kMaxHeadDim));
 }
 
+// Whether blocks of keys that start at different times find nothing of so many heads in L2.
+inline bool is_large_group(const ForwardParams& forward, int heads, int block_n,
+                           const Device& device) {
+  const std::int64_t queries = rows_in_use(forward, forward.queries.max_length, block_n);
+  return heads > 1 && heads * bytes_in_l2(queries, forward.head_dim_qk, forward.head_dim_v) >
+                          device.l2_bytes / 16;
+}
+
 // What the workspace has room for. Its size cannot depend on the device, so this aims at a few
 // rounds of blocks on any. The arguments need not be valid.
 inline int most_head_parts(const AttentionBackwardArgs& args, std::int64_t keys) {
@@ -55,6 +63,7 @@ inline int best_head_parts(const BackwardParams& params, const BackwardConfig& m
   constexpr double kBlockTime = 2;  // To start a block and to write its gradients.
   constexpr double kSumTime = 2;    // To start the last kernel, and for each round of blocks.
   constexpr double kL2MissCost = 1.08;
+  constexpr double kLoneBlockCost = 1.75;  // In v3 the longest blocks go first, and share nothing.
   const ForwardParams& forward = params.forward;
   const int seen =
       std::min(forward.queries.max_length,
@@ -67,8 +76,11 @@ inline int best_head_parts(const BackwardParams& params, const BackwardConfig& m
     const double rounds = static_cast<double>(blocks) / static_cast<double>(slots);
     const int heads = params.heads_per_gradient / parts;
     const double longest = static_cast<double>(ceil_div(seen, main.block_m)) * heads + kBlockTime;
+    const bool is_lone =
+        main.pipeline == Pipeline::kV3 && is_large_group(forward, heads, main.block_n, device);
     const double main_time = has_sloping_tiles(forward) || is_ragged(forward.keys)
-                                 ? std::max(longest, rounds * (longest + kBlockTime) / 2)
+                                 ? std::max(longest * (is_lone ? kLoneBlockCost : 1),
+                                            rounds * (longest + kBlockTime) / 2)
                                  : longest * static_cast<double>(ceil_div(blocks, slots));
     const bool spills =
         heads * bytes_in_l2(seen, forward.head_dim_qk, forward.head_dim_v) > device.l2_bytes / 3;

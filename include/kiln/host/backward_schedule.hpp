@@ -14,22 +14,31 @@ inline Schedule backward_schedule(const BackwardParams& call, int block_n, const
   const ForwardParams& forward = call.forward;
   const unsigned heads = forward.batch * (forward.num_heads_q / call.heads_per_gradient);
   const int key_blocks = ceil_div(forward.likely_keys, block_n);
-  const unsigned two_rounds =
-      std::min<unsigned>(ceil_div(2 * device.compute_units, std::max(key_blocks, 1)), heads);
+  const auto heads_of = [&](int rounds) {
+    return std::min<unsigned>(ceil_div(rounds * device.compute_units, std::max(key_blocks, 1)),
+                              heads);
+  };
   // A head's key blocks share its queries and sums in L2, and so do best side by side. Where each
   // waits for the one before, they must start further apart.
   unsigned section = 1;
   if (call.deterministic && call.own_sums) {
-    section = forward.masked ? two_rounds : ceil_div(two_rounds, 2U);
+    // Long causal heads wait the most. Blocks of 64 keys need L2 too much to be spread further.
+    const bool is_long = has_sloping_tiles(forward) && key_blocks >= 32 && block_n > 64 &&
+                         call.heads_per_gradient == 1;
+    section = heads_of(is_long ? 6 : 1 + static_cast<int>(forward.masked));
   }
-  return {.order = {.heads = heads,
-                    .row_blocks = static_cast<unsigned>(key_blocks),
-                    .heads_per_section = section,
-                    .paired_heads = 0,
-                    // Their short blocks even out their long ones.
-                    .final_heads = forward.masked && call.own_sums ? two_rounds : 0},
-          .in_pairs = !call.own_sums && has_sloping_tiles(forward),
-          .counts_first_round = call.deterministic};
+  // The last heads' short blocks even out their long ones. But blocks that start so far apart find
+  // nothing of a large group of heads in L2, so there are fewer of those.
+  const bool is_large =
+      !call.deterministic && is_large_group(forward, call.heads_per_gradient, block_n, device);
+  return {
+      .order = {.heads = heads,
+                .row_blocks = static_cast<unsigned>(key_blocks),
+                .heads_per_section = section,
+                .paired_heads = 0,
+                .final_heads = forward.masked && call.own_sums ? heads_of(is_large ? 1 : 2) : 0},
+      .in_pairs = !call.own_sums && has_sloping_tiles(forward),
+      .counts_first_round = call.deterministic};
 }
 
 // Staggered key blocks keep all of a head's queries and sums in use at once, which L2 must then
