@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "gemm/fixtures.hpp"
@@ -81,12 +82,15 @@ TEST_P(SpecializedPlans, LowTilesGiveTheSameBitsWhateverTheyShare) {
 TEST_P(SpecializedPlans, GroupsGiveTheSameBitsWhateverTheyShare) {
   for_each_instance([](const GemmInstance& instance, const GemmConfig& config) {
     if (config.mx) return;
-    for (const Grouping grouping : {Grouping::kEnds, Grouping::kMasked}) {
-      expect_the_same_bits_from_each_sharing(instance, {.m = config.block_m + 9,
-                                                        .product = {.n = 72, .k = 32},
-                                                        .grouping = grouping,
-                                                        .group_rows = {3, 0, config.block_m + 1},
-                                                        .split_k = 1});
+    for (const auto& [grouping, split_k] :
+         {std::pair(Grouping::kEnds, 1), {Grouping::kMasked, 1}, {Grouping::kEnds, 2}}) {
+      const int k = 32 + (split_k - 1) * host::part_unit(config);
+      expect_the_same_bits_from_each_sharing(instance,
+                                             {.m = config.block_m + 9,
+                                              .product = {.n = 72, .k = k, .workspace = true},
+                                              .grouping = grouping,
+                                              .group_rows = {3, 0, config.block_m + 1},
+                                              .split_k = split_k});
     }
   });
 }
