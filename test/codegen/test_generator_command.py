@@ -59,7 +59,7 @@ def test_only_what_changed_is_rewritten(generate, tmp_path):
     generate(*SMALL, "-o", tmp_path)
     before = contents(tmp_path)
     damaged = tmp_path / min(name for name in before if "_d64_" in name)
-    damaged.write_text("damaged")
+    damaged.write_text(damaged.read_text().swapcase())  # It keeps its size.
     for path in tmp_path.iterdir():
         os.utime(path, (0, 0))
     generate(*SMALL, "-o", tmp_path)

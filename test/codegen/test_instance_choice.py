@@ -188,6 +188,8 @@ def test_named_receipts_leave_no_call_without_a_kernel(family, receipt):
 def test_receipt_test_spares_a_general_instance_only_for_a_wider_one(listed):
     flags = ["--targets=gfx1201", "-r", "test", "-f", "*_bf16_*"]
     assert [name.split("_")[2] for name in general(listed(*flags, "--optdim=32,64"))] == ["d64"]
+    (kept,) = general(listed(*flags, "--optdim=192"))  # Of 192/128 and 192/192.
+    assert "x192x192x" in kept
 
 
 @pytest.mark.parametrize(

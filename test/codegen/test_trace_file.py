@@ -56,6 +56,13 @@ def test_a_call_keeps_the_tiles_of_its_own_types_bucket_and_features(listed, tra
     assert {"_qr_async_" in name for name in names} == {False, True}
 
 
+def test_an_unsplit_paged_call_needs_no_pagedkv_prefill(listed, trace):
+    """flash-attention builds none, and sends such calls to fwd_splitkv."""
+    paged = trace(ATTENTION | {"features": ["mask", "paged"]})
+    names = listed("--targets", "gfx942", "-a", "fwd_splitkv", *STRICT, *paged)
+    assert any(re.search("_qr_.*_mask_lse_nsquant_pagedkv_", name) for name in names)
+
+
 @pytest.mark.parametrize("target", ["gfx942", "sm_90a"])
 @pytest.mark.parametrize("a", ["bf16", "e4m3"])
 def test_a_product_in_either_kind_of_fp8_serves_every_chip(listed, trace, target, a):
