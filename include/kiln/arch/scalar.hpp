@@ -26,7 +26,7 @@ struct Scalar {
 };
 #endif
 
-// The same, but on gfx90a and gfx942 it fixes the instructions of softsign_of().
+// The same, but on gfx90a and gfx942 softsign_of() is a set sequence of instructions.
 struct PinnedScalar : Scalar {
 #if defined(__gfx90a__) || defined(__gfx942__)
   // The compiler does not see the hazards inside. So x must not be an MFMA's result, and a

@@ -20,7 +20,7 @@ KILN_DEVICE void add_transposed(const GlobalTile<float>& destination,
   const auto pitch = static_cast<std::uint32_t>(destination.row_stride) * kBytes;
   const auto own_offset = [&](int slot) { return lane_row * pitch + Rows::row(slot) * kBytes; };
   const auto in_columns = [&](int slot) { return Rows::row(slot) < destination.columns; };
-  // Or each row's offset would hold a register for the whole of a loop.
+  // Otherwise each row's offset would hold a register for the whole of a loop.
   const auto step = static_cast<std::uint32_t>(Arch::unhoisted(pitch));
 
   if constexpr (requires { Arch::add_guarded(destination.data, 0, 0, 0.F); }) {

@@ -39,7 +39,7 @@ class DirectCopy {
 
   // Copies the index-th tile down the matrix. A negative index gives zeros, and reads nothing.
   KILN_DEVICE void start(const Tile& tile, int index) const {
-    // Or the wait for the entries, which also ends the copies before them, would move up.
+    // Otherwise the wait for the entries, which also ends the copies before them, would move up.
     if constexpr (PagedSource<Source>) Arch::keep_strict_order();
     KILN_UNROLL
     for (int pass = 0; pass < kInstructions; ++pass) {

@@ -1,8 +1,6 @@
 // Functions of one number, from the instructions that a target has.
 #pragma once
 
-#include <cstdint>
-
 #include "kiln/numeric/basics.hpp"
 
 namespace kiln {
@@ -14,16 +12,6 @@ KILN_DEVICE float float_of(T element) {
   } else {
     return element.to_float();
   }
-}
-
-// The sum over each group of kLanes adjacent lanes, for all of them.
-template <class Arch, int kLanes>
-KILN_DEVICE float sum_of_lanes(float value) {
-  KILN_UNROLL
-  for (int step = 1; step < kLanes; step *= 2) {
-    value += bit_cast<float>(Arch::shuffle_xor(bit_cast<std::uint32_t>(value), step));
-  }
-  return value;
 }
 
 // factor · e^(a − b), for a ≤ b. What the exponent loses in rounding grows with it, and is given
@@ -73,26 +61,6 @@ KILN_DEVICE float softsign_of(float x, float gain = 1.F) {
     product = gain * x * Arch::reciprocal(1.F + size);
   }
   return size > 0x1p25F ? __builtin_copysignf(gain, x) : product;
-}
-
-// Of a ballot that is not empty. The lowest bit's place is its exponent as a float.
-KILN_DEVICE int first_lane(std::uint64_t lanes) {
-  return (bit_cast<int>(static_cast<float>(lanes & (0 - lanes))) >> 23) - 127;
-}
-
-// Arch::shuffle_xor() for 64 bits.
-template <class Arch>
-KILN_DEVICE std::int64_t shuffle_wide(std::int64_t value, int mask) {
-  const auto halves = bit_cast<Words<2>>(value);
-  const std::uint32_t low = Arch::shuffle_xor(halves[0], mask);
-  return bit_cast<std::int64_t>(Words<2>{low, Arch::shuffle_xor(halves[1], mask)});
-}
-
-// Likewise Arch::uniform().
-template <class Arch>
-KILN_DEVICE std::int64_t uniform_wide(std::int64_t value) {
-  const auto halves = bit_cast<Array<int, 2>>(value);
-  return bit_cast<std::int64_t>(Array<int, 2>{Arch::uniform(halves[0]), Arch::uniform(halves[1])});
 }
 
 }  // namespace kiln

@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "kiln/numeric/mx_block.hpp"
-#include "kiln/tile/stripe_tile.hpp"
+#include "kiln/tile/widen_word.hpp"
 
 namespace kiln {
 

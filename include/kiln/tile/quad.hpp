@@ -1,4 +1,4 @@
-// Four adjacent elements of a row in global memory, of a type that is known only at run time.
+// Four adjacent elements of a row in global memory, and their way to and from floats.
 #pragma once
 
 #include <cstdint>

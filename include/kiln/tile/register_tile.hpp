@@ -64,7 +64,8 @@ struct ColumnVector {
             Arch::template load_shared<kReadWords>(address + (run * kSpan + i) * sizeof(float));
       }
     }
-    Arch::keep_strict_order();  // Or each read would be awaited by itself.
+    // Otherwise each read would be awaited by itself.
+    Arch::keep_strict_order();
     return vector;
   }
 

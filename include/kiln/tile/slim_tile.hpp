@@ -1,7 +1,7 @@
 // Products with at most eight rows, on NVIDIA's matrix instruction of 16 rows by 8 columns.
 //
-// O is computed transposed, which halves its registers and its
-// instructions. A lane's scores are then a right operand just as they lie.
+// O is computed transposed, which halves its registers and its instructions. A lane's scores are
+// then a right operand just as they lie.
 #pragma once
 
 #include <cstdint>

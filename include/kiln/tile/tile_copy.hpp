@@ -62,7 +62,8 @@ class TileCopy {
       copy_by_element();
       return;
     }
-    Arch::keep_strict_order();  // Or the wait for the loads would move up into the product.
+    // Otherwise the wait for the loads would move up into the product.
+    Arch::keep_strict_order();
     if constexpr (kAsync) {
       Arch::wait_copies();
     } else {

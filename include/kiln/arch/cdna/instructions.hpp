@@ -19,10 +19,10 @@ KILN_DEVICE void mfma_32x32x4_bf16([[maybe_unused]] float* d, [[maybe_unused]] s
   emulator::mfma_32x32x4(DataType::kBf16, d, &a, &b);
 #elif defined(__gfx908__) || defined(__gfx90a__)
   using Operand = Native<short, 2>;
-  Native<float, 16> c;
-  __builtin_memcpy(&c, d, sizeof(c));
-  c = __builtin_amdgcn_mfma_f32_32x32x4bf16(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0, 0);
-  __builtin_memcpy(d, &c, sizeof(c));
+  accumulate<Native<float, 16>>(d, [&](auto c) {
+    return __builtin_amdgcn_mfma_f32_32x32x4bf16(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0,
+                                                 0, 0);
+  });
 #endif
 }
 
@@ -32,18 +32,17 @@ KILN_DEVICE void mfma_32x32x8(float* d, const Words<2>& a, const Words<2>& b) {
 #if defined(KILN_BACKEND_EMULATOR)
   emulator::mfma_32x32x8(kType, d, a.data, b.data);
 #else
-  Native<float, 16> c;
-  __builtin_memcpy(&c, d, sizeof(c));
-  if constexpr (kType == DataType::kFp16) {
-    using Operand = Native<_Float16, 4>;
-    c = __builtin_amdgcn_mfma_f32_32x32x8f16(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0,
-                                             0);
-  } else {
-    using Operand = Native<short, 4>;
-    c = __builtin_amdgcn_mfma_f32_32x32x8bf16_1k(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0,
-                                                 0, 0);
-  }
-  __builtin_memcpy(d, &c, sizeof(c));
+  accumulate<Native<float, 16>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kFp16) {
+      using Operand = Native<_Float16, 4>;
+      return __builtin_amdgcn_mfma_f32_32x32x8f16(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0,
+                                                  0, 0);
+    } else {
+      using Operand = Native<short, 4>;
+      return __builtin_amdgcn_mfma_f32_32x32x8bf16_1k(bit_cast<Operand>(a), bit_cast<Operand>(b), c,
+                                                      0, 0, 0);
+    }
+  });
 #endif
 }
 
@@ -54,18 +53,17 @@ KILN_DEVICE void mfma_32x32x16([[maybe_unused]] float* d, [[maybe_unused]] const
 #if defined(KILN_BACKEND_EMULATOR)
   emulator::mfma_32x32x16(kType, d, a.data, b.data);
 #elif defined(__gfx950__)
-  Native<float, 16> c;
-  __builtin_memcpy(&c, d, sizeof(c));
-  if constexpr (kType == DataType::kFp16) {
-    using Operand = Native<_Float16, 8>;
-    c = __builtin_amdgcn_mfma_f32_32x32x16_f16(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0,
-                                               0);
-  } else {
-    using Operand = Native<__bf16, 8>;
-    c = __builtin_amdgcn_mfma_f32_32x32x16_bf16(bit_cast<Operand>(a), bit_cast<Operand>(b), c, 0, 0,
-                                                0);
-  }
-  __builtin_memcpy(d, &c, sizeof(c));
+  accumulate<Native<float, 16>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kFp16) {
+      using Operand = Native<_Float16, 8>;
+      return __builtin_amdgcn_mfma_f32_32x32x16_f16(bit_cast<Operand>(a), bit_cast<Operand>(b), c,
+                                                    0, 0, 0);
+    } else {
+      using Operand = Native<__bf16, 8>;
+      return __builtin_amdgcn_mfma_f32_32x32x16_bf16(bit_cast<Operand>(a), bit_cast<Operand>(b), c,
+                                                     0, 0, 0);
+    }
+  });
 #endif
 }
 

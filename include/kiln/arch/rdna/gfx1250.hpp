@@ -65,7 +65,7 @@ struct Gfx1250 : Rdna {
   KILN_DEVICE static Words<16> widen_mx(const Words<kBits>& block) {
     return amdgcn::cvt_scale_by_one<T, kFormat>(block);
   }
-  // It does so for bf16 too.
+  // The halves of two words, as T. Unlike on other AMD chips, that may be bf16.
   template <class T>
   KILN_DEVICE static std::uint32_t multiply_pairs(std::uint32_t a, std::uint32_t b) {
     return amdgcn::v_pk_mul<T>(a, b);
@@ -83,9 +83,6 @@ struct Gfx1250 : Rdna {
   // One vector to shared memory; zeros if it is not valid.
   KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {
     amdgcn::global_load_async_to_lds_b128(address, source_or_zeros(source, valid));
-  }
-  KILN_DEVICE static void stream_async(std::uint32_t address, const void* source, bool valid) {
-    copy_async(address, source, valid);
   }
   KILN_DEVICE static void commit_copies() {}  // The chip counts instructions, not groups.
   KILN_DEVICE static void wait_copies() { amdgcn::s_wait_asynccnt<0>(); }

@@ -18,18 +18,17 @@ KILN_DEVICE void wmma_16x16x16([[maybe_unused]] float* d, [[maybe_unused]] const
 #if defined(KILN_BACKEND_EMULATOR)
   emulator::wmma_16x16x16(kType, d, a.data, b.data);
 #elif defined(__gfx1200__) || defined(__gfx1201__)
-  Native<float, 8> c;
-  __builtin_memcpy(&c, d, sizeof(c));
-  if constexpr (kType == DataType::kFp16) {
-    using Operand = Native<_Float16, 8>;
-    c = __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(bit_cast<Operand>(a), bit_cast<Operand>(b),
-                                                         c);
-  } else {
-    using Operand = Native<short, 8>;
-    c = __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(bit_cast<Operand>(a),
-                                                          bit_cast<Operand>(b), c);
-  }
-  __builtin_memcpy(d, &c, sizeof(c));
+  accumulate<Native<float, 8>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kFp16) {
+      using Operand = Native<_Float16, 8>;
+      return __builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12(bit_cast<Operand>(a),
+                                                              bit_cast<Operand>(b), c);
+    } else {
+      using Operand = Native<short, 8>;
+      return __builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12(bit_cast<Operand>(a),
+                                                               bit_cast<Operand>(b), c);
+    }
+  });
 #endif
 }
 
@@ -61,18 +60,17 @@ KILN_DEVICE void wmma_16x16x32([[maybe_unused]] float* d, [[maybe_unused]] const
 #if defined(KILN_BACKEND_EMULATOR)
   emulator::wmma_16x16x32(kType, d, a.data, b.data);
 #elif defined(__gfx1250__)
-  Native<float, 8> c;
-  __builtin_memcpy(&c, d, sizeof(c));
-  if constexpr (kType == DataType::kFp16) {
-    using Operand = Native<_Float16, 16>;
-    c = __builtin_amdgcn_wmma_f32_16x16x32_f16(false, bit_cast<Operand>(a), false,
-                                               bit_cast<Operand>(b), 0, c, false, false);
-  } else {
-    using Operand = Native<__bf16, 16>;
-    c = __builtin_amdgcn_wmma_f32_16x16x32_bf16(false, bit_cast<Operand>(a), false,
-                                                bit_cast<Operand>(b), 0, c, false, false);
-  }
-  __builtin_memcpy(d, &c, sizeof(c));
+  accumulate<Native<float, 8>>(d, [&](auto c) {
+    if constexpr (kType == DataType::kFp16) {
+      using Operand = Native<_Float16, 16>;
+      return __builtin_amdgcn_wmma_f32_16x16x32_f16(false, bit_cast<Operand>(a), false,
+                                                    bit_cast<Operand>(b), 0, c, false, false);
+    } else {
+      using Operand = Native<__bf16, 16>;
+      return __builtin_amdgcn_wmma_f32_16x16x32_bf16(false, bit_cast<Operand>(a), false,
+                                                     bit_cast<Operand>(b), 0, c, false, false);
+    }
+  });
 #endif
 }
 

@@ -123,10 +123,6 @@ struct Sm80 : NvidiaWave {
   KILN_DEVICE static void copy_async(std::uint32_t address, const void* source, bool valid) {
     ptx::cp_async_16(address, source, valid ? 16 : 0);
   }
-  // The same for data that is read once.
-  KILN_DEVICE static void stream_async(std::uint32_t address, const void* source, bool valid) {
-    ptx::cp_async_16(address, source, valid ? 16 : 0);
-  }
   KILN_DEVICE static void commit_copies() { ptx::cp_async_commit_group(); }
   KILN_DEVICE static void wait_copies() { ptx::cp_async_wait_group<0>(); }
   // Leaves the latest kPending commits' copies in flight.

@@ -1,4 +1,4 @@
-// sm_90a's barriers and copy engine, one instruction to a function. wgmma.hpp has the products.
+// The instructions that sm_90a adds, one to a function. wgmma.hpp has the products.
 #pragma once
 
 #include <cstdint>
@@ -334,13 +334,6 @@ KILN_DEVICE Words<2> cvt_f16x4(std::uint32_t word) {
   return {cvt_f16x2<T>(low), cvt_f16x2<T>(high)};
 }
 
-// The compiler keeps the pointer in registers, and does not work it out anew.
-KILN_DEVICE void pin([[maybe_unused]] const char*& pointer) {
-#if !defined(KILN_BACKEND_EMULATOR)
-  asm volatile("" : "+l"(pointer));
-#endif
-}
-
 KILN_DEVICE void wgmma_fence() {
   KILN_PTX(wgmma_fence(), "wgmma.fence.sync.aligned;" :: : "memory");
 }
@@ -366,6 +359,13 @@ KILN_DEVICE void pin([[maybe_unused]] float& value) {
 KILN_DEVICE void pin([[maybe_unused]] std::uint32_t& word) {
 #if !defined(KILN_BACKEND_EMULATOR)
   asm volatile("" : "+r"(word)::"memory");
+#endif
+}
+
+// The compiler keeps the pointer in registers, and does not work it out anew.
+KILN_DEVICE void pin([[maybe_unused]] const char*& pointer) {
+#if !defined(KILN_BACKEND_EMULATOR)
+  asm volatile("" : "+l"(pointer));
 #endif
 }
 

@@ -23,7 +23,8 @@ class BiasTile {
       : rows_((kOfKeys ? head.keys : head.queries).length - first_row),
         columns_((kOfKeys ? head.queries : head.keys).length - first_column),
         pitch_(static_cast<Offset>(Arch::unhoisted(tensor.row_stride)) * kBytes) {
-    if constexpr (!Traits::kGeneral) pitch_ %= 1U << 24;  // So it is, and AMD multiplies faster.
+    // The pitch already fits 24 bits. A compiler that knows it uses a quicker product on AMD.
+    if constexpr (!Traits::kGeneral) pitch_ %= 1U << 24;
     first_row += min_of(rows_ - 1, 0);
     data_ = static_cast<T*>(tensor.data) + head.offset(tensor, head.head, head.queries) +
             (kOfKeys ? first_column * tensor.row_stride + first_row
@@ -41,7 +42,8 @@ class BiasTile {
       terms[count++] =
           element_at(data_, offset(row, first) + offset(0, min_of<unsigned>(column, last)));
     });
-    Arch::keep_strict_order();  // Or each load would be awaited by itself.
+    // Otherwise each load would be awaited by itself.
+    Arch::keep_strict_order();
     count = 0;
     s.for_each([&](float& x, int, int) { x = Arch::fma(x, unit, float_of<Arch>(terms[count++])); });
   }

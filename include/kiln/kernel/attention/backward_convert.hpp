@@ -1,5 +1,5 @@
-// Backward's last kernel, where key blocks have added up dQ in float: it scales and rounds the
-// sums. Only main kernels that need 16-bit elements in whole vectors leave it any work.
+// Scales and rounds the float sums of dQ, after a main kernel that adds them up but does not write
+// dQ itself. Such a kernel always has 16-bit elements in whole vectors.
 #pragma once
 
 #include "kiln/kernel/attention/backward_work.hpp"

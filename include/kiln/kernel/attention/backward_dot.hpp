@@ -7,6 +7,7 @@
 #include "kiln/kernel/attention/backward_work.hpp"
 #include "kiln/kernel/launch_overlap.hpp"
 #include "kiln/tile/functions.hpp"
+#include "kiln/tile/lanes.hpp"
 
 namespace kiln {
 

@@ -1,4 +1,5 @@
-// Three small kernels, for what only some backward calls ask for. They serve every data type.
+// Three small kernels that only some backward calls need: zeros for padding, the sink logits'
+// gradients, and dropout's random bytes. They serve every data type.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +7,7 @@
 #include "kiln/kernel/attention/backward_dropout.hpp"
 #include "kiln/kernel/attention/backward_work.hpp"
 #include "kiln/tile/functions.hpp"
+#include "kiln/tile/lanes.hpp"
 
 namespace kiln {
 

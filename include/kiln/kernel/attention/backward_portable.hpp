@@ -13,6 +13,8 @@
 #include <type_traits>
 
 #include "kiln/kernel/attention/backward_pass.hpp"
+#include "kiln/kernel/attention/backward_statistics.hpp"
+#include "kiln/kernel/attention/score_gradients.hpp"
 #include "kiln/tile/store_tile.hpp"
 
 namespace kiln {
@@ -49,7 +51,7 @@ struct PortableBackward {
                                          index % heads * heads_per_block(call), head)) {
       return;
     }
-    // Or what the main loop derives from these loaded values would take vector instructions.
+    // Otherwise what the main loop derives from these loaded values would take vector instructions.
     head.queries = {Arch::uniform(head.queries.start), Arch::uniform(head.queries.length)};
     head.keys = {Arch::uniform(head.keys.start), Arch::uniform(head.keys.length)};
     const int first_row = Arch::uniform(tile.index) * Traits::kRows;

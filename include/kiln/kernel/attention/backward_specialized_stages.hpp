@@ -5,6 +5,7 @@
 
 #include "kiln/kernel/attention/backward_work.hpp"
 #include "kiln/kernel/attention/scheduler.hpp"
+#include "kiln/tile/mailbox.hpp"
 #include "kiln/tile/shared_tile.hpp"
 #include "kiln/tile/staged_store.hpp"
 #include "kiln/tile/tile_ring.hpp"

@@ -1,5 +1,5 @@
-// Backward's last kernel, where a group of query heads was shared among several blocks: it adds up
-// their parts of dK and dV, in a fixed order. It serves both 16-bit types, in whole vectors.
+// Adds up the parts of dK and dV in a fixed order, after a main kernel that shared a group of query
+// heads among several blocks. It serves both 16-bit types, in whole vectors.
 #pragma once
 
 #include "kiln/kernel/attention/backward_work.hpp"

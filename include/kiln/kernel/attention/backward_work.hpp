@@ -4,7 +4,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/attention/backward_params.hpp"
-#include "kiln/kernel/attention/work.hpp"
+#include "kiln/kernel/attention/sequence.hpp"
 
 namespace kiln {
 

@@ -17,7 +17,7 @@ enum class Cuts {
   kBalanced,  // All sequences lie end to end, and that is cut into `shares` equal pieces.
 };
 
-// In place of an index among the partial states, for results that are final.
+// Stands in for an index among the partial states, for results that are final.
 inline constexpr int kOnlyPart = -1;
 
 // Of the slim kernel: the (query, head) pairs of a block, and the keys that a wave takes at a time.

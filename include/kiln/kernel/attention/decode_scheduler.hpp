@@ -7,7 +7,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/attention/decode_work.hpp"
-#include "kiln/tile/functions.hpp"
+#include "kiln/tile/lanes.hpp"
 
 namespace kiln {
 

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/attention/decode_work.hpp"
-#include "kiln/tile/functions.hpp"
+#include "kiln/tile/lanes.hpp"
 #include "kiln/tile/shared_tile.hpp"
 
 namespace kiln {
@@ -186,7 +186,7 @@ class DecodeStages {
           const char* const source = row + panel * Tile::kPitchBytes;
           const bool valid = pass * kPassRows < rows_left && own.channel(panel) < channels(which);
           if constexpr (Arch::kAsyncCopies) {
-            Arch::stream_async(own.address(stage, which, pass, panel), source, valid);
+            Arch::copy_async(own.address(stage, which, pass, panel), source, valid);
           } else {
             staged_[pass][which][panel] = Arch::stream(source, valid);
           }

@@ -3,15 +3,15 @@
 
 #include <cstdint>
 
-#include "kiln/kernel/attention/work.hpp"
+#include "kiln/kernel/attention/sequence.hpp"
 #include "kiln/numeric/philox.hpp"
 #include "kiln/tile/register_tile.hpp"
 
 namespace kiln {
 
 // The bytes of one head. Scores lie in squares of 32 queries and 32 keys. One draw gives sixteen
-// bytes for one key of a square: the eight queries from 8 · half, then the eight from 16 + 8 ·
-// half.
+// bytes for one key of a square: the eight queries from 8 · half, then the eight from
+// 16 + 8 · half.
 template <class Arch>
 class DropoutStream {
  public:
@@ -52,29 +52,25 @@ class WaveDropout {
   using Arch = typename Traits::Arch;
   using Tile = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN, Probability>;
 
-  KILN_DEVICE static bool is_on(const ForwardParams& params) {
-    return enabled<Traits::kDropout>(params.dropout.probability != 0);
-  }
-
   // What the kept probabilities still lack.
   KILN_DEVICE static float gain(const ForwardParams& params) {
-    return is_on(params) ? 1.F / (1.F - params.dropout.probability) : 1.F;
+    return has_dropout<Traits>(params) ? 1.F / (1.F - params.dropout.probability) : 1.F;
   }
 
   WaveDropout() = default;
   KILN_DEVICE WaveDropout(const ForwardParams& params, const SequenceHead& head, int first_row)
       : first_row_(first_row) {
-    if (is_on(params)) stream_ = {params, head};
+    if (has_dropout<Traits>(params)) stream_ = {params, head};
   }
 
   // Writes the bytes of the wave's rows, if the call asks for them.
   KILN_DEVICE void report(const ForwardParams& params, const SequenceHead& head) const {
     const TensorView<std::uint8_t>& bytes = params.dropout.random_bytes;
-    if (is_on(params) && bytes.data != nullptr) store_bytes(bytes, head);
+    if (has_dropout<Traits>(params) && bytes.data != nullptr) store_bytes(bytes, head);
   }
 
   KILN_DEVICE void apply(const ForwardParams& params, Tile& p, int block) const {
-    if (!is_on(params)) return;
+    if (!has_dropout<Traits>(params)) return;
     const std::uint32_t threshold = DropoutStream<Arch>::threshold(params);
     KILN_UNROLL
     for (int square = 0; square < Traits::kBlockN / kSide; ++square) {

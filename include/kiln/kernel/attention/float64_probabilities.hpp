@@ -1,7 +1,8 @@
-// What WaveProbabilities does, for fp32 inputs: in float64, and with none of its short cuts.
+// All that happens to a block between its two products, for fp32 inputs: as in probabilities.hpp,
+// but in float64 and with no short cuts.
 //
-// The error of an attention with few rows or keys is that of a few roundings, so two in fp32 differ
-// by any factor. Only one that rounds nothing but its output is never the worse of them.
+// With few rows or keys the error is that of a few roundings, so two implementations in fp32 can
+// differ by any factor. One that rounds only its output is never the worse of the two.
 #pragma once
 
 #include "kiln/kernel/attention/dropout.hpp"

@@ -3,8 +3,8 @@
 // One block stays on each SM. Its first group picks tiles and drives the copy engine
 // (specialized_producer.hpp). That group gives its registers to two, three or four consumer groups
 // of 64 query rows each (specialized_consumer.hpp). A consumer lane holds block_n / 2 registers of
-// S, block_n / 4 of P and head_dim_v / 2 of O. Q, K, V and O all pass through shared
-// memory (specialized_stages.hpp).
+// S, block_n / 4 of P and head_dim_v / 2 of O. Q, K, V and O all pass through shared memory
+// (specialized_stages.hpp).
 #pragma once
 
 #include "kiln/kernel/attention/specialized_consumer.hpp"

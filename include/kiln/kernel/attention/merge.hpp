@@ -8,7 +8,7 @@
 
 #include "kiln/kernel/attention/merge_params.hpp"
 #include "kiln/kernel/attention/merged_state.hpp"
-#include "kiln/kernel/attention/work.hpp"
+#include "kiln/kernel/attention/sequence.hpp"
 #include "kiln/kernel/launch_overlap.hpp"
 
 namespace kiln {

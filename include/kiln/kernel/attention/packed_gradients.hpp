@@ -1,4 +1,5 @@
-// WaveGradients for a wave that has no registers for S and dP at once.
+// From S and dP to P and dS as in score_gradients.hpp, for a wave that has no registers for S and
+// dP at once.
 #pragma once
 
 #include <cstdint>

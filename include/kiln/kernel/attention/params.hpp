@@ -133,4 +133,22 @@ KILN_HOST_DEVICE constexpr bool enabled(bool in_this_call) {
   return kFeature == Feature::kDynamic ? in_this_call : kFeature == Feature::kOn;
 }
 
+// The features that forward and backward share.
+template <class Traits>
+KILN_DEVICE bool has_cap(const ForwardParams& params) {
+  return enabled<Traits::kSoftCap>(params.soft_cap.cap != 0);
+}
+template <class Traits>
+KILN_DEVICE bool has_bias(const ForwardParams& params) {
+  return enabled<Traits::kBias>(params.bias.data != nullptr);
+}
+template <class Traits>
+KILN_DEVICE bool has_alibi(const ForwardParams& params) {
+  return enabled<Traits::kAlibi>(params.alibi.slopes != nullptr);
+}
+template <class Traits>
+KILN_DEVICE bool has_dropout(const ForwardParams& params) {
+  return enabled<Traits::kDropout>(params.dropout.probability != 0);
+}
+
 }  // namespace kiln

@@ -1,4 +1,5 @@
-// All that happens to a block between its two products. Every pipeline shares it.
+// All that happens to a block between its two products. Every forward pipeline shares it, but fp32
+// inputs take float64_probabilities.hpp.
 #pragma once
 
 #include <type_traits>

@@ -36,11 +36,11 @@ class WaveGradients {
   WaveGradients() = default;
   KILN_DEVICE WaveGradients(const ForwardParams& params, const SequenceHead& head, int first_row)
       : first_row_(first_row) {
-    if (has_alibi(params)) {
+    if (has_alibi<Traits>(params)) {
       slope_log2_ =
           params.alibi.slopes[head.sequence * params.alibi.batch_stride + head.head] * kLog2E;
     }
-    if (has_dropout(params)) dropout_ = {params, head, first_row};
+    if (has_dropout<Traits>(params)) dropout_ = {params, head, first_row};
   }
 
   // Turns Q·Kᵀ into P, before dropout. With a soft cap, it gives the cap's derivatives.
@@ -49,11 +49,11 @@ class WaveGradients {
                                     int block, const Shifts& shifts) const {
     Tile derivatives{};
     float unit = params.scale;  // What the scores still lack.
-    if (has_cap(params)) {
+    if (has_cap<Traits>(params)) {
       cap(s, derivatives, params.scale * params.cap_reciprocal, params.soft_cap.kind);
       unit = params.soft_cap.cap;
     }
-    if (has_bias(params)) {
+    if (has_bias<Traits>(params)) {
       Bias<const Element>(Arch::reloaded(params.bias), head, first_row_, block * kColumns)
           .add_to(s, unit);
       unit = 1.F;
@@ -62,7 +62,7 @@ class WaveGradients {
       x = kNaturalShifts<Traits> ? Arch::fma(x, unit, -shifts.at(slot, column)) * kLog2E
                                  : Arch::fma(x, unit * kLog2E, -shifts.at(slot, column));
     });
-    if (has_alibi(params)) add_alibi(params, head, s, block);
+    if (has_alibi<Traits>(params)) add_alibi(params, head, s, block);
     s.for_each([](float& x, int, int) { x = Arch::exp2(x); });
     BackwardMask<Traits, kSide, kRows, kColumns>::apply(params, head, s, first_row_,
                                                         block * kColumns);
@@ -78,7 +78,7 @@ class WaveGradients {
     const auto gradient = [&](float probability, float product, int slot, int column) {
       return probability * (product - deltas.at(slot, column));
     };
-    if (kOfKeys && has_dropout(params.forward)) {
+    if (kOfKeys && has_dropout<Traits>(params.forward)) {
       drop(params.forward, p, dp, block, gradient);
     } else {
       if constexpr (!kOfKeys && Traits::kDropout != Feature::kOff) {
@@ -92,7 +92,7 @@ class WaveGradients {
       Bias<Element>(Arch::reloaded(params.dbias), head, first_row_, block * kColumns)
           .store(dp, params.v_gain);
     }
-    if (has_cap(params.forward)) {
+    if (has_cap<Traits>(params.forward)) {
       dp.for_each([&](float& x, int slot, int column) { x *= derivatives.at(slot, column); });
     }
   }
@@ -102,19 +102,6 @@ class WaveGradients {
   template <class T>
   using Bias = BiasTile<Traits, kSide, kRows, kColumns, T>;
   static constexpr bool kOfKeys = kSide == Side::kKeys;
-
-  KILN_DEVICE static bool has_cap(const ForwardParams& params) {
-    return enabled<Traits::kSoftCap>(params.soft_cap.cap != 0);
-  }
-  KILN_DEVICE static bool has_bias(const ForwardParams& params) {
-    return enabled<Traits::kBias>(params.bias.data != nullptr);
-  }
-  KILN_DEVICE static bool has_alibi(const ForwardParams& params) {
-    return enabled<Traits::kAlibi>(params.alibi.slopes != nullptr);
-  }
-  KILN_DEVICE static bool has_dropout(const ForwardParams& params) {
-    return enabled<Traits::kDropout>(params.dropout.probability != 0);
-  }
 
   KILN_DEVICE static void cap(Tile& s, Tile& derivatives, float factor, SoftCap::Kind kind) {
     if (kind == SoftCap::Kind::kSoftsign) {

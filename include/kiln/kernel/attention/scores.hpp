@@ -22,12 +22,14 @@ class WaveScores {
   using Tile = AccumulatorTile<Arch, Traits::kWaveRows, Traits::kBlockN>;
   using Offsets = RowOffsets<Arch, Traits::kWaveRows>;
 
+  static_assert(!Traits::kFp32, "fp32 inputs take Float64Probabilities");
+
   WaveScores() = default;
   KILN_DEVICE WaveScores(const ForwardParams& params, const Work& work) {
     if constexpr (Traits::kDescaled) {
       descale_ = work.descale(params, params.q_descale) * work.descale(params, params.k_descale);
     }
-    if (has_alibi(params)) {
+    if (has_alibi<Traits>(params)) {
       const float* slopes = params.alibi.slopes + work.sequence * params.alibi.batch_stride;
       KILN_UNROLL
       for (int slot = 0; slot < Places::kHeadSlots; ++slot) {
@@ -40,13 +42,13 @@ class WaveScores {
 
   KILN_DEVICE Offsets apply(const ForwardParams& params, const Work& work, int first_row, Tile& s,
                             int block) const {
-    if (has_cap(params)) {
+    if (has_cap<Traits>(params)) {
       cap(s, scale(params) * params.cap_reciprocal, params.soft_cap.kind);
     } else if (must_scale(params)) {
       s.scale(scale(params));
     }
-    if (has_bias(params)) add_bias(params, work, first_row, s, block);
-    if (!has_alibi(params)) return {};
+    if (has_bias<Traits>(params)) add_bias(params, work, first_row, s, block);
+    if (!has_alibi<Traits>(params)) return {};
     return add_alibi(params, s, work.diagonal(params, first_row) - block * Traits::kBlockN);
   }
 
@@ -56,8 +58,8 @@ class WaveScores {
   }
 
   KILN_DEVICE bool has_only_tanh(const ForwardParams& params) const {
-    return has_cap(params) && params.soft_cap.kind == SoftCap::Kind::kTanh && !has_bias(params) &&
-           !has_alibi(params);
+    return has_cap<Traits>(params) && params.soft_cap.kind == SoftCap::Kind::kTanh &&
+           !has_bias<Traits>(params) && !has_alibi<Traits>(params);
   }
 
   // From Q·Kᵀ to a capped score times log₂ e.
@@ -73,33 +75,21 @@ class WaveScores {
   using Element = typename Traits::Element;
   using BiasElement = std::conditional_t<sizeof(Element) == 2, Element, float>;
 
-  KILN_DEVICE static bool has_cap(const ForwardParams& params) {
-    return enabled<Traits::kSoftCap>(params.soft_cap.cap != 0);
-  }
-  KILN_DEVICE static bool has_bias(const ForwardParams& params) {
-    return enabled<Traits::kBias>(params.bias.data != nullptr);
-  }
-  KILN_DEVICE static bool has_alibi(const ForwardParams& params) {
-    return enabled<Traits::kAlibi>(params.alibi.slopes != nullptr);
-  }
-
   KILN_DEVICE float slope(int slot) const { return slopes_[slot % Places::kHeadSlots]; }
   KILN_DEVICE float scale(const ForwardParams& params) const {
     return Traits::kDescaled ? params.scale * descale_ : params.scale;
   }
   KILN_DEVICE float unit_before_bias(const ForwardParams& params) const {
-    if (has_cap(params)) return params.soft_cap.cap;
+    if (has_cap<Traits>(params)) return params.soft_cap.cap;
     return must_scale(params) ? 1.F : scale(params);
   }
   KILN_DEVICE float unit(const ForwardParams& params) const {
-    return has_bias(params) ? 1.F : unit_before_bias(params);
+    return has_bias<Traits>(params) ? 1.F : unit_before_bias(params);
   }
 
   KILN_DEVICE static void cap(Tile& s, float factor, SoftCap::Kind kind) {
     if (kind == SoftCap::Kind::kSoftsign) {
       s.for_each([&](float& score, int, int) { score = softsign_of<Arch>(score * factor); });
-    } else if constexpr (sizeof(Element) == sizeof(float)) {
-      s.for_each([&](float& score, int, int) { score = tanh_of<Arch>(score * factor); });
     } else {
       s.for_each([&](float& score, int, int) { score = rough_tanh_of<Arch>(score * factor); });
     }
@@ -116,8 +106,7 @@ class WaveScores {
     const bool before = diagonal >= Traits::kBlockN;
     const bool after = diagonal <= -Traits::kWaveRows;
     // The two parts cancel, which costs the last bits and could overflow.
-    const bool gentle =
-        !Traits::kFp32 && !Traits::kPacksHeads && __builtin_fabsf(slope(0)) * unit(params) <= 16.F;
+    const bool gentle = !Traits::kPacksHeads && __builtin_fabsf(slope(0)) * unit(params) <= 16.F;
     Offsets offsets{.any = gentle && (before || after)};
     if (offsets.any) {
       const float rise = before ? slope(0) : -slope(0);

@@ -29,7 +29,6 @@ struct SlimTraits : ForwardTraits<Instance> {
   static constexpr int kWaves = 4;
   static constexpr int kThreads = kWaves * Arch::kWaveSize;
   static constexpr int kWaveRows = kSlimRows;
-  static constexpr int kStageKeys = kSlimKeys;
   static constexpr int kBlockN = kSlimKeys;
   static constexpr int kStages = 256 / Instance::kConfig.head_dim_qk;
 };

@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "kiln/kernel/attention/slim_work.hpp"
-#include "kiln/tile/functions.hpp"
+#include "kiln/tile/lanes.hpp"
 #include "kiln/tile/shared_tile.hpp"
 
 namespace kiln {

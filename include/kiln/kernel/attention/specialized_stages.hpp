@@ -6,6 +6,7 @@
 
 #include "kiln/kernel/attention/scheduler.hpp"
 #include "kiln/kernel/attention/work.hpp"
+#include "kiln/tile/mailbox.hpp"
 #include "kiln/tile/paired_tile.hpp"
 #include "kiln/tile/shared_tile.hpp"
 #include "kiln/tile/staged_store.hpp"

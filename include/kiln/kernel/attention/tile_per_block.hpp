@@ -17,7 +17,7 @@ struct TilePerBlock {
     using Arch = typename Traits::Arch;
     if (!locate_work<Traits>(call, 0, order.place(first_block + Arch::block_index()), work))
       return false;
-    // Or what the main loop derives from these loaded values would take vector instructions.
+    // Otherwise what the main loop derives from these loaded values would take vector instructions.
     work.keys = {Arch::uniform(work.keys.start), Arch::uniform(work.keys.length)};
     return true;
   }

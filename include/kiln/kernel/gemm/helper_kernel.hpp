@@ -44,13 +44,4 @@ struct SharedNumbers {
   }
 };
 
-// The largest value of each group of adjacent lanes, for all of them. `lanes` is a power of two.
-template <class Arch>
-KILN_DEVICE float max_of_lanes(float value, int lanes) {
-  for (int step = 1; step < lanes; step *= 2) {
-    value = max_of(value, bit_cast<float>(Arch::shuffle_xor(bit_cast<std::uint32_t>(value), step)));
-  }
-  return value;
-}
-
 }  // namespace kiln

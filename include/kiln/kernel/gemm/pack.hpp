@@ -7,6 +7,7 @@
 
 #include "kiln/kernel/gemm/helper_kernel.hpp"
 #include "kiln/kernel/gemm/mx_packing.hpp"
+#include "kiln/tile/lanes.hpp"
 
 namespace kiln {
 

@@ -6,6 +6,7 @@
 
 #include "kiln/kernel/gemm/portable_traits.hpp"
 #include "kiln/kernel/gemm/row_map.hpp"
+#include "kiln/tile/widen_word.hpp"
 
 namespace kiln {
 
@@ -60,7 +61,8 @@ class ActivationCopy {
 
   // In place of finish(), if the tile is not wanted after all.
   KILN_DEVICE static void settle() {
-    Arch::keep_strict_order();  // Or the wait for the loads would move up into the products.
+    // Otherwise the wait for the loads would move up into the products.
+    Arch::keep_strict_order();
     if constexpr (kAsync) Arch::wait_copies();
   }
 

@@ -72,7 +72,7 @@ class MxWeightStream {
   // The two vectors of a block of FP8 are a stripe's vectors apart.
   static constexpr int kSecondVector = kStripeRows * kVectorBytes;
 
-  // It tells the compiler that they are not strided.
+  // A weight's scales always lie in tiles. Saying so lets the compiler drop the strided layout.
   KILN_DEVICE static MxScaleOffsets scale_tiles(const PackedWeight& weight) {
     MxScaleOffsets offsets = MxScaleOffsets::of(weight);
     if (offsets.layout != MxScaleLayout::kTiles8) offsets.layout = MxScaleLayout::kTiles4;

@@ -4,6 +4,7 @@
 #include <type_traits>
 
 #include "kiln/gemm_instances.hpp"
+#include "kiln/numeric/elements.hpp"
 #include "kiln/tile/stripe_tile.hpp"
 
 namespace kiln {

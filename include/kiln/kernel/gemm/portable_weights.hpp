@@ -9,6 +9,7 @@
 #include "kiln/kernel/gemm/portable_traits.hpp"
 #include "kiln/kernel/gemm/scheduler.hpp"
 #include "kiln/packed_layout.hpp"
+#include "kiln/tile/widen_word.hpp"
 
 namespace kiln {
 

@@ -9,6 +9,7 @@
 
 #include "kiln/kernel/gemm/helper_kernel.hpp"
 #include "kiln/numeric/quantization.hpp"
+#include "kiln/tile/lanes.hpp"
 #include "kiln/tile/piece.hpp"
 
 namespace kiln {

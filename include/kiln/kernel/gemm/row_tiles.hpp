@@ -10,7 +10,7 @@
 
 #include "kiln/kernel/gemm/params.hpp"
 #include "kiln/numeric/basics.hpp"
-#include "kiln/tile/functions.hpp"
+#include "kiln/tile/lanes.hpp"
 
 namespace kiln {
 

@@ -125,8 +125,8 @@ struct ScaledGemm {
         KILN_UNROLL
         for (int stripe = 0; stripe < Traits::kStripes; ++stripe)
           Arch::scaled_mma(sums[strip][stripe].data, a[i], b[stripe]);
-        // Or the compiler would put products off, and keep their operands in more registers. On
-        // gfx1250 this confines sums to the first 256 registers, so only the last strip does it.
+        // Otherwise the compiler would put products off, and keep their operands in more registers.
+        // On gfx1250 this confines sums to the first 256 registers, so only the last strip does it.
         if (Arch::kWaveSize == 32 && strip < kStrips - 1) continue;
         KILN_UNROLL
         for (int stripe = 0; stripe < Traits::kStripes; ++stripe)
@@ -136,7 +136,8 @@ struct ScaledGemm {
       w.load(chunk);
       Arch::keep_load_order();
     }
-    Arch::keep_strict_order();  // Or the wait for the scales would move up into the products.
+    // Otherwise the wait for the scales would move up into the products.
+    Arch::keep_strict_order();
   }
 };
 

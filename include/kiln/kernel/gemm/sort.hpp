@@ -93,7 +93,8 @@ struct PlaceRoutes : HelperKernel<Instance> {
         count.total += first + i < params.chunks ? routes : 0;
         count.before += first + i < Arch::block_index() ? routes : 0;
       }
-      Arch::keep_order();  // Or clang vectorises this loop, and runs out of scalar registers.
+      // Otherwise clang vectorises this loop, and runs out of scalar registers.
+      Arch::keep_order();
     }
     return count;
   }

@@ -48,7 +48,7 @@ class MxBatches {
 
   KILN_DEVICE void decode(Operands& operands) {
     if (Arch::any(has_rare_scale())) {
-      // Or else the work that both ways share would move up, to where it waits for the read.
+      // Otherwise the work that both ways share would move up, to where it waits for the read.
       Arch::pin(quarters_[0][0]);
       fill(operands, [](const Quarter& quarter, std::uint32_t scales, int block) {
         return decode_quarter<Arch, Element, kFormat>(quarter, scales >> 8 * block & 0xff);

@@ -10,6 +10,7 @@
 #include "kiln/kernel/gemm/specialized_widths.hpp"
 #include "kiln/numeric/divisor.hpp"
 #include "kiln/numeric/elements.hpp"
+#include "kiln/tile/mailbox.hpp"
 #include "kiln/tile/stage_ring.hpp"
 
 namespace kiln {
