@@ -5,6 +5,9 @@ include(GoogleTest)
 
 add_custom_target(kiln_tests ALL)
 
+# Tests include one another's headers by folder. support/ adds to the harness in library/support.
+include_directories(.)
+
 # kiln_add_gtest(<name> SOURCES <file>... [LIBRARIES <target>...])
 #
 # Makes bin/<name>. CTest lists its cases when it starts, so a build never runs the program.

@@ -1,9 +1,5 @@
 # bin/kiln: describes the build, explains its choices, and checks its kernels (docs/program.md).
 
-# The self-test runs the same harness as the tests. That needs no test framework.
-add_subdirectory("${PROJECT_SOURCE_DIR}/test/support" "${PROJECT_BINARY_DIR}/test/support"
-                 EXCLUDE_FROM_ALL)
-
 # All but main(), so that a wheel can put it in its libkiln.so and hold each kernel once.
 add_library(kiln_commands OBJECT EXCLUDE_FROM_ALL
   advice.cpp catalogue.cpp explain.cpp format_trials.cpp info.cpp run.cpp selftest.cpp trials.cpp)

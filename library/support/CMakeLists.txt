@@ -1,5 +1,5 @@
-# The harness behind the GoogleTest cases, the sweep and `kiln selftest`, whose folder adds this one.
-# Include it as "support/<file>.hpp".
+# The harness behind `kiln selftest`, the sweep and the GoogleTest cases. It needs no test
+# framework. Include it as "support/<file>.hpp".
 
 # What needs no kernel.
 add_library(kiln_test_basics STATIC
