@@ -56,6 +56,19 @@ TEST_P(BackwardTurns, ComeToStaggeredKeyBlocks) {
   }
 }
 
+// Their rows all lie within the first 64 of the packed tensors.
+TEST_P(BackwardTurns, AreCountedApartForShortPackedSequences) {
+  for (const BackwardInstance* instance : v3_kernels_of(GetParam())) {
+    const BackwardCase c{.forward = {.mode = Mode::kGroup,
+                                     .batch = 3,
+                                     .head_dim_qk = 16,
+                                     .head_dim_v = 16,
+                                     .queries = {.lengths = {9, 5, 20}},
+                                     .keys = {.lengths = {instance->config.block_n + 9}}}};
+    expect_gradients_on(instance, suited(c, instance->config));
+  }
+}
+
 TEST_P(BackwardTurns, NeedACopyOfTheCallersSumsToBeDeterministic) {
   const BackwardInstance* instance = v3_kernels_of(GetParam()).front();
   BackwardCase c = suited(backward_shaped(9, 200), instance->config);

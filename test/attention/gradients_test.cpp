@@ -1,6 +1,7 @@
 // Backward's options, edges and limits, on each kind of main kernel of each target.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <utility>
@@ -56,6 +57,7 @@ TEST_P(Gradients, SumOverEachGroupOfHeadsOfUnequalSizes) {
   c.forward.head_ratio = 3;
   c.forward.head_dim_v = 24;
   c.forward.q.layout = c.d_o.layout = c.dk = {.order = Order::kBshd};
+  c.forward.lse_layout.head.gap = 1;  // The deltas in the workspace have no such gap.
   expect_gradients(c);
 }
 
@@ -164,6 +166,21 @@ TEST_P(Gradients, WithStridesBeyond32Bits) {
   cases[0].d_o.layout.batch.gap = cases[1].dq.batch.gap = 1LL << 32;
   cases[2].dk.batch.gap = cases[3].dv.batch.gap = 1LL << 32;
   for (const BackwardCase& c : cases) expect_gradients(c);
+}
+
+// A specialised instance may refuse such rows, but must not get them wrong.
+TEST_P(Gradients, WithRowsOfOneTileBeyond32Bits) {
+  constexpr Layout kFar{.row = {.gap = 1LL << 27}};
+  std::vector<BackwardCase> cases(3, backward_shaped(35, 9));
+  cases[0].d_o.layout = cases[1].forward.bias.layout = cases[2].dbias_layout = kFar;
+  cases[1].forward.bias.on = cases[2].forward.bias.on = cases[2].dbias = true;
+  for (const BackwardCase& c : cases) {
+    for (const auto& [kind, instance] : nearest(c)) {
+      BackwardCall call(suited(c, instance->config));
+      if (kind != "general" && std::ranges::count(call.servers(), instance) == 0) continue;
+      EXPECT_EQ(call.run(instance).failure, "") << kind << print_record(c);
+    }
+  }
 }
 
 using GradientLimits = GradientTest;

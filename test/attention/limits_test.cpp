@@ -82,7 +82,10 @@ TEST_P(RowLimits, RowsOfOneTileBeyond32Bits) {
                            .head_dim_v = 128,
                            .queries = {.lengths = {35}},
                            .keys = {.lengths = {35}}};
-  for (const AttentionCase& c : with_each_tensor_spread(rows, &Layout::row, 1LL << 27)) {
+  constexpr Axis kFar{.gap = 1LL << 27};
+  std::vector<AttentionCase> cases = with_each_tensor_spread(rows, &Layout::row, kFar.gap);
+  cases.emplace_back(rows).bias = {.on = true, .layout = {.row = kFar}};
+  for (const AttentionCase& c : cases) {
     AttentionCall call(c);
     ASSERT_NE(call.chosen(), nullptr);
     for (const ForwardInstance* instance : call.servers()) {

@@ -2,10 +2,12 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
 #include "attention/fixtures.hpp"
+#include "kiln/host/attention_params.hpp"
 
 namespace kiln::test {
 namespace {
@@ -89,6 +91,16 @@ TEST_P(Selection, OnHopperE4m3GoesToV3IfItsRowsAreWhole16ByteVectors) {
   expect_dispatched_to(Kind::kGeneral, c);
 }
 
+// Hopper's copy engine starts a page only where its swizzle does.
+TEST_P(Selection, PagesThatStartAtAnyRowAreServed) {
+  for (const CacheCase& cache :
+       {CacheCase{.page_size = 12}, {.page_size = 16, .first_keys = {3}}}) {
+    AttentionCase c = common_call_with("keys.form=lengths");
+    c.cache = cache;
+    EXPECT_EQ(AttentionCall(c).run().failure, "") << print_record(c);
+  }
+}
+
 TEST_P(Selection, ACallWithNoKeysGoesToV2) {
   expect_dispatched_to(Kind::kV2, common_call_with("keys.lengths=0"));
 }
@@ -162,6 +174,30 @@ TEST_P(Selection, AnInstanceThatCannotServeACallRefusesIt) {
         << instance.name;
   }
   EXPECT_TRUE(call.outputs_untouched());
+}
+
+// A GPU faults on a misaligned vector. The emulator's CPU may not, so no result would show these.
+TEST(VectorAccesses, NeedEveryStrideOfTheBiasAndOfThePartialsAligned) {
+  AttentionCase c = common_call_with("keys.lengths=32");
+  c.bias.on = c.partials = true;
+  c.num_splits = 2;
+  const AttentionCall call(c);
+  AttentionArgs args = call.args();
+  const auto expect_needed = [&](bool ForwardParams::* vectors, const char* name,
+                                 std::int64_t& stride) {
+    EXPECT_TRUE(host::make_params(args).*vectors) << name;
+    stride += 2;
+    EXPECT_FALSE(host::make_params(args).*vectors) << name;
+    stride -= 2;
+  };
+  const auto expect_each_needed = [&](bool ForwardParams::* vectors, auto& tensor) {
+    expect_needed(vectors, "batch_stride", tensor.batch_stride);
+    expect_needed(vectors, "head_stride", tensor.head_stride);
+    expect_needed(vectors, "row_stride", tensor.row_stride);
+  };
+  expect_each_needed(&ForwardParams::vector_bias, args.bias);
+  expect_each_needed(&ForwardParams::vector_partials, args.partials.o);
+  expect_needed(&ForwardParams::vector_partials, "o_split_stride", args.partials.o_split_stride);
 }
 
 }  // namespace

@@ -126,6 +126,14 @@ TEST_P(Decode, TakesUnalignedRows) {
   expect_right(c);
 }
 
+TEST_P(Decode, TakesUnalignedRowsInThePagesOfPackedSequences) {
+  AttentionCase c = decoding({20, 35});
+  c.mode = Mode::kGroup;
+  c.cache.page_size = 16;
+  c.k.layout.offset = 1;
+  expect_right(c);
+}
+
 // Against an 8-bit cache, bf16 queries become fp16.
 TEST_P(Decode, KeepsQueriesOfAnySize) {
   for (const int exponent : {-40, 40}) {

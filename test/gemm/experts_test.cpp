@@ -156,6 +156,11 @@ TEST_P(Experts, ALayerTakesOddSizesAndStrides) {
   }
 }
 
+// The sort takes 256 at a time.
+TEST_P(Experts, ALayerTakesHundredsOfExperts) {
+  expect_right(LayerCase{.routes = {.tokens = 6, .top_k = 2, .experts = 600}});
+}
+
 // Exact first sums leave no doubt about how the activations between the products are quantised.
 TEST_P(Experts, ALayerTakes8BitWeights) {
   for (const DataType x : {DataType::kBf16, DataType::kE4m3}) {

@@ -114,8 +114,13 @@ TEST_P(Scaled, ReachesRowsWithin2GigabytesAndPassesOnTheRest) {
   expect_right_on(
       instance(),
       own({.m = 3, .product = kSpread, .grouping = Grouping::kMasked, .group_rows = {0, 0, 0, 2}}));
+  const char* reason = config().tensor_copies ? "routing" : "within 2 GB";
   const MoeCase routed{.routes = {.tokens = 5}, .product = kSpread};
-  expect_passed_on(suited(routed, config()), config().tensor_copies ? "routing" : "within 2 GB");
+  expect_passed_on(suited(routed, config()), reason);
+  // The second product has a row for each route.
+  const MoeCase down{
+      .stage = MoeStage::kDown, .routes = {.top_k = 5, .experts = 5}, .product = kSpread};
+  expect_passed_on(suited(down, config()), reason);
 }
 
 TEST_P(Scaled, PassesOnWhatItsLoadsCannotRead) {
