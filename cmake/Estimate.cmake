@@ -1,5 +1,15 @@
 # Tells, while configuring, how much an instance library will cost to build.
 
+# The cores that this process may use: in a container, often fewer than the machine has.
+function(kiln_count_cores out)
+  execute_process(COMMAND env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc
+                  OUTPUT_VARIABLE cores OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  if(NOT cores)
+    cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
+  endif()
+  set(${out} ${cores} PARENT_SCOPE)
+endfunction()
+
 # Tenths of a core-second for one instance on one chip, with x86-64 cores of today. They are means
 # over the presets' builds, in which single instances differ severalfold.
 function(kiln_instance_cost out)

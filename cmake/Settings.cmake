@@ -29,16 +29,6 @@ foreach(language IN ITEMS C CXX CUDA)
   endif()
 endforeach()
 
-# The cores that this process may use: in a container, often fewer than the machine has.
-function(kiln_count_cores out)
-  execute_process(COMMAND env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc
-                  OUTPUT_VARIABLE cores OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
-  if(NOT cores)
-    cmake_host_system_information(RESULT cores QUERY NUMBER_OF_LOGICAL_CORES)
-  endif()
-  set(${out} ${cores} PARENT_SCOPE)
-endfunction()
-
 find_package(Python3 3.10 REQUIRED COMPONENTS Interpreter)
 
 # kiln_compile_as_one(<target>...)
