@@ -125,6 +125,7 @@ class Gatherer {
     // The products' limit is Cauchy and Schwarz's.
     sizes.push_back({.keys = row_.sink_end + row_.end_key - row_.window_start,
                      .products = std::abs(row_.scale) * std::sqrt(squares) * largest_key_norm_,
+                     .agreeing = 0,
                      .addends = 0,
                      .values = std::abs(row_.gain) * largest_value_});
   }
@@ -204,6 +205,7 @@ AttentionResult attention_forward(const AttentionArgs& args, Processor processor
     const RowTotals& totals = solution.totals[row];
     result.lse.push_back(totals.max + std::log(totals.sum));
     result.sizes[row].addends = totals.addends;
+    result.sizes[row].agreeing = totals.agreeing;
     if (quantized) result.sizes[row].products = totals.products;
   }
   if (quantized) {

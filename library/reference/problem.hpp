@@ -73,7 +73,8 @@ struct Problem {
 struct RowTotals {
   double max;  // The largest score, and Σ exp(score − max).
   double sum;
-  double products;  // As in RowSizes. Only for Companion::kSizes.
+  double products;  // These two are as in RowSizes, and only for Companion::kSizes.
+  double agreeing;
   double addends;
 };
 

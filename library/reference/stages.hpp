@@ -87,7 +87,7 @@ struct RowSoftmax {
   const Row& row;
 
   KILN_HOST_DEVICE RowTotals run(double* p) const {
-    RowTotals totals{.max = row.sink_logit, .sum = 0, .products = 0, .addends = 0};
+    RowTotals totals{.max = row.sink_logit, .sum = 0, .products = 0, .agreeing = 0, .addends = 0};
     for (int j = row.first_key; j < row.end_key; ++j) {
       p[j] = j >= row.sink_end && j < row.window_start ? kHidden : score(p[j], j);
       if (p[j] > totals.max) totals.max = p[j];
@@ -149,8 +149,14 @@ struct Softmax {
     const Row row = chunk.rows[index];
     double* p = chunk.p + local_row * chunk.pitch;
     double* companion = chunk.companion_p + local_row * chunk.pitch;
+    const bool has_sizes = chunk.settings.companion == Companion::kSizes;
+    double agreeing = 0;
+    for (int j = row.first_key; has_sizes && j < row.end_key; ++j) {
+      if (p[j] * p[j] > agreeing * companion[j]) agreeing = p[j] * p[j] / companion[j];
+    }
     RowTotals totals = RowSoftmax<false>{chunk, row}.run(p);
-    if (chunk.settings.companion == Companion::kSizes) {
+    totals.agreeing = agreeing * magnitude(row.scale);
+    if (has_sizes) {
       for (int j = row.first_key; j < row.end_key; ++j) {
         const double size = companion[j] * magnitude(row.scale);
         if (size > totals.products) totals.products = size;

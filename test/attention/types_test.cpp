@@ -120,6 +120,23 @@ TEST_P(Fp8, ScoresThatRiseOrFallSteadily) {
   }
 }
 
+// Hopper's FP8 tensor core cuts towards zero, so these lose the most there.
+TEST_P(Fp8, ProductsOfOneSign) {
+  for (const int size : {64, 128, 256}) {
+    for (const Values keys : {Values{kPositive}, {kRamp, 0.01F}}) {
+      expect_right({.head_dim_qk = size,
+                    .head_dim_v = size,
+                    .queries = {.lengths = {70}},
+                    .keys = {.lengths = {70}},
+                    .q = {.values = {kPositive}},
+                    .k = {.values = keys},
+                    .lse = true,
+                    .mask = Mask::causal(),
+                    .out_dtype = DataType::kFp32});
+    }
+  }
+}
+
 // With one key and a query of zero, O is V.
 TEST_P(Fp8, EveryFiniteCodeIsReadExactly) {
   const auto values = reference::values_of(type());

@@ -59,6 +59,7 @@ int random_byte(const AttentionArgs& args, int sequence, int head, int query, in
 struct RowSizes {
   std::int32_t keys;  // That it sees.
   double products;    // No |scale| · Σ|q·k| is larger.
+  double agreeing;    // Nor any |scale| · (Σq·k)² / Σ|q·k|. Only for 8-bit keys.
   double addends;     // The mean of |bias| + |ALiBi| and of |sink logit|, weighted by the softmax.
   double values;      // No |v| is larger, after its descale and dropout's gain.
 };

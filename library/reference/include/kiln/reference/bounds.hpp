@@ -25,7 +25,8 @@ class RowBounds {
                      ((args.head_dim_qk + 8) * sizes_.products + 8 * sizes_.addends)) {
     const int bytes = bytes_of(args.dtype);
     if (arithmetic.fp8_tensor_core && bytes == 1) {
-      score_error_ += kFp8TensorCoreError * sizes_.products;
+      score_error_ += kFp8TensorCoreUnit *
+                      std::max(4 * sizes_.products, args.head_dim_qk * sizes_.agreeing / 4);
     }
     if (arithmetic.hardware_tanh && bytes <= 2 && args.soft_cap.kind == SoftCap::Kind::kTanh) {
       score_error_ += kHardwareTanhError * std::min<double>(args.soft_cap.cap, sizes_.products);
@@ -47,9 +48,9 @@ class RowBounds {
 
  private:
   static constexpr double kHardwareTanhError = 0x1p-11;
-  // Hopper aligns each 32 products and the running sum to their largest, and cuts them to about 13
-  // fraction bits. Relative to Σ|q·k|.
-  static constexpr double kFp8TensorCoreError = 4 * 0x1p-13;
+  // Hopper aligns each 32 products and the running sum to their largest, and cuts them to 13
+  // fraction bits. The losses of mixed signs cancel; those of one sign add up.
+  static constexpr double kFp8TensorCoreUnit = 0x1p-13;
   // For probabilities too small for fp16, and for P·V's float32 sums. Relative to the largest |v|.
   static constexpr double kUnderflowError = 0x1p-14;
 
