@@ -239,7 +239,8 @@ GemmResult moe_gemm(const MoeGemmArgs& args, GemmArithmetic arithmetic) {
   return stage.up(read_row, args.stage == MoeStage::kGateUp, args.activation);
 }
 
-GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic) {
+GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic,
+                     Arithmetic down_arithmetic) {
   const std::vector<Route> routes = routes_of(args.routes, args.gate_up.groups);
   const int tokens = args.routes.tokens;
   const int top_k = args.routes.top_k;
@@ -270,8 +271,7 @@ GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic) {
       return Bounded{(range.low + range.high) / 2, (range.high - range.low) / 2};
     });
   };
-  arithmetic.exact_sums = false;
-  return Stage{routes, tokens, top_k, type, args.down, args.down_bias, arithmetic}.down(
+  return Stage{routes, tokens, top_k, type, args.down, args.down_bias, {down_arithmetic}}.down(
       read_route, args.out.dtype);
 }
 

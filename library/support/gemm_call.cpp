@@ -3,6 +3,7 @@
 #include <type_traits>
 #include <utility>
 
+#include "kiln/host/moe_dispatch.hpp"
 #include "kiln/host/runtime.hpp"
 #include "support/targets.hpp"
 
@@ -42,27 +43,53 @@ struct Api<FusedMoeArgs> {
     choice.candidates.clear();
     return choice;
   };
-  static constexpr auto kReference = reference::fused_moe;
 
   static Status launch(const FusedMoeArgs& args, const GemmInstance* /*instance*/, Stream stream) {
     return fused_moe(args, stream);
   }
 };
 
+reference::Arithmetic arithmetic_of(const GemmInstance* instance) {
+  const GemmConfig config = instance != nullptr ? instance->config : GemmConfig{};
+  return reference::Arithmetic::of(config.family, config.pipeline);
+}
+
+// Calls use(layer, helpers) with the plan of LayerCase::as_if_large, if there is an output.
+Status plan_as_if_large(const FusedMoeArgs& args, const auto& use) {
+  host::GemmCall bound;
+  const GemmHelpers* helpers = nullptr;
+  KILN_RETURN_IF_ERROR(host::bind_routed(args, bound, helpers));
+  if (helpers == nullptr) return {};
+  bound.device.compute_units = 2;
+  host::Layer layer(args, bound);
+  KILN_RETURN_IF_ERROR(layer.choose(0));
+  return use(layer, *helpers);
+}
+
+std::array<GemmChoice, 2> choices_of(const LayerCase& c, const FusedMoeArgs& args) {
+  std::array<GemmChoice, 2> choices = explain_fused_moe(args);
+  if (!c.as_if_large) return choices;
+  reference::throw_if_error(plan_as_if_large(args, [&](const host::Layer& layer, const auto&) {
+    choices = layer.explain();
+    return Status{};
+  }));
+  return choices;
+}
+
 }  // namespace
 
 template <class Case, class Args>
 ProductCall<Case, Args>::ProductCall(const Case& c)
-    : product_(c.product),
+    : case_(c),
       tensors_(c),
       host_args_(tensors_.args(c, Memory::kHost)),
       device_args_(tensors_.args(c, Memory::kDevice)) {
-  if (!product_.workspace && !std::is_same_v<Case, LayerCase>) return;
+  if (!c.product.workspace && !std::is_same_v<Case, LayerCase>) return;
   Args sized = device_args_;
   if constexpr (std::is_same_v<Case, GemmCase>) {
     if (c.split_k > 1) sized.pipeline = Pipeline::kV2;  // Room for any instance's parts.
   }
-  workspace_.emplace(Api<Args>::kWorkspaceBytes(sized), product_.seed);
+  workspace_.emplace(Api<Args>::kWorkspaceBytes(sized), c.product.seed);
   device_args_.workspace = workspace_->view();
 }
 
@@ -84,18 +111,36 @@ std::vector<const GemmInstance*> ProductCall<Case, Args>::servers() const {
 
 template <class Case, class Args>
 Status ProductCall<Case, Args>::launch(const GemmInstance* instance, Stream stream) const {
+  if constexpr (std::is_same_v<Case, LayerCase>) {
+    const auto start = [&](const host::Layer& layer, const GemmHelpers& helpers) {
+      return layer.launch(helpers, stream);
+    };
+    if (case_.as_if_large) return plan_as_if_large(device_args_, start);
+  }
   return Api<Args>::launch(device_args_, instance, stream);
 }
 
 template <class Case, class Args>
+const reference::GemmResult& ProductCall<Case, Args>::expected_of(const GemmInstance* instance) {
+  if constexpr (std::is_same_v<Case, LayerCase>) {
+    const auto [first, second] = choices_of(case_, device_args_);
+    const reference::GemmArithmetic up{arithmetic_of(first.chosen), case_.product.exact};
+    const reference::Arithmetic down = arithmetic_of(second.chosen);
+    auto& expected = expected_[2 * down.fp8_tensor_core + up.fp8_tensor_core];
+    if (!expected) expected = reference::fused_moe(host_args_, up, down);
+    return *expected;
+  } else {
+    if (instance == nullptr) instance = Api<Args>::kExplain(device_args_).chosen;
+    const reference::GemmArithmetic arithmetic{arithmetic_of(instance), case_.product.exact};
+    auto& expected = expected_[arithmetic.fp8_tensor_core];
+    if (!expected) expected = Api<Args>::kReference(host_args_, arithmetic);
+    return *expected;
+  }
+}
+
+template <class Case, class Args>
 Verdict ProductCall<Case, Args>::check(const GemmInstance* instance) {
-  if (instance == nullptr) instance = Api<Args>::kExplain(device_args_).chosen;
-  const GemmConfig config = instance != nullptr ? instance->config : GemmConfig{};
-  const reference::GemmArithmetic arithmetic{
-      reference::Arithmetic::of(config.family, config.pipeline), product_.exact};
-  auto& expected = expected_[arithmetic.fp8_tensor_core];
-  if (!expected) expected = Api<Args>::kReference(host_args_, arithmetic);
-  Verdict verdict = tensors_.judge(*expected);
+  Verdict verdict = tensors_.judge(expected_of(instance));
   if (std::string overrun = workspace_ ? workspace_->overrun() : ""; !overrun.empty()) {
     verdict.failure = std::move(overrun);
   }
@@ -104,7 +149,7 @@ Verdict ProductCall<Case, Args>::check(const GemmInstance* instance) {
 
 template <class Case, class Args>
 Verdict ProductCall<Case, Args>::run(const GemmInstance* instance) {
-  const ScopedOptions wave_order({.seed = product_.seed + runs_++});
+  const ScopedOptions wave_order({.seed = case_.product.seed + runs_++});
   Status status = launch(instance);
   if (status.ok()) status = runtime::synchronize(nullptr);
   if (status.ok()) return check(instance);

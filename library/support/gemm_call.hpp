@@ -54,12 +54,15 @@ class ProductCall {
   std::string damage();
 
  private:
-  ProductCase product_;
+  const reference::GemmResult& expected_of(const GemmInstance* instance);
+
+  Case case_;
   GemmTensors tensors_;
   std::optional<GuardedWorkspace> workspace_;
   Args host_args_;
   Args device_args_;
-  std::array<std::optional<reference::GemmResult>, 2> expected_;  // By fp8_tensor_core.
+  std::array<std::optional<reference::GemmResult>, 4>
+      expected_;  // By each product's fp8_tensor_core.
   int runs_ = 0;
 };
 

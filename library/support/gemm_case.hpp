@@ -256,6 +256,8 @@ struct LayerCase {
   WeightCase down{};  // With no type, the first weight's.
   Activation activation{};
   MxScaleRule scale_rule = MxScaleRule::kOcp;
+  // Planned as for two compute units, on which a copy of x is free. Small layers then sort it too.
+  bool as_if_large = false;
 
   void for_each_field(auto&& visit) {
     routes.for_each_field(visit);
@@ -268,6 +270,7 @@ struct LayerCase {
     visit_nested("down", down, visit);
     visit_activation(activation, visit);
     visit("scale_rule", scale_rule);
+    visit("as_if_large", as_if_large);
   }
 };
 

@@ -233,6 +233,20 @@ TEST_P(JoiningKernels, ALayerMayGatherXAndSortItsHiddenRows) {
   EXPECT_EQ(LayerCall(c).run().failure, "");
 }
 
+// On an H100 these take v2 and then v3, whose sums are less exact.
+TEST(MoeLayer, IsJudgedByTheKernelOfEachProduct) {
+  constexpr DataType kType = DataType::kE4m3;
+  LayerCase c{.routes = {.tokens = 18},
+              .gated = true,
+              .product = {.n = 32, .a = {kType}, .w = {kType, Scaling::kPerBlock}},
+              .down_n = 24};
+  EXPECT_EQ(LayerCall(c).run().failure, "");
+  c = {.routes = {.tokens = 6},
+       .gated = true,
+       .product = {.n = 32, .a = {kType, Scaling::kPerBlock}, .c = {DataType::kFp16}, .seed = 718}};
+  EXPECT_EQ(LayerCall(c).run().failure, "");
+}
+
 TEST(MoeLayer, MayOverwriteItsInput) {
   LayerCall call(layer_case());
   ASSERT_EQ(call.run().failure, "");

@@ -209,6 +209,7 @@ LayerCase LayerOperation::draw(Random& random, int max_length, const GemmInstanc
     c.routes.experts = std::clamp(max_length / 128, 1, c.routes.experts);
     c.routes.tokens = std::max(max_length / c.routes.top_k, 1);
     c.routes.repeats |= c.routes.top_k > c.routes.experts;
+    c.as_if_large = random.one_in(2);
   }
   const int length = expert_length(max_length, c.routes);
   c.product = draw_product(random, length, aim);

@@ -42,7 +42,9 @@ struct GemmResult {
 // Indices that are out of range throw std::out_of_range. Routes to no expert do not.
 GemmResult gemm(const GemmArgs& args, GemmArithmetic arithmetic = {});
 GemmResult moe_gemm(const MoeGemmArgs& args, GemmArithmetic arithmetic = {});
-GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic = {});
+// Each of the two products has a kernel of its own.
+GemmResult fused_moe(const FusedMoeArgs& args, GemmArithmetic arithmetic = {},
+                     Arithmetic down_arithmetic = {});
 
 // What moe_sort() gives, up to the rows in use.
 struct SortResult {
