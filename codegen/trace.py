@@ -110,6 +110,10 @@ def _records(line: str) -> Iterator[object]:
     while line := line.lstrip(_PADDING):
         try:
             record, end = json.JSONDecoder().raw_decode(line)
+        except json.JSONDecodeError as error:
+            before = line[: error.pos][-30:]
+            place = f", after {before!r}" if before else ""
+            raise GeneratorError(f"{line[:40]!r} is not JSON{place}") from None
         except (ValueError, RecursionError):
             raise GeneratorError(f"{line[:40]!r} is not JSON") from None
         yield record

@@ -41,7 +41,7 @@ def _parse_row(row: Row) -> Tile:
     return Tile(
         family=FAMILIES[row.choice("family", *FAMILIES)],
         pipeline=pipeline.removesuffix("tdm"),
-        types=parse_operands(row.cells.get("types", "")),
+        types=parse_operands(row.text("types")),
         block_scales=_feature(row, "block_scales"),
         routed=_feature(row, "routed"),
         gated=_feature(row, "gated"),
@@ -54,7 +54,7 @@ def _parse_row(row: Row) -> Tile:
         speed=row.number("speed"),
         general=row.flag("general"),
         lean=row.flag("lean"),
-        tested=parse_operands(row.cells.get("test", "")),
+        tested=parse_operands(row.text("test")),
         tensor_copies=pipeline == "v3tdm",
     )
 

@@ -6,7 +6,9 @@ from codegen.diagnostics import GeneratorError
 from codegen.families import GFX9, SM90
 from codegen.forward.features import Feature
 from codegen.forward.selection import select_instances
+from codegen.forward.tiles import read_tiles
 from codegen.request import Request
+from codegen.tile_table import TABLES
 
 V3 = {"pipeline": "v3", "waves": 8, "stages": 2, "q_regs": 0, "general": 0}
 PING_PONG = V3 | {"family": "gfx950", "m": 256, "stages": 3, "q_regs": 1}
@@ -45,7 +47,7 @@ D256 = {"qk": 256, "v": 256}
         ({"mask": "causal"}, "mask must be one of"),
         ({"features": "some"}, "features must be one of"),
         ({"waves": 0}, "waves must be a positive integer"),
-        ({"m": "big"}, "m must be a positive integer"),
+        ({"m": "big"}, "m must be a positive integer, not 'big'"),
         ({"lean": 2}, "lean must be one of 0, 1"),
         ({"extra": 1}, "17 columns, not 16"),
     ],
@@ -53,6 +55,46 @@ D256 = {"qk": 256, "v": 256}
 def test_an_illegal_row_is_named_with_its_reason(table, row, reason):
     with pytest.raises(GeneratorError, match=rf"tiles\.csv:3: .*{reason}"):
         table(row)
+
+
+@pytest.fixture
+def edited(tmp_path):
+    """Reads forward's table, with its bytes changed."""
+
+    def read(change):
+        path = tmp_path / "tiles.csv"
+        path.write_bytes(change((TABLES / "attention_forward.csv").read_bytes()))
+        return read_tiles(path)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"),
+        lambda data: b"# 128\xd764\n" + data,
+        lambda data: b'"# A ""note""",,\n  # Another.\n' + data + b",,,,\n",
+        lambda data: data.replace(b" half,", b' "half",'),
+    ],
+    ids=["marked", "cp1252", "padded", "quoted"],
+)
+def test_a_table_that_was_saved_again_reads_the_same(edited, change):
+    assert edited(change) == edited(lambda data: data)
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda data: b"", "needs a header and at least one row"),
+        (lambda data: data.replace(b",", b";"), "the header must name the columns, between commas"),
+        (lambda data: data.replace(b"\nfamily,", b"\nFamily,"), "no column family; .* 'Family, "),
+        (lambda data: data.replace(b" m,   n,", b" m,   m,"), "the header has m twice"),
+    ],
+)
+def test_a_bad_header_is_named(edited, change, reason):
+    with pytest.raises(GeneratorError, match=reason):
+        edited(change)
 
 
 def test_shared_memory_of_each_pipeline(table):

@@ -124,6 +124,7 @@ def test_edited_files_read_the_same(trace, data):
     [
         (LINE[:30], "is not JSON"),
         (LINE + ",", "',' is not JSON"),
+        ('{"call": gemm}', """is not JSON, after '{"call": '"""),
         ("\udcff", "is not JSON"),
         ("[" * 100_000, "is not JSON"),
         ("[]", 'an object with a "version"'),
