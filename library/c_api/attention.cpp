@@ -6,8 +6,7 @@
 #include <cstring>
 #include <string>
 
-#include "attention_call.hpp"
-#include "boundary.hpp"
+#include "convert.hpp"
 #include "fields.hpp"
 #include "kiln/attention_instances.hpp"
 #include "kiln/kiln.h"
@@ -79,8 +78,8 @@ Status convert(const kiln_attention_args* given, ForwardCall& call) {
           .v = to_view(c.v),
           .o = to_view(c.o),
           .lse = to_lse(c.lse),
-          .workspace = {c.workspace.data, c.workspace.bytes},
-          .pipeline = call.general_only ? Pipeline::kV2 : static_cast<Pipeline>(c.pipeline),
+          .workspace = to_workspace(c.workspace),
+          .pipeline = to_pipeline(c.pipeline),
           .out_dtype = to_optional_dtype(c.out_dtype),
           .q_descale = to_descale(c.q_descale),
           .k_descale = to_descale(c.k_descale),
@@ -112,16 +111,6 @@ Status convert(const kiln_attention_args* given, ForwardCall& call) {
 
 namespace {
 
-// Runs `body` on the native form of the caller's struct.
-template <class Body>
-kiln_status with_native(const kiln_attention_args* given, const Body& body) noexcept {
-  return guarded([&]() -> Status {
-    ForwardCall call;
-    KILN_RETURN_IF_ERROR(convert(given, call));
-    return body(call);
-  });
-}
-
 ForwardChoice choose(const ForwardCall& call) {
   const ForwardChoice choice = explain_attention_forward(call.args);
   return call.general_only ? among_general(choice) : choice;
@@ -151,7 +140,7 @@ kiln_status kiln_attention_args_init(kiln_attention_args* args, size_t struct_si
 }
 
 kiln_status kiln_attention_forward_workspace_bytes(const kiln_attention_args* args, size_t* bytes) {
-  return c_api::with_native(args, [&](const c_api::ForwardCall& call) -> kiln::Status {
+  return c_api::with_native<c_api::ForwardCall>(args, [&](const auto& call) -> kiln::Status {
     KILN_RETURN_IF_ERROR(c_api::require(bytes, "bytes"));
     *bytes = kiln::attention_forward_workspace_bytes(call.args);
     return {};
@@ -159,14 +148,14 @@ kiln_status kiln_attention_forward_workspace_bytes(const kiln_attention_args* ar
 }
 
 kiln_status kiln_attention_forward(const kiln_attention_args* args, void* stream) {
-  return c_api::with_native(
-      args, [&](const c_api::ForwardCall& call) { return c_api::launch(call, stream); });
+  return c_api::with_native<c_api::ForwardCall>(
+      args, [&](const auto& call) { return c_api::launch(call, stream); });
 }
 
 kiln_status kiln_explain_attention_forward(const kiln_attention_args* args,
                                            const kiln_choice** choice) {
   c_api::Explanation& explanation = c_api::Explanation::start(choice);
-  return c_api::with_native(args, [&](const c_api::ForwardCall& call) -> kiln::Status {
+  return c_api::with_native<c_api::ForwardCall>(args, [&](const auto& call) -> kiln::Status {
     KILN_RETURN_IF_ERROR(c_api::require(choice, "choice"));
     return explanation.finish(c_api::choose(call));
   });

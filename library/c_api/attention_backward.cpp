@@ -5,8 +5,7 @@
 #include <cstdint>
 #include <optional>
 
-#include "attention_call.hpp"
-#include "boundary.hpp"
+#include "convert.hpp"
 #include "fields.hpp"
 #include "kiln/attention_backward_instances.hpp"
 #include "kiln/kiln.h"
@@ -46,7 +45,7 @@ kiln_status with_backward(const kiln_attention_args* given_forward,
          .dbias = to_view(c.dbias),
          .d_sink_logits = c.d_sink_logits,
          .deterministic = c.deterministic != 0,
-         .workspace = {c.workspace.data, c.workspace.bytes},
+         .workspace = to_workspace(c.workspace),
          .total_queries = to_total(c.total_queries, forward.args.queries),
          .total_keys = to_total(c.total_keys, forward.args.keys),
          .zero_padding = c.keep_padding == 0,

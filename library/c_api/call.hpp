@@ -3,6 +3,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "kiln/choice.hpp"
@@ -17,6 +18,14 @@ struct Call {
   Args args;
   bool general_only = false;
 };
+
+inline Workspace to_workspace(const kiln_workspace& workspace) {
+  return {workspace.data, workspace.bytes};
+}
+
+inline Pipeline to_pipeline(std::int32_t pipeline) {
+  return pipeline == KILN_PIPELINE_GENERAL ? Pipeline::kV2 : static_cast<Pipeline>(pipeline);
+}
 
 // The choice as it would be if only general instances were built.
 template <class Instance>

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "convert.hpp"
 #include "gemm_call.hpp"
 #include "kiln/host/pack_validation.hpp"
 #include "kiln/host/runtime.hpp"
@@ -96,6 +97,8 @@ Status find_family(const char* name, Family& family) {
   return {};
 }
 
+}  // namespace
+
 Status convert(const kiln_gemm_args* given, GemmCall& call) {
   kiln_gemm_args c;
   KILN_RETURN_IF_ERROR(read_struct(given, kFirstGemmSize, c));
@@ -114,15 +117,7 @@ Status convert(const kiln_gemm_args* given, GemmCall& call) {
   return to_weight("weight", c.weight, call.args.weight);
 }
 
-// Runs `body` on the native form of the caller's struct.
-template <class Body>
-kiln_status with_native(const kiln_gemm_args* given, const Body& body) noexcept {
-  return guarded([&]() -> Status {
-    GemmCall call;
-    KILN_RETURN_IF_ERROR(convert(given, call));
-    return body(call);
-  });
-}
+namespace {
 
 GemmChoice choose(const GemmCall& call) {
   const GemmChoice choice = explain_gemm(call.args);
@@ -217,7 +212,7 @@ kiln_status kiln_quantize(const kiln_quantize_args* args, void* stream) {
 }
 
 kiln_status kiln_gemm_workspace_bytes(const kiln_gemm_args* args, size_t* bytes) {
-  return c_api::with_native(args, [&](const c_api::GemmCall& call) -> kiln::Status {
+  return c_api::with_native<c_api::GemmCall>(args, [&](const auto& call) -> kiln::Status {
     KILN_RETURN_IF_ERROR(c_api::require(bytes, "bytes"));
     *bytes = kiln::gemm_workspace_bytes(call.args);
     return {};
@@ -225,8 +220,8 @@ kiln_status kiln_gemm_workspace_bytes(const kiln_gemm_args* args, size_t* bytes)
 }
 
 kiln_status kiln_gemm(const kiln_gemm_args* args, void* stream) {
-  return c_api::with_native(
-      args, [&](const c_api::GemmCall& call) { return c_api::launch(call, stream); });
+  return c_api::with_native<c_api::GemmCall>(
+      args, [&](const auto& call) { return c_api::launch(call, stream); });
 }
 
 kiln_status kiln_gemm_list(const kiln_gemm_args* const* calls, size_t count, void* stream) {
@@ -238,7 +233,7 @@ kiln_status kiln_gemm_list(const kiln_gemm_args* const* calls, size_t count, voi
 
 kiln_status kiln_explain_gemm(const kiln_gemm_args* args, const kiln_choice** choice) {
   c_api::Explanation& explanation = c_api::Explanation::start(choice);
-  return c_api::with_native(args, [&](const c_api::GemmCall& call) -> kiln::Status {
+  return c_api::with_native<c_api::GemmCall>(args, [&](const auto& call) -> kiln::Status {
     KILN_RETURN_IF_ERROR(c_api::require(choice, "choice"));
     return explanation.finish(c_api::choose(call));
   });

@@ -34,14 +34,6 @@ inline Status check_no_rule(const kiln_mx_options& mx) {
   return invalid_argument("mx.scale_rule", "is set, but a product rounds nothing to MX");
 }
 
-inline Workspace to_workspace(const kiln_workspace& workspace) {
-  return {workspace.data, workspace.bytes};
-}
-
-inline Pipeline to_pipeline(std::int32_t pipeline) {
-  return pipeline == KILN_PIPELINE_GENERAL ? Pipeline::kV2 : static_cast<Pipeline>(pipeline);
-}
-
 inline Status to_weight(const char* name, const kiln_packed_weight& c, PackedWeight& weight) {
   const bool is_mx = c.scaling == KILN_SCALING_MX;
   if (c.mx_scale_layout != 0 && !is_mx) {

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <limits>
 
+#include "convert.hpp"
 #include "gemm_call.hpp"
 #include "kiln/host/checks.hpp"
 
@@ -47,7 +48,7 @@ Sorted to_sorted(const kiln_sorted_routes& c) {
   return {c.block, c.capacity, c.rows, c.experts, c.used_rows, c.weights};
 }
 
-Status convert(const kiln_activation& c, Activation& activation) {
+Status convert_activation(const kiln_activation& c, Activation& activation) {
   if (c.kind != KILN_ACTIVATION_SWIGLU && (c.alpha != 0 || c.limit != 0)) {
     return invalid_argument("activation.kind", "is not SwiGLU, but alpha or limit is set");
   }
@@ -56,6 +57,8 @@ Status convert(const kiln_activation& c, Activation& activation) {
   if (c.limit != 0) activation.limit = c.limit;
   return {};
 }
+
+}  // namespace
 
 Status convert(const kiln_moe_sort_args* given, MoeSortArgs& args) {
   kiln_moe_sort_args c;
@@ -83,7 +86,7 @@ Status convert(const kiln_moe_gemm_args* given, ProductCall& call) {
                .workspace = to_workspace(c.workspace),
                .pipeline = to_pipeline(c.pipeline)};
   KILN_RETURN_IF_ERROR(to_weight("weight", c.weight, call.args.weight));
-  return convert(c.activation, call.args.activation);
+  return convert_activation(c.activation, call.args.activation);
 }
 
 Status convert(const kiln_fused_moe_args* given, FusedMoeArgs& args) {
@@ -101,18 +104,10 @@ Status convert(const kiln_fused_moe_args* given, FusedMoeArgs& args) {
           .scale_rule = static_cast<MxScaleRule>(c.mx.scale_rule)};
   KILN_RETURN_IF_ERROR(to_weight("gate_up", c.gate_up, args.gate_up));
   KILN_RETURN_IF_ERROR(to_weight("down", c.down, args.down));
-  return convert(c.activation, args.activation);
+  return convert_activation(c.activation, args.activation);
 }
 
-// Runs `body` on the native form of the caller's struct.
-template <class Native, class Struct, class Body>
-kiln_status with_native(const Struct* given, const Body& body) noexcept {
-  return guarded([&]() -> Status {
-    Native native;
-    KILN_RETURN_IF_ERROR(convert(given, native));
-    return body(native);
-  });
-}
+namespace {
 
 Status find_capacity(const MoeSortArgs& args, std::int32_t& capacity) {
   KILN_RETURN_IF_ERROR(host::check_at_least("routes.tokens", args.routes.tokens, 0));

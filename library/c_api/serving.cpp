@@ -1,7 +1,7 @@
 // The C ABI's appending and merging: each function converts its struct and calls the native API.
 #include <cstddef>
 
-#include "boundary.hpp"
+#include "convert.hpp"
 #include "fields.hpp"
 #include "kiln/kiln.h"
 #include "kiln/kv_cache.hpp"
@@ -29,8 +29,12 @@ Rotary to_rotary(const kiln_rotary& rotary) {
           .advance_queries = rotary.hold_queries == 0};
 }
 
-AppendArgs to_native(const kiln_append_args& c) {
-  return {.dtype = static_cast<DataType>(c.dtype),
+}  // namespace
+
+Status convert(const kiln_append_args* given, AppendArgs& args) {
+  kiln_append_args c;
+  KILN_RETURN_IF_ERROR(read_struct(given, kFirstAppendSize, c));
+  args = {.dtype = static_cast<DataType>(c.dtype),
           .batch = c.batch,
           .num_heads_q = c.num_heads_q,
           .num_heads_kv = c.num_heads_kv,
@@ -53,10 +57,13 @@ AppendArgs to_native(const kiln_append_args& c) {
           .k_descale = to_descale(c.k_descale),
           .v_descale = to_descale(c.v_descale),
           .overflows = c.overflows};
+  return {};
 }
 
-MergeArgs to_native(const kiln_merge_args& c) {
-  return {.dtype = static_cast<DataType>(c.dtype),
+Status convert(const kiln_merge_args* given, MergeArgs& args) {
+  kiln_merge_args c;
+  KILN_RETURN_IF_ERROR(read_struct(given, kFirstMergeSize, c));
+  args = {.dtype = static_cast<DataType>(c.dtype),
           .batch = c.batch,
           .num_heads = c.num_heads,
           .head_dim = c.head_dim,
@@ -69,25 +76,19 @@ MergeArgs to_native(const kiln_merge_args& c) {
           .o = to_view(c.o),
           .lse = to_lse(c.lse),
           .out_dtype = to_optional_dtype(c.out_dtype)};
+  return {};
 }
 
-}  // namespace
 }  // namespace kiln::c_api
 
 namespace c_api = kiln::c_api;
 
 kiln_status kiln_append_kv(const kiln_append_args* args, void* stream) {
-  return c_api::guarded([&]() -> kiln::Status {
-    kiln_append_args known;
-    KILN_RETURN_IF_ERROR(c_api::read_struct(args, c_api::kFirstAppendSize, known));
-    return kiln::append_kv(c_api::to_native(known), stream);
-  });
+  return c_api::with_native<kiln::AppendArgs>(
+      args, [&](const auto& native) { return kiln::append_kv(native, stream); });
 }
 
 kiln_status kiln_merge_attention_states(const kiln_merge_args* args, void* stream) {
-  return c_api::guarded([&]() -> kiln::Status {
-    kiln_merge_args known;
-    KILN_RETURN_IF_ERROR(c_api::read_struct(args, c_api::kFirstMergeSize, known));
-    return kiln::merge_attention_states(c_api::to_native(known), stream);
-  });
+  return c_api::with_native<kiln::MergeArgs>(
+      args, [&](const auto& native) { return kiln::merge_attention_states(native, stream); });
 }

@@ -201,6 +201,14 @@ inline Lane& issue(const Instruction& instruction) {
   return *lane;
 }
 
+// For an operand in global memory.
+inline void check_address(const Instruction& instruction, const void* address,
+                          std::uintptr_t alignment) {
+  if (address == nullptr || reinterpret_cast<std::uintptr_t>(address) % alignment != 0) {
+    fault("null or misaligned address of ", instruction.name, ": ", address);
+  }
+}
+
 inline void run_next_lane(Fiber& current, Wave& wave) {
   Lane& next = wave.lanes[std::countr_zero(wave.runnable)];
   wave.runnable &= wave.runnable - 1;

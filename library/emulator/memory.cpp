@@ -45,10 +45,6 @@ void deliver_all_but(Lane& lane, int pending_groups) {
   lane.copies.erase(lane.copies.begin(), copy);
 }
 
-bool is_vector_address(const void* source) {
-  return source != nullptr && reinterpret_cast<std::uintptr_t>(source) % kCopyBytes == 0;
-}
-
 void begin_copy(Lane& lane, std::uint32_t address, const void* source,
                 std::uint32_t bytes = kCopyBytes) {
   Wave& wave = *lane.wave;
@@ -96,7 +92,7 @@ void atomic_add_f32(float* sum, float value) {
 // The chip counts instructions, so each is a group by itself.
 void global_load_async_to_lds_b128(std::uint32_t address, const void* source) {
   Lane& lane = issue(kLoadAsync);
-  if (!is_vector_address(source)) fault("null or misaligned source of a load to LDS: ", source);
+  check_address(kLoadAsync, source, kCopyBytes);
   begin_copy(lane, address, source);
   ++lane.copy_groups;
 }
@@ -121,7 +117,7 @@ void buffer_load_b128_to_lds(std::uint32_t m0, const std::uint32_t* resource,
 void global_load_b128_to_lds(std::uint32_t m0, const void* source) {
   Lane& lane = issue(kGlobalToLds);
   if (gather(lane, kGlobalToLds, static_cast<int>(m0))) finish(lane);
-  if (!is_vector_address(source)) fault("null or misaligned source of a load to LDS: ", source);
+  check_address(kGlobalToLds, source, kCopyBytes);
   begin_copy(lane, m0 + lane.index * kCopyBytes, source);
   ++lane.copy_groups;
 }
@@ -139,17 +135,15 @@ void cp_async_16(std::uint32_t address, const void* source, int source_bytes) {
   }
   if (source_bytes == 0) {
     source = nullptr;
-  } else if (!is_vector_address(source)) {
-    fault("null or misaligned source of a cp.async: ", source);
+  } else {
+    check_address(kCpAsync, source, kCopyBytes);
   }
   begin_copy(lane, address, source);
 }
 
 void cp_async_4(std::uint32_t address, const void* source) {
   Lane& lane = issue(kCpAsync);
-  if (source == nullptr || reinterpret_cast<std::uintptr_t>(source) % 4 != 0) {
-    fault("null or misaligned source of a cp.async: ", source);
-  }
+  check_address(kCpAsync, source, 4);
   begin_copy(lane, address, source, 4);
 }
 

@@ -21,18 +21,12 @@ constexpr Instruction kAcquire{"ld_acquire_until", kHopper};
 // The count may come from a block on another CPU thread, so only time can tell that it never will.
 constexpr std::chrono::seconds kPatience{60};
 
-void check_alignment(const Instruction& instruction, const void* address, std::uintptr_t words) {
-  if (address == nullptr || reinterpret_cast<std::uintptr_t>(address) % (4 * words) != 0) {
-    fault("null or misaligned address of ", instruction.name, ": ", address);
-  }
-}
-
 }  // namespace
 
 void red_add(float* sums, const float* terms, int count) {
   issue(kAddToSums);
   if (count != 2 && count != 4) fault("red_add takes 2 or 4 floats, not ", count);
-  check_alignment(kAddToSums, sums, count);
+  check_address(kAddToSums, sums, count * sizeof(float));
   for (int i = 0; i < count; ++i) {
     std::atomic_ref(sums[i]).fetch_add(terms[i], std::memory_order_relaxed);
   }
@@ -40,14 +34,14 @@ void red_add(float* sums, const float* terms, int count) {
 
 void ld_cg_v4(float* d, const float* source) {
   issue(kLoadSums);
-  check_alignment(kLoadSums, source, 4);
+  check_address(kLoadSums, source, 4 * sizeof(float));
   std::memcpy(d, source, 4 * sizeof(float));
 }
 
 void discard_l2(void* line) {
   constexpr int kWords = 32;
   issue(kDiscard);
-  check_alignment(kDiscard, line, kWords);
+  check_address(kDiscard, line, kWords * sizeof(float));
   for (int i = 0; i < kWords; ++i) std::memcpy(static_cast<float*>(line) + i, &kPoison, 4);
 }
 

@@ -193,7 +193,7 @@ TEST(EmulatorLoadToLds, FaultsOnMisuse) {
                [&] { global_load_async_to_lds_b128(shared_base() + 16 * thread_index(), from); });
   };
   EXPECT_THAT(copy(Target::kGfx1250, &source), FaultsWith("ends with a copy in flight"));
-  EXPECT_THAT(copy(Target::kGfx1250, &source.words[1]), FaultsWith("misaligned source"));
+  EXPECT_THAT(copy(Target::kGfx1250, &source.words[1]), FaultsWith("misaligned address"));
   EXPECT_THAT(copy(Target::kGfx1201, &source), FaultsWith("gfx1201 has no global_load_async"));
 }
 
@@ -244,7 +244,7 @@ TEST(EmulatorCpAsync, FaultsOnMisuse) {
     });
   };
   EXPECT_THAT(copy_without_commit(&source, 16), FaultsWith("ends with a copy in flight"));
-  EXPECT_THAT(copy_without_commit(&source.words[1], 16), FaultsWith("misaligned source"));
+  EXPECT_THAT(copy_without_commit(&source.words[1], 16), FaultsWith("misaligned address"));
   EXPECT_THAT(copy_without_commit(&source, 8), FaultsWith("0 or 16 bytes"));
 }
 
