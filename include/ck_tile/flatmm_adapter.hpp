@@ -56,9 +56,11 @@ Status set_mx_scales(const FlatmmFormat& format, const Product& call, Args& nati
   KILN_RETURN_IF_ERROR(check_mx_scales("scale_m", call.scale_m, format.has_mx_a()));
   KILN_RETURN_IF_ERROR(check_mx_scales("scale_n", call.scale_n, true));
   if (format.has_mx_a()) {
-    native.a_scales = {.scaling = Scaling::kMx,
-                       .mx_data = static_cast<const std::uint8_t*>(call.scale_m.ptr),
-                       .mx_layout = format.mx_scale_layout};
+    // Here and below, nvcc 13 needs the type's name to compile such an assignment in a template.
+    native.a_scales =
+        ActivationScales<const float>{.scaling = Scaling::kMx,
+                                      .mx_data = static_cast<const std::uint8_t*>(call.scale_m.ptr),
+                                      .mx_layout = format.mx_scale_layout};
   }
   native.weight.format.scaling = Scaling::kMx;
   native.weight.mx_scales = static_cast<std::uint8_t*>(const_cast<void*>(call.scale_n.ptr));
@@ -71,7 +73,8 @@ template <class Args>
 Status set_operands(const FlatmmFormat& format, const Product& call, std::int64_t a_rows,
                     index_t groups, Args& native) {
   native.a = {format.a, call.a_ptr, call.stride_A};
-  native.weight = {.format = {format.b},
+  native.weight =
+      PackedWeight{.format = {format.b},
                    .n = call.N,
                    .k = call.K,
                    .groups = groups,

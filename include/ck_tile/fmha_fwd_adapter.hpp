@@ -172,7 +172,8 @@ Status start_call(const Traits& traits, const Args& args, AttentionArgs& native)
       check_equal("mask_type", static_cast<int>(traits.mask_type), args.mask_type));
 
   const bool group = traits.is_group_mode;
-  native = {
+  // Without the type's name, nvcc 13 cannot compile this assignment in a template.
+  native = AttentionArgs{
       .dtype = types.input,
       .batch = args.batch,
       .num_heads_q = args.nhead_q,

@@ -164,6 +164,25 @@ def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
 
 
 @needs_nvcc
+def test_nvcc_compiles_the_tables(root, run, tmp_path):
+    """CMake gives them to the host compiler, but a build without it gives nvcc every file."""
+    apis = "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill,bwd"
+    flags = ["--targets=sm_90a", "--receipt=sample", "--api", apis]
+    run(sys.executable, root / "generate.py", "-o", tmp_path, *flags)
+    # Parsing is most of the time, so they share a file, but for the one with the others' stand-ins.
+    forward, others = tmp_path / "fmha_fwd_api.cpp", tmp_path / "others.cu"
+    tables = sorted({*tmp_path.glob("*_api.cpp")} - {forward})
+    others.write_text("".join(f'#include "{table}"\n' for table in tables))
+    folders = ("include", "example/ck_tile/01_fmha", "example/ck_tile/18_flatmm")
+    for source in (forward, others):
+        run(
+            *("nvcc", "-x", "cu", "-gencode=arch=compute_90a,code=sm_90a", "-std=c++20"),
+            *(f"-I{root / folder}" for folder in folders),
+            *("-c", source, "-o", source.with_suffix(".o")),
+        )
+
+
+@needs_nvcc
 def test_a_cuda_build_inside_another_project(application, build_folder, root, run, tmp_path):
     folder = build_folder(root / "build/test-cuda", root / "test/build/consumer")
     # A kernel of each API and pipeline. test_variant_example.py gives nvcc a general one.
