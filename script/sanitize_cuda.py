@@ -16,7 +16,7 @@ from check_runner import Job
 from smoke_runner import positive
 
 TOOLS = ("racecheck", "memcheck", "synccheck")  # The slowest first.
-_SHARDS = 4
+_SELFTESTS = 12  # Processes, for all of the tools together.
 _FLAGS = (
     "--error-exitcode=9",
     "--print-limit=10",
@@ -26,7 +26,7 @@ _FLAGS = (
 
 
 def jobs_of(
-    tool: str, folder: Path, names: Sequence[str], reports: str, sweep_flags: Sequence[str]
+    tool: str, folder: Path, shards: Sequence[list[str]], reports: str, sweep_flags: Sequence[str]
 ) -> list[Job]:
     """Only the sweeps divide calls among kernels, split sums, and run whole layers."""
     checked = ("compute-sanitizer", f"--tool={tool}", *_FLAGS)
@@ -37,8 +37,8 @@ def jobs_of(
             for program in ("kiln_sweep", "kiln_gemm_sweep")
         ),
         *(
-            Job(tool, (*selftest, f"--report={reports}/{tool}{shard}", *names[shard::_SHARDS]))
-            for shard in range(_SHARDS)
+            Job(tool, (*selftest, f"--report={reports}/{tool}{number}", *names))
+            for number, names in enumerate(shards)
         ),
     ]
 
@@ -56,9 +56,11 @@ def main() -> int:
     start = time.monotonic()
     tools = list(dict.fromkeys(options.tool or TOOLS))
     names = check_runner.listed_instances(folder)
+    count = _SELFTESTS // len(tools)
+    shards = [names[first::count] for first in range(count)]
     flags = (f"--count={options.calls}", "--max-length=300", f"--seed={options.seed}")
     with tempfile.TemporaryDirectory() as reports:
-        jobs = [job for tool in tools for job in jobs_of(tool, folder, names, reports, flags)]
+        jobs = [job for tool in tools for job in jobs_of(tool, folder, shards, reports, flags)]
         outcomes = list(check_runner.run_jobs(jobs, options.jobs, options.seconds))
 
     for tool in tools:
