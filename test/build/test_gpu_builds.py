@@ -166,7 +166,7 @@ def test_hip_under_another_compiler_names_the_fix(build_folder, tmp_path):
 @needs_nvcc
 def test_nvcc_compiles_the_tables(root, run, tmp_path):
     """CMake gives them to the host compiler, but a build without it gives nvcc every file."""
-    apis = "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill,bwd"
+    apis = "fwd,fwd_splitkv,fwd_appendkv,pagedkv_prefill,bwd,flatmm"
     flags = ["--targets=sm_90a", "--receipt=sample", "--api", apis]
     run(sys.executable, root / "generate.py", "-o", tmp_path, *flags)
     # Parsing is most of the time, so they share a file, but for the one with the others' stand-ins.

@@ -126,11 +126,14 @@ inline Status check_strides(const GemmOperands& call) {
 
 inline std::array<NamedPointer, 7> pointers_of(const GemmOperands& call) {
   const bool reads_a = call.a_rows > 0 && !is_empty(call.weight);
+  // Apart from the list, in which it would crash nvcc 13.
+  const NamedPointer weight_scales =
+      is_mx(call.weight) ? NamedPointer{"weight.mx_scales", call.weight.mx_scales, 16, false}
+                         : NamedPointer{"weight.scales", call.weight.scales, 4, false};
   return {{{"a.data", call.a.data, bytes_of(call.a.dtype), reads_a},
            scales_of(call).pointer(reads_a),
            {"weight.data", call.weight.data, 16, false},
-           is_mx(call.weight) ? NamedPointer{"weight.mx_scales", call.weight.mx_scales, 16, false}
-                              : NamedPointer{"weight.scales", call.weight.scales, 4, false},
+           weight_scales,
            {"c.data", call.c.data, bytes_of(call.c.dtype), call.c_rows > 0 && call.c_columns > 0},
            {"bias.data", call.bias.data, bytes_of(call.bias.dtype), false},
            {"workspace.data", call.workspace.data, 16, false}}};
