@@ -5,6 +5,7 @@ It exits with 0 if every call was made and was right. docs/testing.md has the de
 """
 
 import math
+import os
 import sys
 import tempfile
 import time
@@ -53,7 +54,7 @@ PARTS = (
 )
 
 
-def sweep_jobs(folder: Path, calls: int, longest: int, seed: int) -> list[Job]:
+def sweep_jobs(folder: Path, calls: int, longest: int, seed: int, target: str) -> list[Job]:
     jobs: list[Job] = []
     for part in PARTS:
         count = math.ceil(calls * part.share / sum(each.share for each in PARTS) / part.processes)
@@ -64,6 +65,7 @@ def sweep_jobs(folder: Path, calls: int, longest: int, seed: int) -> list[Job]:
                 f"--max-length={min(part.max_length, longest)}",
                 f"--count={count}",
                 f"--seed={100 * seed + len(jobs)}",
+                *([f"--target={target}"] if target else []),
             )
             jobs.append(Job(part.name, command, is_sweep=True))
     return jobs
@@ -81,14 +83,18 @@ def main() -> int:
     add = parser.add_argument
     add("--calls", type=positive, default=30000, help="default: %(default)s")
     add("--max-length", type=positive, default=2500, help="of a sequence or a side")
+    add("--target", default="", help="of an emulator build; default: each, with so many calls")
     add("--every-instance", action="store_true", help="fail if one of the device's did not run")
     options = parser.parse_args()
     folder = check_runner.check_folder(parser, options.folder)
+    if options.target:
+        os.environ["KILN_TARGET"] = options.target  # For the self-test.
 
     start = time.monotonic()
     with tempfile.TemporaryDirectory() as scratch:
         selftest = Job("selftest", (str(folder / "kiln"), "selftest", f"--report={scratch}/report"))
-        jobs = [selftest, *sweep_jobs(folder, options.calls, options.max_length, options.seed)]
+        sweeps = sweep_jobs(folder, options.calls, options.max_length, options.seed, options.target)
+        jobs = [selftest, *sweeps]
         outcomes = list(check_runner.run_jobs(jobs, options.jobs, options.seconds))
 
     print_parts(outcomes)

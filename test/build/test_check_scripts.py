@@ -44,6 +44,14 @@ def test_a_sweep_counts_its_calls_and_the_instances_of_its_family(run_script):
     assert " of 1800 calls, on 2 of 2 instances" in report
 
 
+def test_the_target_reaches_every_program(run_script):
+    needs_flag = f"case $* in *--target=gfx950*) ;; *) exit 1;; esac\n{SWEEP}"
+    needs_variable = f'{PROGRAMS["kiln"]}; [ "$KILN_TARGET" = gfx950 ]'
+    programs = {"kiln": needs_variable, "kiln_sweep": needs_flag, "kiln_gemm_sweep": needs_flag}
+    assert run_script("sweep.py", "--target=gfx950", **programs)[0] == 0
+    assert run_script("sweep.py", "--target=gfx942", **programs)[0] == 1
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

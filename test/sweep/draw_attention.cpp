@@ -223,6 +223,13 @@ class Drawer {
     }
   }
 
+  // The build may have no wider instance for the cache's type that a decode instance brings along.
+  int awkward_head_dim() {
+    const bool decodes = aim_ != nullptr && aim_->config.decode;
+    return random_.between(1,
+                           std::min(widest_head_, decodes ? aim_->config.head_dim_v : kMaxHeadDim));
+  }
+
   // One or more of the things that only a general instance takes.
   void add_awkwardness() {
     Layout& input = random_.pick({&c_.q, &c_.k, &c_.v})->layout;
@@ -235,8 +242,8 @@ class Drawer {
       case 1: axis_of(any).gap = random_.between(1, 8); break;
       case 2: axis_of(input).step = Step::kBackward; break;
       case 3: input.row = random_.pick({Axis{.gap = -8}, Axis{.step = Step::kBroadcast}}); break;
-      case 4: c_.head_dim_qk = random_.between(1, widest_head_); break;
-      case 5: c_.head_dim_v = random_.between(1, widest_head_); break;
+      case 4: c_.head_dim_qk = awkward_head_dim(); break;
+      case 5: c_.head_dim_v = awkward_head_dim(); break;
       case 6: c_.scale = random_.pick({0.F, -0.125F, -1.F}); break;
       default: c_.v_layout = kiln::Layout::kColumnMajor;
     }

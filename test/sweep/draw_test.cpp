@@ -51,6 +51,17 @@ TEST(Draw, NearlyEveryCallAimedAtAnInstanceReachesIt) {
   EXPECT_GT(reached, calls * 3 / 4);
 }
 
+TEST(Draw, ACallForADecodeInstanceIsNoWiderThanIt) {
+  for (const ForwardInstance& aim : attention_forward_instances()) {
+    for (int index = 0; aim.config.decode && index < 200; ++index) {
+      Random random(7, index);
+      const AttentionCase c = AttentionOperation::draw(random, 40, &aim);
+      ASSERT_LE(c.head_dim_qk, aim.config.head_dim_qk) << aim.name << print_record(c);
+      ASSERT_LE(c.head_dim_v, aim.config.head_dim_v) << aim.name << print_record(c);
+    }
+  }
+}
+
 TEST(Draw, TheSeedDecidesTheCases) {
   const std::vector<std::string> words = words_of(draw_cases(1, 300).back());
   EXPECT_EQ(words_of(draw_cases(1, 300).back()), words);
