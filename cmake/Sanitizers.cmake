@@ -1,12 +1,16 @@
-# Instruments an emulator build (docs/testing.md). Sets KILN_FIBER_OPTIONS, for code that lanes run.
+# Prepares a build for a sanitizer (docs/testing.md). Sets KILN_FIBER_OPTIONS, for code that lanes run.
 
-set(KILN_SANITIZE "" CACHE STRING "address (with undefined behaviour) or thread, for the emulator")
+set(KILN_SANITIZE "" CACHE STRING
+    "For the emulator, address (with undefined behaviour) or thread; for CUDA, racecheck")
 set(KILN_FIBER_OPTIONS "")
 if(KILN_SANITIZE STREQUAL "")
   return()
+elseif(KILN_SANITIZE STREQUAL "racecheck" AND KILN_BACKEND STREQUAL "cuda")
+  add_compile_definitions(KILN_SANITIZE_RACECHECK)
+  return()
 elseif(NOT KILN_BACKEND STREQUAL "emulator")
-  message(FATAL_ERROR "KILN_SANITIZE needs KILN_EMULATE=ON. For an NVIDIA GPU there is "
-                      "script/sanitize_cuda.py.")
+  message(FATAL_ERROR "KILN_SANITIZE is '${KILN_SANITIZE}'. Without KILN_EMULATE=ON it must be "
+                      "empty, or for NVIDIA's targets racecheck.")
 elseif(KILN_SANITIZE STREQUAL "address")
   set(sanitizers -fsanitize=address,undefined,float-cast-overflow)
   add_compile_definitions(KILN_SANITIZE_ADDRESS _GLIBCXX_ASSERTIONS)
@@ -20,7 +24,8 @@ elseif(KILN_SANITIZE STREQUAL "thread")
     set(KILN_FIBER_OPTIONS -fno-sanitize-thread-func-entry-exit)
   endif()
 else()
-  message(FATAL_ERROR "KILN_SANITIZE is '${KILN_SANITIZE}', but must be address, thread or empty.")
+  message(FATAL_ERROR "KILN_SANITIZE is '${KILN_SANITIZE}', but on the emulator must be address, "
+                      "thread or empty.")
 endif()
 add_compile_options(${sanitizers} -g1)
 add_link_options(${sanitizers})

@@ -150,25 +150,34 @@ struct Sm90 : Sm80 {
   // A barrier in shared memory ends a phase when its arrivals and its expected bytes are in.
   static constexpr int kBarrierBytes = 8;
   KILN_DEVICE static void init_barrier(std::uint32_t barrier, int arrivals) {
-    ptx::mbarrier_init(barrier, arrivals);
+    ptx::mbarrier_init(barrier, kEveryLaneArrives ? kWaveSize * arrivals : arrivals);
   }
   KILN_DEVICE static void publish_barriers() { ptx::fence_mbarrier_init(); }
-  KILN_DEVICE static void arrive(std::uint32_t barrier) { ptx::mbarrier_arrive(barrier, true); }
+  KILN_DEVICE static void arrive(std::uint32_t barrier) {
+    arrive_for_other_lanes(barrier);
+    ptx::mbarrier_arrive(barrier, true);
+  }
   KILN_DEVICE static void arrive_as_wave(std::uint32_t barrier) {
-    ptx::mbarrier_arrive(barrier, lane() == 0);
+    ptx::mbarrier_arrive(barrier, kEveryLaneArrives || lane() == 0);
   }
   // One arrival of the wave in each of so many blocks, from `first_rank` on.
   KILN_DEVICE static void arrive_at_peers(std::uint32_t barrier, int first_rank, int peers) {
-    ptx::mbarrier_arrive_remote(barrier, first_rank + min_of(lane(), peers - 1), lane() < peers);
+    if constexpr (kEveryLaneArrives) {
+      for (int i = 0; i < peers; ++i) ptx::mbarrier_arrive_remote(barrier, first_rank + i, true);
+    } else {
+      ptx::mbarrier_arrive_remote(barrier, first_rank + min_of(lane(), peers - 1), lane() < peers);
+    }
   }
   // The thread arrives when all that it has given to copy_async() and copy_word_async() is there.
   KILN_DEVICE static void arrive_after_copies(std::uint32_t barrier) {
+    arrive_for_other_lanes(barrier);
     ptx::cp_async_mbarrier_arrive(barrier);
   }
   KILN_DEVICE static void copy_word_async(std::uint32_t address, const void* source) {
     ptx::cp_async_4(address, source);
   }
   KILN_DEVICE static void arrive_and_expect(std::uint32_t barrier, int bytes) {
+    arrive_for_other_lanes(barrier);
     ptx::mbarrier_arrive_expect_tx(barrier, bytes);
   }
   KILN_DEVICE static void wait_phase(std::uint32_t barrier, int parity) {
@@ -215,6 +224,22 @@ struct Sm90 : Sm80 {
   }
   KILN_DEVICE static void commit_boxes() { ptx::bulk_commit_group(); }
   KILN_DEVICE static void wait_stored_boxes() { ptx::bulk_wait_read(); }
+
+ private:
+  // One lane's arrival speaks for its wave, but compute-sanitizer's racecheck orders only that
+  // lane's accesses by it. So in a build for that tool, an arrival is one for each lane.
+#if defined(KILN_SANITIZE_RACECHECK)
+  static constexpr bool kEveryLaneArrives = true;
+#else
+  static constexpr bool kEveryLaneArrives = false;
+#endif
+
+  KILN_DEVICE static void arrive_for_other_lanes([[maybe_unused]] std::uint32_t barrier) {
+    if constexpr (kEveryLaneArrives) {
+      KILN_NO_UNROLL
+      for (int i = 1; i < kWaveSize; ++i) ptx::mbarrier_arrive(barrier, true);
+    }
+  }
 };
 
 }  // namespace kiln::arch
