@@ -98,6 +98,7 @@ class DecodeScheduler {
   // Costs count `shares_` times, so that share j is exactly from j to j + 1 times the total.
   KILN_DEVICE int share_at(std::int64_t position) const {
     const float guess = static_cast<float>(position) * Arch::reciprocal(static_cast<float>(total_));
+    // NOLINTNEXTLINE(bugprone-incorrect-roundings): it is not negative, and is corrected below.
     const auto nearest = static_cast<int>(guess + 0.5F);
     return nearest * total_ > position ? nearest - 1 : nearest;
   }
