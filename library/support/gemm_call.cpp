@@ -3,8 +3,8 @@
 #include <type_traits>
 #include <utility>
 
-#include "kiln/host/moe_dispatch.hpp"
 #include "kiln/host/runtime.hpp"
+#include "support/planned_layer.hpp"
 #include "support/targets.hpp"
 
 namespace kiln::test {
@@ -54,28 +54,6 @@ reference::Arithmetic arithmetic_of(const GemmInstance* instance) {
   return reference::Arithmetic::of(config.family, config.pipeline);
 }
 
-// Calls use(layer, helpers) with the plan of LayerCase::as_if_large, if there is an output.
-Status plan_as_if_large(const FusedMoeArgs& args, const auto& use) {
-  host::GemmCall bound;
-  const GemmHelpers* helpers = nullptr;
-  KILN_RETURN_IF_ERROR(host::bind_routed(args, bound, helpers));
-  if (helpers == nullptr) return {};
-  bound.device.compute_units = 2;
-  host::Layer layer(args, bound);
-  KILN_RETURN_IF_ERROR(layer.choose(0));
-  return use(layer, *helpers);
-}
-
-std::array<GemmChoice, 2> choices_of(const LayerCase& c, const FusedMoeArgs& args) {
-  std::array<GemmChoice, 2> choices = explain_fused_moe(args);
-  if (!c.as_if_large) return choices;
-  reference::throw_if_error(plan_as_if_large(args, [&](const host::Layer& layer, const auto&) {
-    choices = layer.explain();
-    return Status{};
-  }));
-  return choices;
-}
-
 }  // namespace
 
 template <class Case, class Args>
@@ -112,10 +90,7 @@ std::vector<const GemmInstance*> ProductCall<Case, Args>::servers() const {
 template <class Case, class Args>
 Status ProductCall<Case, Args>::launch(const GemmInstance* instance, Stream stream) const {
   if constexpr (std::is_same_v<Case, LayerCase>) {
-    const auto start = [&](const host::Layer& layer, const GemmHelpers& helpers) {
-      return layer.launch(helpers, stream);
-    };
-    if (case_.as_if_large) return plan_as_if_large(device_args_, start);
+    if (case_.as_if_large) return PlannedLayer(device_args_).launch(stream);
   }
   return Api<Args>::launch(device_args_, instance, stream);
 }
@@ -123,7 +98,8 @@ Status ProductCall<Case, Args>::launch(const GemmInstance* instance, Stream stre
 template <class Case, class Args>
 const reference::GemmResult& ProductCall<Case, Args>::expected_of(const GemmInstance* instance) {
   if constexpr (std::is_same_v<Case, LayerCase>) {
-    const auto [first, second] = choices_of(case_, device_args_);
+    const auto [first, second] =
+        case_.as_if_large ? PlannedLayer(device_args_).explain() : explain_fused_moe(device_args_);
     const reference::GemmArithmetic up{arithmetic_of(first.chosen), case_.product.exact};
     const reference::Arithmetic down = arithmetic_of(second.chosen);
     auto& expected = expected_[2 * down.fp8_tensor_core + up.fp8_tensor_core];

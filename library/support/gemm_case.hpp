@@ -256,8 +256,7 @@ struct LayerCase {
   WeightCase down{};  // With no type, the first weight's.
   Activation activation{};
   MxScaleRule scale_rule = MxScaleRule::kOcp;
-  // Planned as for two compute units, on which a copy of x is free. Small layers then sort it too.
-  bool as_if_large = false;
+  bool as_if_large = false;  // Run as a PlannedLayer.
 
   void for_each_field(auto&& visit) {
     routes.for_each_field(visit);

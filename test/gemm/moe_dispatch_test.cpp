@@ -1,9 +1,9 @@
 // What moe_gemm() and fused_moe() refuse, and how they join their kernels. experts_test.cpp checks
 // their numbers.
 #include "kiln/host/moe_dispatch.hpp"
+#include "support/planned_layer.hpp"
 
 #include <algorithm>
-#include <memory>
 
 #include "exact_calls.hpp"
 #include "fixtures.hpp"
@@ -104,38 +104,6 @@ TEST_P(JoiningKernels, ALayerGivesTheBitsOfItsParts) {
   }
 }
 
-// A layer as a chip of two compute units would run it if a copy of x were free, so that a small one
-// keeps them busy and sorts its rows.
-class PlannedLayer {
- public:
-  explicit PlannedLayer(const FusedMoeArgs& args, bool may_sort = true,
-                        const GemmInstance* only = nullptr)
-      : args_(args) {
-    host::GemmCall bound;
-    throw_if_error(host::bind_routed(args, bound, helpers_));
-    bound.device.compute_units = 2;
-    if (only != nullptr) bound.instances = {only, 1};
-    // Once the call is bound, this only takes away the room for sorted rows.
-    if (!may_sort) args_.pipeline = Pipeline::kV2;
-    layer_ = std::make_unique<host::Layer>(args_, bound);
-    throw_if_error(layer_->choose(0));
-  }
-
-  host::SortedMatrices sorted() const { return layer_->sorted_matrices(); }
-
-  // The workspace starts as NaN.
-  void launch() const {
-    const auto& [data, bytes] = args_.workspace;
-    throw_if_error(runtime::fill_async(data, 0xFF, bytes, nullptr));
-    throw_if_error(layer_->launch(*helpers_, nullptr));
-  }
-
- private:
-  FusedMoeArgs args_;
-  const GemmHelpers* helpers_ = nullptr;
-  std::unique_ptr<host::Layer> layer_;
-};
-
 // Experts end within a tile, and rows within a step.
 LayerCase crowded(ActivationsCase x, WeightCase weights, int n, int k) {
   LayerCase c = layer_case(x, weights);
@@ -148,12 +116,12 @@ LayerCase crowded(ActivationsCase x, WeightCase weights, int n, int k) {
 
 void expect_the_bits_of_gathered_rows(const LayerCase& c) {
   LayerCall sorted(c);
-  PlannedLayer(sorted.args()).launch();
+  throw_if_error(PlannedLayer(sorted.args()).launch());
   ASSERT_EQ(sorted.check().failure, "");
   LayerCall gathered(c);
   const PlannedLayer layer(gathered.args(), false);
   ASSERT_FALSE(layer.sorted().x || layer.sorted().hidden);
-  layer.launch();
+  throw_if_error(layer.launch());
   ASSERT_EQ(gathered.check().failure, "");
   EXPECT_EQ(sorted.bits(), gathered.bits());
 }
@@ -196,7 +164,7 @@ TEST_P(LayersOnHopper, GiveTheSameBitsWhateverTheirBlocksShare) {
     for (const bool may_sort : {false, true}) {
       if (sharing == Sharing::kTokens && !may_sort) continue;
       const ForcedPlan plan(real, sharing);
-      PlannedLayer(call.args(), may_sort, plan.instance()).launch();
+      throw_if_error(PlannedLayer(call.args(), may_sort, plan.instance()).launch());
       ASSERT_EQ(call.check().failure, "");
       EXPECT_EQ(plan.launches_as_told(), 2);
       if (bits.empty()) bits = call.bits();
