@@ -226,8 +226,8 @@ struct Sm90 : Sm80 {
   KILN_DEVICE static void wait_stored_boxes() { ptx::bulk_wait_read(); }
 
  private:
-  // One lane's arrival speaks for its wave, but compute-sanitizer's racecheck orders only that
-  // lane's accesses by it. So in a build for that tool, an arrival is one for each lane.
+  // One lane's arrival speaks for its wave, but compute-sanitizer's racecheck seems to order only
+  // that lane's accesses by it. So in a build for that tool, an arrival is one for each lane.
 #if defined(KILN_SANITIZE_RACECHECK)
   static constexpr bool kEveryLaneArrives = true;
 #else
