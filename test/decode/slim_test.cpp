@@ -2,6 +2,8 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
+#include <cmath>
+#include <cstdint>
 #include <optional>
 #include <random>
 #include <string>
@@ -35,18 +37,24 @@ struct Cutting {
 class Slim : public testing::TestWithParam<const ForwardInstance*> {
  protected:
   static const ForwardConfig& config() { return GetParam()->config; }
+  static bool has_8_bit_cache() { return bytes_of(config().kv_dtype) == 1; }
 
   static AttentionCase decoding(const std::vector<int>& lengths) {
-    return {.dtype = config().dtype,
-            .batch = static_cast<int>(lengths.size()),
-            .head_ratio = 4,
-            .head_dim_qk = config().head_dim_qk,
-            .head_dim_v = config().head_dim_v,
-            .keys = {.lengths = lengths, .form = LengthForm::kLengths},
-            .lse = true,
-            .sink_logits = {Per::kHead},
-            .cache = {.page_size = 16},
-            .workspace = true};
+    AttentionCase c{.dtype = config().dtype,
+                    .batch = static_cast<int>(lengths.size()),
+                    .head_ratio = 4,
+                    .head_dim_qk = config().head_dim_qk,
+                    .head_dim_v = config().head_dim_v,
+                    .keys = {.lengths = lengths, .form = LengthForm::kLengths},
+                    .lse = true,
+                    .sink_logits = {Per::kHead},
+                    .cache = {.page_size = 16},
+                    .workspace = true};
+    if (has_8_bit_cache()) {
+      c.kv_dtype = config().kv_dtype;
+      c.k_descale = c.v_descale = {Per::kSequence};
+    }
+    return c;
   }
 
   // As on a chip of so many compute units.
@@ -73,7 +81,8 @@ class Slim : public testing::TestWithParam<const ForwardInstance*> {
 
 INSTANTIATE_TEST_SUITE_P(, Slim, testing::ValuesIn(slim_instances()), [](const auto& info) {
   const ForwardConfig& config = info.param->config;
-  return std::string(name_of(config.dtype)) + "_d" + std::to_string(config.head_dim_qk);
+  return std::string(name_of(config.dtype)) + "_" + std::string(name_of(config.kv_dtype)) + "_d" +
+         std::to_string(config.head_dim_qk);
 });
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Slim);
 
@@ -100,12 +109,13 @@ TEST_P(Slim, BalancesSequencesThatMightBeLong) {
     c.batch = batch;
     c.keys.padding = 17000;
     c.keys.lengths.resize(batch, 1);
-    expect_right(c, 19, Cutting{.cuts = Cuts::kBalanced, .shares = batch == 4 ? 16 : 19});
+    const int shares = has_8_bit_cache() ? (batch == 4 ? 36 : 35) : (batch == 4 ? 16 : 19);
+    expect_right(c, 19, Cutting{.cuts = Cuts::kBalanced, .shares = shares});
   }
 }
 
 TEST_P(Slim, OneLongSequenceIsCutEvenly) {
-  expect_right(decoding({9000}), 3, Cutting{.shares = 3});
+  expect_right(decoding({9000}), 3, Cutting{.shares = has_8_bit_cache() ? 6 : 3});
 }
 
 // A wave looks up 32 blocks of 16 keys at a time.
@@ -124,12 +134,56 @@ TEST_P(Slim, TakesSeveralQueriesWindowsAndSmallerHeads) {
     c.head_ratio = 2;
     c.num_heads_kv = 3;
     c.queries.lengths = {4};
-    c.head_dim_qk -= 8;
-    c.head_dim_v -= 24;
+    const int vector = 16 / bytes_of(config().kv_dtype);
+    c.head_dim_qk -= vector;
+    c.head_dim_v -= 3 * vector;
     c.o.offset = 1;
     c.mask = {.left = window, .right = 0};
     expect_right(c, 20, Cutting{.shares = 2, .clustered = true});
   }
+}
+
+// Against an 8-bit cache, bf16 queries become fp16, each row by its own factor.
+TEST_P(Slim, KeepsQueriesOfAnySize) {
+  for (const int exponent : {-40, 40}) {
+    const int shift = config().dtype == DataType::kBf16 ? exponent : exponent / 8;
+    AttentionCase c = decoding({40});
+    c.head_ratio = kSlimRows;
+    c.q.values = {Distribution::kOutliers, std::ldexp(1.F, shift)};
+    c.scale = std::ldexp(0.1F, -shift);
+    expect_right(c, 1, Cutting{});
+  }
+}
+
+TEST_P(Slim, TakesDescalesOfAnySign) {
+  if (!has_8_bit_cache()) GTEST_SKIP() << "needs an 8-bit cache";
+  for (const float magnitude : {-2.F, 0.F}) {
+    AttentionCase c = decoding({40, 0, 7});
+    c.num_heads_kv = 2;
+    c.k_descale.magnitude = magnitude;
+    c.v_descale.magnitude = -3;
+    expect_right(c, 1, Cutting{});
+  }
+}
+
+// With one key, O is V and the LSE is the score.
+TEST_P(Slim, ReadsEveryFiniteCodeExactly) {
+  if (!has_8_bit_cache()) GTEST_SKIP() << "needs an 8-bit cache";
+  AttentionCase c = decoding({1});
+  c.num_heads_kv = 256 / c.head_dim_v;
+  c.cache = {};
+  c.sink_logits = c.v_descale = {};
+  AttentionCall call(c, [](auto& /*q*/, auto& k, auto& v) {
+    for (int code = 0; code < 256; ++code) {
+      const bool is_nan = code % 128 == 127;
+      static_cast<std::uint8_t*>(k.data)[code] = is_nan ? 0 : code;
+      static_cast<std::uint8_t*>(v.data)[code] = is_nan ? 0 : code;
+    }
+  });
+  ASSERT_TRUE(host::is_slim(host::make_params(call.args())));
+  const Verdict verdict = call.run(GetParam());
+  EXPECT_EQ(verdict.failure, "");
+  EXPECT_EQ(verdict.o_error, 0);
 }
 
 TEST_P(Slim, IsRightForRandomCalls) {

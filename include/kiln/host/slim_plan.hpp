@@ -8,7 +8,8 @@
 namespace kiln::host {
 
 constexpr bool has_slim_kernel(const ForwardConfig& config) {
-  return config.family == Family::kSm90 && bytes_of(config.kv_dtype) == 2 &&
+  return config.family == Family::kSm90 &&
+         (bytes_of(config.kv_dtype) == 2 || config.kv_dtype == DataType::kE4m3) &&
          config.head_dim_qk <= 128;
 }
 
@@ -60,7 +61,8 @@ inline DecodePlan plan_slim_decode(const ForwardParams& call, const Device& devi
   const int keys = most_keys(call.queries, call.keys, call.cache);
   const int peer_bits = slim_peer_bits(heads, keys, device);
   const bool needs_no_merge = pays_to_skip_merge(call, peer_bits, 1 << 20, device);
-  const int per_cu = heads <= 2 * device.compute_units ? 1 : 2;
+  // A block has half as many bytes of an 8-bit cache in flight.
+  const int per_cu = bytes_of(call.kv_dtype) == 2 && heads <= 2 * device.compute_units ? 1 : 2;
   if (!needs_no_merge) choose_cuts(params, device.compute_units * per_cu);
   if (!is_split(params.call)) {
     params.peer_bits = peer_bits;

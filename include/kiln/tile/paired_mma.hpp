@@ -40,6 +40,42 @@ KILN_DEVICE auto widen_fragment(const typename Arch::Fragment& pairs) {
   return wide;
 }
 
+// Takes a row of bf16, which kRowLanes neighbours share, to fp16 in place. It gets there exactly by
+// a power of two, which brings its largest element near fp16's largest.
+template <class Arch, int kRowLanes>
+class RowToFp16 {
+ public:
+  template <int kVectors>
+  KILN_DEVICE explicit RowToFp16(Array<Vector, kVectors>& vectors) {
+    KILN_UNROLL
+    for (int i = 0; i < kVectors * 4; ++i) {
+      const std::uint32_t word = vectors[i / 4][i % 4];
+      largest_ = max_of(largest_, max_of(word & kExponent, word << 16 & kExponent));
+    }
+    KILN_UNROLL
+    for (int step = 1; step < kRowLanes; step *= 2) {
+      largest_ = max_of(largest_, Arch::shuffle_xor(largest_, step));
+    }
+    const auto gain = bit_cast<float>(2 * kOne + kTop - largest_);
+    KILN_UNROLL
+    for (int i = 0; i < kVectors * 4; ++i) {
+      std::uint32_t& word = vectors[i / 4][i % 4];
+      word = Arch::template pack<Fp16>(bit_cast<float>(word << 16) * gain,
+                                       bit_cast<float>(word & 0xffff0000U) * gain);
+    }
+  }
+
+  // What the row's products must be multiplied by.
+  KILN_DEVICE float factor() const { return bit_cast<float>(largest_ - kTop); }
+
+ private:
+  static constexpr std::uint32_t kExponent = 0x7f800000;
+  static constexpr std::uint32_t kOne = 127U << 23;
+  static constexpr std::uint32_t kTop = 14U << 23;  // The largest element comes to 2¹⁴ or more.
+
+  std::uint32_t largest_ = kTop + (1U << 23);
+};
+
 // With no transposing read, a lane picks its elements out of single words. That takes four times
 // the reads of an InterleavedTile, which is little where each is used by one wave.
 template <class Arch, class Tile>

@@ -9,8 +9,7 @@
 
 namespace kiln {
 
-// Against an 8-bit cache the channels are in the order of paired_mma.hpp, and of fp16. A row of
-// bf16 gets there exactly by a power of two, which brings its largest element near fp16's largest.
+// Against an 8-bit cache the channels are in the order of paired_mma.hpp, and of fp16.
 template <class Traits>
 class DecodeQueries {
   using Arch = typename Traits::Arch;
@@ -119,28 +118,9 @@ class DecodeQueries {
   }
 
   KILN_DEVICE void rescale(int row, Array<Vector, kPanels>& vectors) const {
-    constexpr std::uint32_t kExponent = 0x7f800000;
-    constexpr std::uint32_t kOne = 127U << 23;
-    constexpr std::uint32_t kTop = 14U << 23;  // The row's largest element comes to 2¹⁴ or more.
-    std::uint32_t largest = kTop + (1U << 23);
-    KILN_UNROLL
-    for (int i = 0; i < kPanels * 4; ++i) {
-      const std::uint32_t word = vectors[i / 4][i % 4];
-      largest = max_of(largest, max_of(word & kExponent, word << 16 & kExponent));
-    }
-    KILN_UNROLL
-    for (int step = 1; step < kRowLanes; step *= 2) {
-      largest = max_of(largest, Arch::shuffle_xor(largest, step));
-    }
-    const auto gain = bit_cast<float>(2 * kOne + kTop - largest);
-    KILN_UNROLL
-    for (int i = 0; i < kPanels * 4; ++i) {
-      std::uint32_t& word = vectors[i / 4][i % 4];
-      word = Arch::template pack<Fp16>(bit_cast<float>(word << 16) * gain,
-                                       bit_cast<float>(word & 0xffff0000U) * gain);
-    }
+    const RowToFp16<Arch, kRowLanes> rescaled(vectors);
     if (Arch::thread_index() % kRowLanes == 0) {
-      Arch::store_shared_pair(factor_address(row), {largest - kTop, 0});
+      Arch::store_shared_pair(factor_address(row), {bit_cast<std::uint32_t>(rescaled.factor()), 0});
     }
   }
 

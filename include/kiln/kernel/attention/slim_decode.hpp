@@ -2,8 +2,8 @@
 // Such a call lasts microseconds, so every instruction before its first copy or after its last
 // counts.
 //
-// Each wave streams its own keys through 16 KB of shared memory, and waits for no other until the
-// epilogue. A lane holds its share of Q and O in 48 registers.
+// Each wave streams its own keys through 16 KB of shared memory (8 KB if they are 8-bit), and waits
+// for no other until the epilogue. A lane holds its share of Q and O in 48 registers.
 #pragma once
 
 #include "kiln/kernel/attention/decode_scheduler.hpp"
@@ -112,6 +112,7 @@ struct SlimDecode {
   KILN_DEVICE static void attend(const ForwardParams& call, const SlimWork& work,
                                  const Queries& queries, Stream& stream, const Epilogue& epilogue) {
     WaveProbabilities<Traits> probabilities(call, work, 0);
+    const float gain = Traits::kDescaled ? work.descale(call, call.v_descale) : 1.F;
     typename Epilogue::Output o;
     Stream::wait_earlier();
     Arch::sync_block();  // Q is in.
@@ -123,11 +124,11 @@ struct SlimDecode {
       auto s = q.times_transposed(stream.wait_k());
       stream.start_k();
       probabilities.update(call, work, s, stream.block(turn)).apply(o);
-      o.template add_product<typename Traits::Element>(s, stream.wait_v());
+      o.add_product(s, stream.wait_v());
       stream.start_v();
     }
     Arch::admit_next_launch();
-    epilogue.run(probabilities.totals(call), o);
+    epilogue.run(probabilities.totals(call), o, gain);
   }
 };
 

@@ -22,7 +22,7 @@ class SlimEpilogue {
   static constexpr int kPasses = ceil_div(kSlimRows * kQuads, Traits::kThreads);
 
  public:
-  using Output = SlimSums<Arch, Traits::kHeadDimV>;
+  using Output = SlimSums<Arch, typename Traits::KvElement, Traits::kHeadDimV>;
   using Totals = typename OnlineSoftmax<Arch, kSlimRows>::Totals;
   using Peers = SlimPeers<Arch, kSlimRows * kQuads / Arch::kWaveSize>;
 
@@ -42,7 +42,7 @@ class SlimEpilogue {
   }
 
   // By all threads. Shared memory is free again when it returns.
-  KILN_DEVICE void run(const Totals& totals, const Output& o) const {
+  KILN_DEVICE void run(const Totals& totals, const Output& o, float gain) const {
     const std::uint32_t own = rows_of(wave_);
     o.template store<kPitchBytes>(own + kTotalsBytes);
     if (Arch::Lanes::member(Arch::lane()) == 0) {
@@ -54,7 +54,7 @@ class SlimEpilogue {
     KILN_UNROLL
     for (int pass = 0; pass < kPasses; ++pass) {
       if (first_quad(pass) >= work_.rows(call_) * kQuads) break;
-      State state = collect(first_quad(pass) + Arch::lane());
+      State state = collect(first_quad(pass) + Arch::lane(), gain);
       if (peers_.exist()) state = peers_.merge(state, pass * Traits::kWaves + wave_);
       if (writes_[pass]) destinations_[pass].store(state);
     }
@@ -74,7 +74,7 @@ class SlimEpilogue {
     return Arch::shared_base() + wave * SlimStream<Traits>::kBytes;
   }
 
-  KILN_DEVICE State collect(unsigned quad) const {
+  KILN_DEVICE State collect(unsigned quad, float gain) const {
     const int row = quad / kQuads;
     Array<typename State::Part, Traits::kWaves> parts;
     KILN_UNROLL
@@ -83,9 +83,12 @@ class SlimEpilogue {
       const auto totals = bit_cast<Array<float, 2>>(Arch::template load_shared<2>(start));
       const std::uint32_t own = start + kTotalsBytes + quad % kQuads * sizeof(Quad);
       parts[wave] = {totals[0], totals[1], bit_cast<Quad>(Arch::template load_shared<4>(own))};
+      KILN_UNROLL
+      for (int i = 0; Traits::kDescaled && i < kQuadElements; ++i) parts[wave].o[i] *= gain;
     }
     State state;
-    state.template add<Traits::kWaves, true>(parts);
+    // A sequence with no keys may have any descale.
+    state.template add<Traits::kWaves, /*kClean=*/!Traits::kDescaled>(parts);
     if (work_.has_sink_logits) {
       state.template add<1>({{{call_.sink_logits[work_.head_of(call_, row)], 1.F, {}}}});
     }

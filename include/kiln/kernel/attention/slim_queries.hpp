@@ -14,7 +14,7 @@ class SlimQueries {
   using Element = typename Traits::Element;
 
  public:
-  using Operand = SlimOperand<Arch, Element, Traits::kHeadDimQk>;
+  using Operand = SlimOperand<Arch, Element, typename Traits::KvElement, Traits::kHeadDimQk>;
   static constexpr int kBytes = Operand::Folded::kBytes;
 
   KILN_DEVICE SlimQueries(const ForwardParams& call, const SlimWork& work, std::uint32_t base)

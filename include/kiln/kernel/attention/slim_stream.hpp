@@ -2,7 +2,8 @@
 //
 // The block's waves take turns at a work's blocks of 16 keys, none of which spans two pages. K and
 // V are committed apart, and each is started anew as soon as it has been read. So nearly all of the
-// ring is in flight. Each lane finds the rows of one of the next 32 turns.
+// ring is in flight. Each lane finds the rows of one of the next 32 turns. 8-bit elements stay as
+// they are, in pairs.
 #pragma once
 
 #include <cstdint>
@@ -17,9 +18,11 @@ template <class Traits>
 class SlimStream {
   using Arch = typename Traits::Arch;
   using Element = typename Traits::KvElement;
+  static constexpr int kPerColumn = 2 / sizeof(Element);
 
  public:
-  using Tile = SharedTile<Arch, typename Traits::Element, kSlimKeys, Traits::kHeadDimQk>;
+  using Tile =
+      SharedTile<Arch, typename Traits::Element, kSlimKeys, Traits::kHeadDimQk / kPerColumn>;
   static constexpr int kBytes = 2 * Traits::kStages * Tile::kBytes;
 
   KILN_DEVICE SlimStream(const ForwardParams& call, const SlimWork& work, int wave)
@@ -44,7 +47,7 @@ class SlimStream {
   // Brings all of a short stream as far as L2. It is harmless if the work is wrong.
   KILN_DEVICE void prefetch() const {
     const int row = Arch::lane() % Tile::kRows;
-    const int channel = Arch::lane() / Tile::kRows * Tile::kPanelColumns;
+    const int channel = Arch::lane() / Tile::kRows * Tile::kPanelColumns * kPerColumn;
     KILN_NO_UNROLL
     for (int turn = 0; exists(turn); ++turn) {
       KILN_UNROLL
@@ -135,7 +138,7 @@ class SlimStream {
       const int own_column = Arch::lane() % kAcross * kVectorElements;
       const int channels = which == 0 ? call_.head_dim_qk : call_.head_dim_v;
       const int rows = keys_at(turn_) - own_row;
-      const char* row = source(which, turn_, own_row, own_column);
+      const char* row = source(which, turn_, own_row, own_column * kPerColumn);
       std::uint32_t targets[2];
       KILN_UNROLL
       for (int odd = 0; odd < 2; ++odd) {
@@ -146,9 +149,10 @@ class SlimStream {
       for (int pass = 0; pass < Tile::kRows / kPassRows; ++pass) {
         KILN_UNROLL
         for (int column = 0; column < Tile::kColumns; column += Tile::kPanelColumns) {
-          Arch::copy_once_async(targets[pass % 2] + Tile::origin_offset(pass / 2 * 8, column),
-                                row + column * sizeof(Element),
-                                pass * kPassRows < rows && column + own_column < channels);
+          Arch::copy_once_async(
+              targets[pass % 2] + Tile::origin_offset(pass / 2 * 8, column),
+              row + column * kPerColumn * sizeof(Element),
+              pass * kPassRows < rows && (column + own_column) * kPerColumn < channels);
         }
         row += kPassRows * pitch_bytes(which);
       }
