@@ -59,12 +59,16 @@ class StageRing {
     ++position_;
   }
 
-  // The stage is full once copies have counted so many bytes on the barrier that this returns. Of a
-  // whole wave, only one lane may announce them.
-  KILN_DEVICE std::uint32_t publish_after(int bytes, bool announces = true) {
-    const std::uint32_t barrier = full(stage());
-    if (announces) Arch::arrive_and_expect(barrier, bytes);
-    ++position_;
+  // The stage is full once copies have counted so many bytes on the barrier that this returns.
+  KILN_DEVICE std::uint32_t publish_after(int bytes) {
+    const std::uint32_t barrier = full(position_++ % kStages);
+    Arch::arrive_and_expect(barrier, bytes);
+    return barrier;
+  }
+
+  KILN_DEVICE std::uint32_t publish_as_wave_after(int bytes) {
+    const std::uint32_t barrier = full(position_++ % kStages);
+    Arch::arrive_and_expect_as_wave(barrier, bytes);
     return barrier;
   }
 

@@ -33,7 +33,7 @@ class TileRing : public StageRing<Arch, kStages> {
     Ring::reserve();
     const std::uint32_t base = tile().base;
     Arch::sync_wave();
-    const std::uint32_t barrier = Ring::publish_after(Tile::kBytes, Arch::lane() == 0);
+    const std::uint32_t barrier = Ring::publish_as_wave_after(Tile::kBytes);
     if (Arch::elect_lane()) load_panels(base, map, matrix, row, barrier);
     Arch::sync_wave();
   }
@@ -43,7 +43,7 @@ class TileRing : public StageRing<Arch, kStages> {
   KILN_DEVICE void load_in_boxes(const arch::TensorMap& map, const MappedMatrix& matrix, int row) {
     Ring::reserve();
     const std::uint32_t base = tile().base + Tile::origin_offset(row, 0);
-    const std::uint32_t barrier = Ring::publish_after(Tile::kBytes, Arch::lane() == 0);
+    const std::uint32_t barrier = Ring::publish_as_wave_after(Tile::kBytes);
     Arch::sync_wave();
     if (row >= 0 && row < Tile::kRows) load_panels(base, map, matrix, 0, barrier);
     Arch::sync_wave();

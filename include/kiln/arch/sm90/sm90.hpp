@@ -180,6 +180,13 @@ struct Sm90 : Sm80 {
     arrive_for_other_lanes(barrier);
     ptx::mbarrier_arrive_expect_tx(barrier, bytes);
   }
+  KILN_DEVICE static void arrive_and_expect_as_wave(std::uint32_t barrier, int bytes) {
+    if (lane() == 0) {
+      ptx::mbarrier_arrive_expect_tx(barrier, bytes);
+    } else if constexpr (kEveryLaneArrives) {
+      ptx::mbarrier_arrive(barrier, true);
+    }
+  }
   KILN_DEVICE static void wait_phase(std::uint32_t barrier, int parity) {
     ptx::mbarrier_wait_parity(barrier, parity);
   }
@@ -226,8 +233,8 @@ struct Sm90 : Sm80 {
   KILN_DEVICE static void wait_stored_boxes() { ptx::bulk_wait_read(); }
 
  private:
-  // One lane's arrival speaks for its wave, but compute-sanitizer's racecheck seems to order only
-  // that lane's accesses by it. So in a build for that tool, an arrival is one for each lane.
+  // One lane's arrival speaks for its wave, but compute-sanitizer's racecheck orders only that
+  // lane's accesses by it. So in a build for that tool, an arrival is one for each lane.
 #if defined(KILN_SANITIZE_RACECHECK)
   static constexpr bool kEveryLaneArrives = true;
 #else
