@@ -19,11 +19,15 @@
 namespace kiln::test {
 namespace {
 
-std::vector<const ForwardInstance*> slim_instances() {
+std::vector<const ForwardInstance*> slim_instances(int most_cache_bytes) {
   std::vector<const ForwardInstance*> found;
   if (std::ranges::count(targets(), Target::kSm90a) == 0) return found;
   for (const ForwardInstance& each : attention_forward_instances()) {
-    if (each.config.decode && host::has_slim_kernel(each.config)) found.push_back(&each);
+    const ForwardConfig& config = each.config;
+    if (config.decode && host::has_slim_kernel(config) &&
+        bytes_of(config.kv_dtype) <= most_cache_bytes) {
+      found.push_back(&each);
+    }
   }
   return found;
 }
@@ -79,12 +83,18 @@ class Slim : public testing::TestWithParam<const ForwardInstance*> {
   ScopedOptions options_{{.target = Target::kSm90a}};
 };
 
-INSTANTIATE_TEST_SUITE_P(, Slim, testing::ValuesIn(slim_instances()), [](const auto& info) {
+class SlimOn8Bits : public Slim {};
+
+std::string slim_name(const testing::TestParamInfo<const ForwardInstance*>& info) {
   const ForwardConfig& config = info.param->config;
   return std::string(name_of(config.dtype)) + "_" + std::string(name_of(config.kv_dtype)) + "_d" +
          std::to_string(config.head_dim_qk);
-});
+}
+
+INSTANTIATE_TEST_SUITE_P(, Slim, testing::ValuesIn(slim_instances(2)), slim_name);
+INSTANTIATE_TEST_SUITE_P(, SlimOn8Bits, testing::ValuesIn(slim_instances(1)), slim_name);
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(Slim);
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(SlimOn8Bits);
 
 TEST_P(Slim, ClustersMergeTheirParts) {
   for (const auto& [blocks, keys, heads] : {std::tuple(2, 130, 1), {4, 300, 8}, {8, 529, 7}}) {
@@ -155,8 +165,7 @@ TEST_P(Slim, KeepsQueriesOfAnySize) {
   }
 }
 
-TEST_P(Slim, TakesDescalesOfAnySign) {
-  if (!has_8_bit_cache()) GTEST_SKIP() << "needs an 8-bit cache";
+TEST_P(SlimOn8Bits, TakesDescalesOfAnySign) {
   for (const float magnitude : {-2.F, 0.F}) {
     AttentionCase c = decoding({40, 0, 7});
     c.num_heads_kv = 2;
@@ -167,8 +176,7 @@ TEST_P(Slim, TakesDescalesOfAnySign) {
 }
 
 // With one key, O is V and the LSE is the score.
-TEST_P(Slim, ReadsEveryFiniteCodeExactly) {
-  if (!has_8_bit_cache()) GTEST_SKIP() << "needs an 8-bit cache";
+TEST_P(SlimOn8Bits, ReadsEveryFiniteCodeExactly) {
   AttentionCase c = decoding({1});
   c.num_heads_kv = 256 / c.head_dim_v;
   c.cache = {};
