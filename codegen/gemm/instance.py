@@ -63,6 +63,7 @@ class Instance:
             "speed": tile.speed,
             "mx": str(self.operands.is_mx).lower(),
             "tensor_copies": str(tile.tensor_copies).lower(),
+            "slim": str(tile.slim).lower(),
         }
 
     @property
@@ -77,10 +78,11 @@ class Instance:
 
     def _name_with(self, operands: Operands, features: Iterable[Feature]) -> str:
         tile = self.tile
+        kind = "tdm_" if tile.tensor_copies else "slim_" if tile.slim else ""
         parts = [
             f"flatmm_{operands.name}_b{tile.block_m}x{tile.block_n}x{tile.block_k}",
             f"r{tile.waves}_o{tile.blocks_per_cu}s{tile.stages}",
-            f"tdm_{tile.pipeline}" if tile.tensor_copies else tile.pipeline,
+            kind + tile.pipeline,
             *(each.spelled(word) for each, word in zip(features, _FEATURE_WORDS, strict=True)),
         ]
         return "_".join([*parts, "general"] if tile.general else parts)

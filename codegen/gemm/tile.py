@@ -26,6 +26,7 @@ class Tile:
     lean: bool
     tested: tuple[Operands, ...]
     tensor_copies: bool
+    slim: bool
 
     @property
     def features(self) -> dict[str, Feature]:
@@ -37,4 +38,6 @@ class Tile:
         """As in launch_gemm_<schedule>()."""
         if self.pipeline == "v2":
             return "portable"
+        if self.slim:
+            return "slim"
         return "scaled" if self.family.name in ("gfx950", "gfx1250") else "specialized"

@@ -8,6 +8,7 @@ from codegen.forward.features import DYNAMIC, OFF, ON, Feature
 from codegen.gemm.operands import parse_operands, size_bytes
 from codegen.gemm.portable import portable_rules
 from codegen.gemm.scaled import scaled_rules
+from codegen.gemm.slim import slim_rules
 from codegen.gemm.specialized import specialized_rules
 from codegen.gemm.tile import Tile
 from codegen.tile_table import TABLES, Row, read_table
@@ -15,7 +16,12 @@ from codegen.tile_table import TABLES, Row, read_table
 TABLE = TABLES / "gemm.csv"
 
 _FEATURES = {"off": OFF, "on": ON, "dynamic": DYNAMIC}
-_RULES = {"portable": portable_rules, "scaled": scaled_rules, "specialized": specialized_rules}
+_RULES = {
+    "portable": portable_rules,
+    "scaled": scaled_rules,
+    "slim": slim_rules,
+    "specialized": specialized_rules,
+}
 
 
 def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
@@ -37,10 +43,10 @@ def _feature(row: Row, column: str) -> Feature:
 
 
 def _parse_row(row: Row) -> Tile:
-    pipeline = row.choice("pipeline", "v2", "v3", "v3tdm")
+    pipeline = row.choice("pipeline", "v2", "v3", "v3tdm", "v3slim")
     return Tile(
         family=FAMILIES[row.choice("family", *FAMILIES)],
-        pipeline=pipeline.removesuffix("tdm"),
+        pipeline=pipeline.removesuffix("tdm").removesuffix("slim"),
         types=parse_operands(row.text("types")),
         block_scales=_feature(row, "block_scales"),
         routed=_feature(row, "routed"),
@@ -56,6 +62,7 @@ def _parse_row(row: Row) -> Tile:
         lean=row.flag("lean"),
         tested=parse_operands(row.text("test")),
         tensor_copies=pipeline == "v3tdm",
+        slim=pipeline == "v3slim",
     )
 
 

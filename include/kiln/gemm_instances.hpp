@@ -33,6 +33,7 @@ struct GemmConfig {
   int speed;
   bool mx;             // W has MX scales, and so has A unless its type has 16 bits.
   bool tensor_copies;  // On gfx1250: the tensor data mover brings A, and not the lanes.
+  bool slim;           // On sm_90a: the kernel for dense calls of at most block_m rows.
 };
 
 struct GemmParams;

@@ -92,7 +92,7 @@ std::vector<Trial> trials_for(const GemmInstance& instance, const Device& device
              config);
   std::vector<Trial> trials;
   if (config.routed != Feature::kOn) {
-    const test::GemmCase c{.m = config.block_m + 3, .product = product};
+    const auto c = suited(test::GemmCase{.m = config.block_m + 3, .product = product}, config);
     trials.push_back(trial_on<test::GemmCall>(instance, c, device));
   }
   if (config.routed != Feature::kOff) {

@@ -51,7 +51,8 @@ struct Api<FusedMoeArgs> {
 
 reference::Arithmetic arithmetic_of(const GemmInstance* instance) {
   const GemmConfig config = instance != nullptr ? instance->config : GemmConfig{};
-  return reference::Arithmetic::of(config.family, config.pipeline);
+  // The slim kernel multiplies as the portable one does, in 16 bits.
+  return reference::Arithmetic::of(config.family, config.slim ? Pipeline::kV2 : config.pipeline);
 }
 
 }  // namespace

@@ -148,14 +148,25 @@ ProductCase suited(ProductCase c, const GemmConfig& config) {
   const bool has_fp6_rows = c.a.dtype == DataType::kE2m3;
   c.k = std::max(c.k, 1);
   round_up(c.k, config.mx ? (has_fp6_rows ? 64 : kMxBlock) : 16 / bytes_of(c.w_dtype()));
-  round_up(c.n, config.gated == Feature::kOff ? 8 : config.block_scales == Feature::kOn ? 128 : 32);
-  for (Rows* rows : {&c.a.rows, &c.c.rows}) {
-    *rows = {.gap = rows->gap};
-    round_up(rows->gap, 16);
-  }
+  const auto align = [](Rows& rows) {
+    rows = {.gap = rows.gap};
+    round_up(rows.gap, 16);
+  };
+  align(c.a.rows);
   if (has_fp6_rows) round_up(c.a.rows.gap, 48);
+  if (config.slim) return c;
+
+  round_up(c.n, config.gated == Feature::kOff ? 8 : config.block_scales == Feature::kOn ? 128 : 32);
+  align(c.c.rows);
   if (c.c.dtype == DataType::kFp32) c.c.dtype = DataType::kBf16;
   return c;
+}
+
+GemmCase suited(GemmCase c, const GemmConfig& config) {
+  c.product = suited(c.product, config);
+  if (!config.slim) return c;
+  c.product.idle_groups = 0;
+  return {.m = (c.m - 1) % config.block_m + 1, .product = c.product};
 }
 
 std::string flaw_of(const GemmCase& c) {

@@ -279,8 +279,10 @@ std::string flaw_of(const MoeCase& c);
 std::string flaw_of(const LayerCase& c);
 
 // The case with the instance's types and scales. For a specialised instance it also has a layout
-// that the instance reads, rows of whole and aligned vectors, and a C of 16 bits.
+// that the instance reads, rows of whole and aligned vectors, and a C of 16 bits. A slim one takes
+// any C, but only dense calls of a few rows.
 ProductCase suited(ProductCase c, const GemmConfig& config);
+GemmCase suited(GemmCase c, const GemmConfig& config);
 
 // Of gfx9's chips, only gfx942 has the matrix instructions for FNUZ.
 bool runs_on(Target target, const GemmConfig& config);

@@ -68,7 +68,8 @@ def test_the_table_names_each_blobs_launcher(generate, tmp_path):
     blobs = list(tmp_path.glob("*blockscale*.cpp"))
     assert len(blobs) == table.count("&instances::launch_") > 0
     for blob in blobs:
-        schedule = "specialized" if "_v3_" in blob.name else "portable"
+        own = "slim" if "_slim_" in blob.name else "specialized"
+        schedule = own if "_v3_" in blob.name else "portable"
         assert f"launch_gemm_{schedule}<{blob.stem}>" in blob.read_text()
         assert f"&instances::launch_{blob.stem}}}" in table
 
@@ -173,6 +174,29 @@ def test_mx_has_eleven_pairs():
 def test_a_wrong_row_is_refused_by_its_line(changed_table, changes, complaint):
     with pytest.raises(GeneratorError, match=f"gemm.csv:2: .*{complaint}"):
         changed_table(**changes)
+
+
+@pytest.mark.parametrize(
+    ("changes", "complaint"),
+    [
+        ({"family": "sm80"}, "only sm90 has v3slim"),
+        ({"routed": "on"}, "routed and gated are off"),
+        ({"types": "bf16xmxfp6"}, "does not multiply bf16xmxfp6"),
+        ({"types": "e4m3"}, "k is 128 for fp8xfp8"),
+        ({"m": 64}, "m is 8, 16 or 32"),
+        ({"n": 144}, "multiple of 16 up to 128"),
+        ({"blocks": 2}, "one block on each"),
+    ],
+)
+def test_a_wrong_slim_row_is_refused(changed_table, changes, complaint):
+    row = {"family": "sm90", "pipeline": "v3slim", "types": "bf16", "general": 0, "blocks": 1}
+    row |= dict.fromkeys(("block_scales", "routed", "gated"), "off")
+    row |= {"m": 8, "n": 64, "k": 64, "waves": 8}
+    (tile,) = changed_table(**row)
+    instance = Instance(tile, tile.types[0])
+    assert (instance.launcher, "_slim_v3_" in instance.name) == ("launch_gemm_slim", True)
+    with pytest.raises(GeneratorError, match=f"gemm.csv:2: .*{complaint}"):
+        changed_table(**row | changes)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ kiln_add_gtest(test_gemm
     experts_test.cpp fixtures.cpp groups_test.cpp harness_test.cpp instances_test.cpp
     limits_test.cpp mx_portable_test.cpp mx_products_test.cpp mx_scaled_test.cpp
     mx_specialized_test.cpp products_test.cpp reference_test.cpp selection_test.cpp
-    specialized_plans_test.cpp validation_test.cpp
+    slim_test.cpp specialized_plans_test.cpp validation_test.cpp
   LIBRARIES kiln_gemm_support tile_flatmm_instances)
 
 kiln_add_gtest(test_gemm_helpers

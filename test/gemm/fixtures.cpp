@@ -26,7 +26,7 @@ std::vector<Fit<Case>> fits_of(const Case& c) {
     for (const GemmInstance& instance : gemm_instances()) {
       const GemmConfig& config = instance.config;
       if (runs_on(target, config) && config.general == general && config.pipeline == pipeline &&
-          config.mx == c.product.is_mx() && is_for(config, c)) {
+          !config.slim && config.mx == c.product.is_mx() && is_for(config, c)) {
         found.push_back(&instance);
       }
     }
@@ -85,11 +85,6 @@ bool is_for(const GemmConfig& config, const GemmCase& /*c*/) {
 bool is_for(const GemmConfig& config, const MoeCase& c) {
   return config.routed != Feature::kOff &&
          config.gated != (c.stage == MoeStage::kGateUp ? Feature::kOff : Feature::kOn);
-}
-
-GemmCase suited(GemmCase c, const GemmConfig& config) {
-  c.product = suited(c.product, config);
-  return c;
 }
 
 MoeCase suited(MoeCase c, const GemmConfig& config) {

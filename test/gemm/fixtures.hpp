@@ -48,7 +48,6 @@ using CallOf = CallFor<Case>::type;
 bool is_for(const GemmConfig& config, const GemmCase& c);
 bool is_for(const GemmConfig& config, const MoeCase& c);
 
-GemmCase suited(GemmCase c, const GemmConfig& config);
 MoeCase suited(MoeCase c, const GemmConfig& config);
 
 template <class Case>

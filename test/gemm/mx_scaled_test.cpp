@@ -158,7 +158,8 @@ struct ScaledMutant {
                                       .blocks_per_cu = 1,
                                       .speed = 100,
                                       .mx = true,
-                                      .tensor_copies = kTensorCopies};
+                                      .tensor_copies = kTensorCopies,
+                                      .slim = false};
 
   // The first three occurrences are those of the three steps.
   static void expect_each_mistake_is_caught() {

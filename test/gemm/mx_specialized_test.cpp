@@ -17,12 +17,12 @@ class MxOnHopper : public OnTarget {
  protected:
   // Those that take calls of the case's kind.
   template <class Case = GemmCase>
-  static std::vector<const GemmInstance*> instances(const Case& c = {}) {
+  static std::vector<const GemmInstance*> instances(const Case& c = {}, bool with_slim = false) {
     std::vector<const GemmInstance*> found;
     for (const GemmInstance& instance : gemm_instances()) {
       const GemmConfig& config = instance.config;
       if (config.family == Family::kSm90 && config.pipeline == Pipeline::kV3 && config.mx &&
-          is_for(config, c)) {
+          (with_slim || !config.slim) && is_for(config, c)) {
         found.push_back(&instance);
       }
     }
@@ -74,7 +74,7 @@ TEST_P(MxOnHopper, TwoBlocksShareTheirTokens) {
 TEST_P(MxOnHopper, ALoneLargeOrSmallScaleIsApplied) {
   constexpr int kScales[]{127, 128, 129, 130, 255, 0, 1, 97, 98, 99, 111, 112, 113};
   constexpr int kStripes = std::size(kScales);
-  for (const GemmInstance* instance : instances()) {
+  for (const GemmInstance* instance : instances(GemmCase{}, /*with_slim=*/true)) {
     const Values ones{Distribution::kConstant, 1};
     GemmCall call(suited(GemmCase{.product = {.n = 16 * kStripes, .k = 128, .a = {.values = ones}}},
                          instance->config));

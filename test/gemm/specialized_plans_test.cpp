@@ -18,7 +18,7 @@ std::vector<const GemmInstance*> unrouted_instances() {
   for (const GemmInstance& instance : gemm_instances()) {
     const GemmConfig& config = instance.config;
     if (config.family == Family::kSm90 && config.pipeline == Pipeline::kV3 &&
-        config.routed == Feature::kOff) {
+        config.routed == Feature::kOff && !config.slim) {
       found.push_back(&instance);
     }
   }

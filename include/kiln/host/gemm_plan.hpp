@@ -91,6 +91,12 @@ inline double likely_tiles(const GemmConfig& config, const GemmParams& params) {
   return std::ceil(row_tiles) * ceil_div(params.weight.n, config.block_n);
 }
 
+// The largest, and more where others come close.
+template <class... Times>
+double slowest(Times... times) {
+  return std::sqrt(std::sqrt(((times * times * times * times) + ...)));
+}
+
 // What one compute unit does in a nanosecond.
 struct UnitRates {
   double flops;         // Of 16-bit products, at a speed of 100.

@@ -7,6 +7,7 @@
 #include "kiln/host/gemm_plan.hpp"
 #include "kiln/host/gemm_portable_plan.hpp"
 #include "kiln/host/gemm_scaled_plan.hpp"
+#include "kiln/host/gemm_slim_plan.hpp"
 #include "kiln/host/gemm_specialized_cost.hpp"
 
 namespace kiln::host {
@@ -32,6 +33,7 @@ inline const char* refusal(const GemmConfig& config, const GemmCall& call) {
   if (!serves(config.gated, params.is_gated())) return "its gate setting differs";
   if (config.general) return nullptr;
   if (params.weight.k == 0) return "it needs at least one column of A";
+  if (config.slim) return slim_refusal(config, call);
   if (is_scaled(config)) return scaled_refusal(config, call);
   return config.pipeline == Pipeline::kV3 ? specialized_refusal(config, call)
                                           : portable_refusal(config, call);
@@ -44,6 +46,7 @@ struct GemmSelection {
 
 inline GemmSelection planned(const GemmInstance& instance, const GemmCall& call) {
   const GemmConfig& config = instance.config;
+  if (config.slim) return {&instance, slim_plan(config, call)};
   if (is_scaled(config)) return {&instance, scaled_plan(config, call)};
   return {&instance, config.pipeline == Pipeline::kV3 ? SpecializedPlanner(config, call).best()
                                                       : portable_plan(config, call)};

@@ -122,12 +122,6 @@ class SpecializedPlanner {
     return sharing == Sharing::kWeights ? 1.085 : 1;
   }
 
-  // The largest, and more where others come close.
-  template <class... Times>
-  static double slowest(Times... times) {
-    return std::sqrt(std::sqrt(((times * times * times * times) + ...)));
-  }
-
   // The constants are fitted to an H100's times on some 400 shapes, each with its likely plans.
   double nanoseconds(const GemmPlan& plan) const {
     constexpr double kFlops = 8830;         // Of a unit in a nanosecond, like the next three.

@@ -33,17 +33,24 @@ inline bool can_split(const GemmConfig& config, const GemmParams& params, int pa
                         parts <= tiles_over(params.weight.k, part_unit(config)) && sums <= room);
 }
 
+// Why sm_90a's own kernels cannot read the weight, or null.
+inline const char* layout_refusal(const PackedWeight& weight) {
+  if (weight.format.scaling != Scaling::kMx) {
+    return weight.layout == WeightLayout::kStripes16 ? nullptr : "it needs stripes of 16 rows";
+  }
+  if (weight.layout != WeightLayout::kStripes16Paired) return "it needs paired stripes";
+  if (weight.mx_scale_layout != MxScaleLayout::kTiles4)
+    return "it needs scales in tiles of 4 blocks";
+  return nullptr;
+}
+
 // Why an instance of the call's types and features cannot serve it, or null.
 inline const char* specialized_refusal(const GemmConfig& config, const GemmCall& call) {
   const GemmParams& params = call.params;
   const PackedWeight& weight = params.weight;
-  if (config.mx) {
-    if (weight.layout != WeightLayout::kStripes16Paired) return "it needs paired stripes";
-    if (weight.mx_scale_layout != MxScaleLayout::kTiles4)
-      return "it needs scales in tiles of 4 blocks";
-    if (params.is_gated() && params.c_columns() % 32 != 0) return "it needs a multiple of 32 gates";
-  } else if (weight.layout != WeightLayout::kStripes16) {
-    return "it needs stripes of 16 rows";
+  if (const char* reason = layout_refusal(weight)) return reason;
+  if (config.mx && params.is_gated() && params.c_columns() % 32 != 0) {
+    return "it needs a multiple of 32 gates";
   }
   if (!has_vector_rows(params.a, weight.k) || params.a.row_stride == 0) return kNeedsVectorRows;
   if (bytes_of(params.c.dtype) != 2) return "it needs a C of 16-bit elements";

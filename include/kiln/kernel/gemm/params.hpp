@@ -56,6 +56,11 @@ struct GemmParams {
   KILN_HOST_DEVICE bool is_activated() const {
     return is_gated() || routed.stage == MoeStage::kGateOnly;
   }
+  // Whether the finished sums have more to do than an activation or a route's weight.
+  KILN_HOST_DEVICE bool has_scales_or_bias() const {
+    return a_scales.scaling == Scaling::kPerRow || weight.format.scaling == Scaling::kPerRow ||
+           bias.data != nullptr;
+  }
   KILN_HOST_DEVICE int c_columns() const { return is_gated() ? weight.n / 2 : weight.n; }
   // Of a call that is not routed.
   KILN_HOST_DEVICE std::int64_t c_rows() const {

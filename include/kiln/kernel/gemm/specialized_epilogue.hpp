@@ -35,8 +35,7 @@ class SpecializedEpilogue {
                   ? add_up_parts<Stages>(params_.cluster, seat_, chunks, sums)
                   : (1U << chunks) - 1;
     table_.wait();
-    if (call_.a_scales.scaling == Scaling::kPerRow ||
-        call_.weight.format.scaling == Scaling::kPerRow || call_.bias.data != nullptr) {
+    if (call_.has_scales_or_bias()) {
       KILN_UNROLL
       for (int slab = 0; slab < Stages::kSlabs; ++slab) scale(sums[slab], slab);
     }
