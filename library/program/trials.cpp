@@ -83,9 +83,10 @@ std::vector<Trial> trials_for(const GemmInstance& instance, const Device& device
   const GemmConfig& config = instance.config;
   const bool as_sm80 = host::family_for(device, gemm_instances()) == Family::kSm80;
   if (!test::runs_on(as_sm80 ? Target::kSm80 : device.target, config)) return {};
+  const int rings = config.slim ? config.waves : 1;  // Each of them wraps around.
   const test::ProductCase product =
       suited(test::ProductCase{.n = config.block_n + 20,
-                               .k = (config.stages + 1) * config.block_k + 21,
+                               .k = (config.stages + 1) * rings * config.block_k + 21,
                                .a = {.scaling = Scaling::kPerRow},
                                .w = {.scaling = Scaling::kPerRow, .bias = DataType::kFp32},
                                .workspace = true},

@@ -147,7 +147,8 @@ ProductCase suited(ProductCase c, const GemmConfig& config) {
 
   const bool has_fp6_rows = c.a.dtype == DataType::kE2m3;
   c.k = std::max(c.k, 1);
-  round_up(c.k, config.mx ? (has_fp6_rows ? 64 : kMxBlock) : 16 / bytes_of(c.w_dtype()));
+  const int vector_elements = 16 / bytes_of(config.slim ? c.a.dtype : c.w_dtype());
+  round_up(c.k, config.mx ? (has_fp6_rows ? 64 : kMxBlock) : vector_elements);
   const auto align = [](Rows& rows) {
     rows = {.gap = rows.gap};
     round_up(rows.gap, 16);
@@ -166,7 +167,7 @@ GemmCase suited(GemmCase c, const GemmConfig& config) {
   c.product = suited(c.product, config);
   if (!config.slim) return c;
   c.product.idle_groups = 0;
-  return {.m = (c.m - 1) % config.block_m + 1, .product = c.product};
+  return {.m = std::min(c.m, config.block_m), .product = c.product};
 }
 
 std::string flaw_of(const GemmCase& c) {

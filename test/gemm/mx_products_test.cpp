@@ -96,6 +96,7 @@ void expect_own_scales(const GemmInstance& instance, MxEditor::Side side, bool i
   const GemmConfig& config = instance.config;
   const bool is_w = side == Side::kW;
   const int rows = std::max(is_w ? config.block_n : config.block_m, 32) + 8;
+  // Each block takes a row of the other side, and a slim instance has only so many.
   const int blocks = config.slim ? config.block_m : config.block_k / kMxBlock + 8;
   const ProductCase product{
       .n = is_w ? rows : blocks,

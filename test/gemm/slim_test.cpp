@@ -36,12 +36,13 @@ class SlimProducts : public OnTarget {
     return host::slim_shares(instance.config, c.product.n, device);
   }
 
-  // The choice on an H100, for bf16.
-  static const GemmConfig& chosen(int m, int n, int k) {
+  // The choice on an H100, for a bf16 A and room for any split.
+  static const GemmConfig& chosen(int m, int n, int k, DataType w = DataType::kBf16) {
     host::GemmCall call = host::call_of({.m = m,
                                          .a = {DataType::kBf16, nullptr, k},
-                                         .weight = {.format = {DataType::kBf16}, .n = n, .k = k},
+                                         .weight = {.format = {w}, .n = n, .k = k},
                                          .c = {DataType::kBf16, nullptr, n}});
+    call.workspace.bytes = SIZE_MAX;
     call.instances = gemm_instances();
     call.device = {.target = Target::kSm90a, .compute_units = 132};
     call.family = Family::kSm90;
@@ -88,7 +89,7 @@ TEST_P(SlimProducts, AWideCallTakesSeveralRounds) {
 TEST_P(SlimProducts, AddEveryTermOnce) {
   for (const GemmInstance* instance : instances()) {
     const GemmConfig& config = instance->config;
-    const int k = ((config.stages + 1) * config.waves + 1) * config.block_k + 32;
+    const int k = ((config.stages + 1) * config.waves + 1) * config.block_k + 24;
     expect_right(
         *instance,
         {.m = config.block_m, .product = {.n = 24, .k = k, .c = {DataType::kFp32}, .exact = true}},
@@ -143,6 +144,16 @@ TEST_P(SlimProducts, GetFewTokensUnlessMostUnitsWouldIdle) {
   EXPECT_TRUE(chosen(32, 6144, 4096).slim);
   EXPECT_FALSE(chosen(33, 6144, 4096).slim);
   EXPECT_FALSE(chosen(32, 64, 65536).slim);
+}
+
+TEST_P(SlimProducts, YieldToASplitOfV2WhereNoOtherV3Serves) {
+  EXPECT_TRUE(chosen(16, 6144, 4096, DataType::kE4m3).slim);
+  EXPECT_FALSE(chosen(16, 64, 65536, DataType::kE4m3).slim);
+}
+
+TEST_P(SlimProducts, AreNoBetterChoiceInTheExplanationOfATallCall) {
+  GemmCall call({.m = 300, .product = {.n = 64, .k = 64, .w = {.dtype = DataType::kE4m3}}});
+  EXPECT_THAT(explain_gemm(call.args()).describe(), testing::Not(testing::HasSubstr("slim")));
 }
 
 }  // namespace

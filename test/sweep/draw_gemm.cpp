@@ -156,7 +156,10 @@ GemmCase GemmOperation::draw(Random& random, int max_length, const GemmInstance*
              .product = draw_product(random, max_length, aim),
              .split_k = random.pick({0, 0, 0, 1, 2, 3, 4, 8, random.between(5, kMaxSplitK)}),
              .schedule = random.pick({kAuto, kAuto, kTilePerBlock, kPersistent})};
-  if (aim != nullptr && aim->config.slim) return suited(c, aim->config);
+  if (aim != nullptr && aim->config.slim) {
+    c.m = draw_size(random, aim->config.block_m);
+    return suited(c, aim->config);
+  }
   if (c.split_k > 1) c.product.workspace = true;
   if (random.one_in(2)) return c;
   c.grouping = random.pick({Grouping::kEnds, Grouping::kRowIndices, Grouping::kMasked});

@@ -36,6 +36,7 @@ struct GemmPlan {
   Sharing sharing = Sharing::kNothing;
   std::int32_t row_tiles = 0;
   double nanoseconds = 0;
+  bool outranks_portable = true;  // If it is v3's. Otherwise only its time counts.
 };
 
 inline bool has_block_scales(const GemmParams& params) {

@@ -55,7 +55,8 @@ inline GemmSelection planned(const GemmInstance& instance, const GemmCall& call)
 // Lower is better: specialised before general, v3 before v2, then the time.
 inline auto rank(const GemmSelection& selection) {
   const GemmConfig& config = selection.instance->config;
-  return std::tuple(config.general, config.pipeline != Pipeline::kV3, selection.plan.nanoseconds);
+  const bool is_own = config.pipeline == Pipeline::kV3 && selection.plan.outranks_portable;
+  return std::tuple(config.general, !is_own, selection.plan.nanoseconds);
 }
 
 // Its instance is null if none serves.

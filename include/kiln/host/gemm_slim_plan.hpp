@@ -36,7 +36,8 @@ inline SlimGemmShares slim_shares(const GemmConfig& config, int n, const Device&
 }
 
 // The constants are fitted to some 400 times of an H200, whose compute units are an H100's. The
-// start is then lowered, because SpecializedPlanner's estimates for so few tokens are low too.
+// start is lowered from 2,230, because SpecializedPlanner's estimates for so few tokens are low
+// too.
 inline GemmPlan slim_plan(const GemmConfig& config, const GemmCall& call) {
   constexpr double kStripeColumnNs = 0.2;  // Of a unit, at a speed of 100.
   constexpr double kTokenStripes = 0.4;    // A wave's tokens cost as much as so many stripes.
@@ -59,8 +60,13 @@ inline GemmPlan slim_plan(const GemmConfig& config, const GemmCall& call) {
   const double loading =
       (block_stripes * kStripeRows * channel_bytes + teams * token_bytes) / kLoadedBytes;
   const double streaming = weight.n * channel_bytes / (kMemoryBytes * units);
-  return {.nanoseconds = kStartNs + rounds * kRoundNs +
-                         slowest(rounds * multiplying, rounds * loading, streaming)};
+  const double time =
+      kStartNs + rounds * kRoundNs + slowest(rounds * multiplying, rounds * loading, streaming);
+  // An explanation also ranks it for calls that it refuses.
+  const int passes = tiles_over(call.params.m, config.block_m);
+  // With so few channels, v2 may do better by splitting K over the idle units.
+  const bool is_narrow = tiles_over(weight.n, kStripeRows) <= units / 8;
+  return {.nanoseconds = passes * time, .outranks_portable = passes == 1 && !is_narrow};
 }
 
 }  // namespace kiln::host

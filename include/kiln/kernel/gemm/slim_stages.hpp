@@ -47,7 +47,8 @@ struct SlimGemmStages {
 
   static constexpr int kWaveBytes = Arch::kWaveSize * kVectorBytes;  // Of one copy or read.
   static constexpr int kColumnBytes = kStripeRows * bits_of(kWeightType) / 8;  // Of a stripe.
-  // Of a step.
+
+  // These three are of one step.
   static constexpr int kStripeBytes = kStepColumns * kColumnBytes;
   static constexpr int kTokenBytes = kStepColumns * kElementBytes;
   static constexpr int kScaleBytes = kMx ? kStripeRows * kMxQuadBlocks : 0;
