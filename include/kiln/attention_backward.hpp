@@ -22,7 +22,7 @@ namespace kiln {
 struct DqAccumulator {
   TensorView<float> sums{};
   // If it is not 0, a deterministic call may use a copy, so many elements on from the last, for
-  // each 128 keys of the longest sequence: each 64, with heads over 128.
+  // each 128 keys of the longest sequence: each 64, with head_dim_qk over 128.
   std::int64_t split_stride = 0;
 };
 

@@ -80,6 +80,17 @@ TEST_P(BackwardTurns, NeedACopyOfTheCallersSumsToBeDeterministic) {
   EXPECT_EQ(call.run().failure, "");
 }
 
+// The caller has a copy for each 128 keys, but V's width needs a kernel that takes 64 at a time.
+TEST_P(BackwardTurns, UseNoMoreCopiesThanQsWidthPromises) {
+  BackwardCase c = backward_shaped(1, 65);
+  c.forward.dtype = DataType::kBf16;
+  c.forward.head_dim_qk = 64;
+  c.forward.head_dim_v = 256;
+  c.deterministic = true;
+  c.sums = Sums::kSplit;
+  EXPECT_EQ(BackwardCall(c).run().failure, "");
+}
+
 int head_parts_of(const AttentionBackwardArgs& args, const BackwardConfig& config,
                   const Device& device) {
   return host::best_head_parts(host::make_params(args), config, device);

@@ -26,7 +26,7 @@ inline BackwardParams make_params(const AttentionBackwardArgs& args) {
   params.delta = args.delta;
   params.dq_sums = of_queries(args.dq_accumulator.sums, forward.head_dim_qk);
   params.dq_split_stride = args.dq_accumulator.split_stride;
-  params.dq_split_keys = std::max(forward.head_dim_qk, forward.head_dim_v) <= 128 ? 128 : 64;
+  params.dq_split_keys = forward.head_dim_qk <= 128 ? 128 : 64;
   params.heads_per_gradient = forward.num_heads_q / gradient_heads(args);
   params.total_queries = args.total_queries.value_or(0);
   params.total_keys = args.total_keys.value_or(0);
