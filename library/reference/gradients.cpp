@@ -188,7 +188,15 @@ Gradients rounding_errors(const AttentionBackwardArgs& args, Arithmetic arithmet
              kFloatError * ratio * queries.length});
   };
   for_each_row(forward.queries, forward.batch, forward.num_heads_q, add_doubts);
-  return solve(problem, args, processor).companion;
+  Gradients errors = solve(problem, args, processor).companion;
+  // Autograd rounds each query head's dK and dV before it adds them up, and so may a kernel.
+  const int heads = forward.num_heads_q / key_gradient_heads(args);
+  if (forward.dtype == DataType::kFp16 && heads > 1) {
+    for (std::vector<double>* sums : {&errors.dk, &errors.dv}) {
+      for (double& error : *sums) error += heads * 0x1p-25;
+    }
+  }
+  return errors;
 }
 
 }  // namespace kiln::reference

@@ -111,6 +111,14 @@ TEST_P(HeadParts, AddUpToTheGroupsGradients) {
   }
 }
 
+// Each part of dK is a few of fp16's subnormal units. A GPU makes twelve, and errs by 1.5·10⁻⁷, as
+// PyTorch's autograd does.
+TEST_P(HeadParts, MayEachUnderflow) {
+  BackwardCase c{.forward = {.head_ratio = 12, .keys = {.lengths = {2}}}};
+  c.forward.q.values.magnitude = c.forward.v.values.magnitude = 0.001F;
+  expect_gradients(c);
+}
+
 TEST(HeadPartsOnALargeDevice, AreOnlyForFewBlocksOrLargeGroups) {
   const auto parts = [](int batch, int length, int heads_q, int heads_kv, bool invariant = false) {
     AttentionBackwardArgs args{.forward = {.dtype = DataType::kBf16,
