@@ -25,6 +25,15 @@ inline std::vector<Target> hopper_targets() {
                            [](const auto& test) { return std::string(name_of(test.param)); }); \
   GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(suite)
 
+// Its pointers are null.
+inline GemmArgs shaped_gemm(int m, int n, int k, DataType a = DataType::kBf16,
+                            DataType w = DataType::kBf16) {
+  return {.m = m,
+          .a = {a, nullptr, k},
+          .weight = {.format = {w}, .n = n, .k = k},
+          .c = {DataType::kBf16, nullptr, n}};
+}
+
 // The types of A and W in every call with an MX weight.
 struct MxPair {
   DataType a;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "gemm/blank_gemm.hpp"
+#include "gemm/fixtures.hpp"
 #include "kiln/host/gemm_dispatch.hpp"
 #include "support/gemm_call.hpp"
 #include "support/on_target.hpp"
@@ -16,14 +17,6 @@ namespace kiln::test {
 namespace {
 
 using testing::HasSubstr;
-
-// Its pointers are null.
-GemmArgs shaped_gemm(int m, int n, int k) {
-  return {.m = m,
-          .a = {DataType::kBf16, nullptr, k},
-          .weight = {.format = {DataType::kBf16}, .n = n, .k = k},
-          .c = {DataType::kBf16, nullptr, n}};
-}
 
 class GemmChoices : public OnTarget {
  protected:

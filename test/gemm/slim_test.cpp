@@ -38,10 +38,7 @@ class SlimProducts : public OnTarget {
 
   // The choice on an H100, for a bf16 A and room for any split.
   static const GemmConfig& chosen(int m, int n, int k, DataType w = DataType::kBf16) {
-    host::GemmCall call = host::call_of({.m = m,
-                                         .a = {DataType::kBf16, nullptr, k},
-                                         .weight = {.format = {w}, .n = n, .k = k},
-                                         .c = {DataType::kBf16, nullptr, n}});
+    host::GemmCall call = host::call_of(shaped_gemm(m, n, k, DataType::kBf16, w));
     call.workspace.bytes = SIZE_MAX;
     call.instances = gemm_instances();
     call.device = {.target = Target::kSm90a, .compute_units = 132};

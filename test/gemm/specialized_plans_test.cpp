@@ -98,10 +98,7 @@ TEST_P(SpecializedPlans, GroupsGiveTheSameBitsWhateverTheyShare) {
 constexpr int kUnits = 132;
 
 host::GemmCall dense_call(const GemmConfig& config, int m, int n, int k) {
-  host::GemmCall call = host::call_of({.m = m,
-                                       .a = {config.a_dtype, nullptr, k},
-                                       .weight = {.format = {config.w_dtype}, .n = n, .k = k},
-                                       .c = {DataType::kBf16, nullptr, n}});
+  host::GemmCall call = host::call_of(shaped_gemm(m, n, k, config.a_dtype, config.w_dtype));
   call.device = {.target = Target::kSm90a, .compute_units = kUnits};
   return call;
 }
