@@ -1,6 +1,7 @@
 // Hopper's asynchronous matrix instruction, and the descriptors of its shared operands.
 #include <algorithm>
 #include <cstring>
+#include <utility>
 
 #include "arithmetic.hpp"
 #include "cluster.hpp"
@@ -51,11 +52,12 @@ class SharedOperand {
         is_k_major_(is_k_major),
         is_swizzled_((descriptor & kSwizzle128) != 0) {
     constexpr std::uint64_t kFields = 0x3fff'3fff'3fff;
-    if ((descriptor & ~(kFields | kSwizzle128)) != 0 || !(is_swizzled_ || is_k_major)) {
+    if ((descriptor & ~(kFields | kSwizzle128)) != 0) {
       fault("wgmma descriptor 0x", std::hex, descriptor,
-            " is not emulated: it needs the 128-byte swizzle (or none, if K-major), and no base "
-            "offset or reserved bit");
+            " is not emulated: it needs the 128-byte swizzle or none, and no base offset or "
+            "reserved bit");
     }
+    if (!is_swizzled_ && !is_k_major) std::swap(leading_bytes_, stride_bytes_);
   }
 
   // Visits the chunks in the order of [extent][k] if K-major, else of [k][extent].
@@ -92,6 +94,7 @@ class SharedOperand {
   }
 
   std::uint32_t start_;
+  // The descriptor of a transposed operand with no swizzle has these two the other way round.
   std::uint32_t leading_bytes_;  // LBO: between a row's groups of 64 elements, or 8 unswizzled.
   std::uint32_t stride_bytes_;   // SBO: between groups of 8 rows.
   int extent_;

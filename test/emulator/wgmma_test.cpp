@@ -22,6 +22,11 @@ std::uint64_t unswizzled_descriptor(std::uint32_t offset) {
   return (shared_base() + offset) >> 4 | 1024ULL >> 4 << 16 | 128ULL >> 4 << 32;
 }
 
+// The same of a transposed operand with 64 rows, whose two distances change places.
+std::uint64_t unswizzled_transposed_descriptor(std::uint32_t offset) {
+  return (shared_base() + offset) >> 4 | 128ULL >> 4 << 16 | 1024ULL >> 4 << 32;
+}
+
 // Stores an element of a tile that is kept in panels of 64 columns, as TMA leaves it.
 void store_in_tile(std::uint32_t offset, int row, int column, std::uint16_t bits) {
   const int chunk = (column % 64 / 8) ^ (row % 8);
@@ -35,6 +40,7 @@ struct Gemm {
   bool transposed_b;
   bool accumulate;
   bool a_swizzled = true;
+  bool b_swizzled = true;  // If not, it must be transposed.
   Matrix a{64, kDepth, 1};
   Matrix b{kDepth, n, 2};
   Matrix c{64, n, 3};
@@ -51,9 +57,19 @@ struct Gemm {
         }
       }
       for (int j = 0; j < n; ++j) {
-        store_in_tile(kOffsetB, transposed_b ? k : j, transposed_b ? j : k, b.bits(type, {k, j}));
+        const std::uint16_t bits = b.bits(type, {k, j});
+        if (b_swizzled) {
+          store_in_tile(kOffsetB, transposed_b ? k : j, transposed_b ? j : k, bits);
+        } else {
+          store(kOffsetB + j / 8 * 1024 + k * 16 + j % 8 * 2, bits);
+        }
       }
     }
+  }
+
+  std::uint64_t b_descriptor(int step) const {
+    if (!b_swizzled) return unswizzled_transposed_descriptor(kOffsetB + 256 * step);
+    return descriptor(kOffsetB + (transposed_b ? 2048 : 32) * step, kDepth * 128);
   }
 
   // Returns how many of the lane's results are right.
@@ -71,7 +87,7 @@ struct Gemm {
              .d = d,
              .a_registers = a_in_registers ? fragments[i].data() : nullptr,
              .a_descriptor = a_swizzled ? descriptor(32 * i) : unswizzled_descriptor(2048 * i),
-             .b_descriptor = descriptor(kOffsetB + (transposed_b ? 2048 : 32) * i, kDepth * 128),
+             .b_descriptor = b_descriptor(i),
              .transposed_b = transposed_b,
              .accumulate = accumulate || i > 0});
     }
@@ -102,16 +118,17 @@ TEST(EmulatorWgmma, Multiplies) {
   }
 }
 
-TEST(EmulatorWgmma, ReadsAnUnswizzledOperand) {
+TEST(EmulatorWgmma, ReadsUnswizzledOperands) {
   const Gemm gemm{.type = DataType::kBf16,
-                  .n = 16,
+                  .n = 24,
                   .a_in_registers = false,
-                  .transposed_b = false,
+                  .transposed_b = true,
                   .accumulate = false,
-                  .a_swizzled = false};
+                  .a_swizzled = false,
+                  .b_swizzled = false};
   int right = 0;
   EXPECT_THAT(run(kWarpgroup, [&] { right += gemm.run_lane(thread_index()); }), Succeeds());
-  EXPECT_EQ(right, 64 * 16);
+  EXPECT_EQ(right, 64 * 24);
 }
 
 // A lane's side of a small wgmma of ones: each adds 16 to the accumulator.
