@@ -104,8 +104,7 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
 // The width of a mask's edge in a tile that spans so many rows. On sm_90a a group passes over the
 // blocks that it cannot see, which saves half of their time.
 inline double edge_keys(const ForwardConfig& config, double rows) {
-  const bool passes_over = config.family == Family::kSm90 && config.pipeline == Pipeline::kV3;
-  return passes_over ? (rows + std::min<double>(rows, config.block_n)) / 2 : rows;
+  return is_warp_specialized(config) ? (rows + std::min<double>(rows, config.block_n)) / 2 : rows;
 }
 
 // In arbitrary units. It weighs a tile's rate against the padding and the idle compute units that
@@ -121,8 +120,10 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
   const int workers = call.device.compute_units * config.blocks_per_cu;
   const double rounds = static_cast<double>(bundled_grid(params, config, bundle).tiles()) / workers;
 
+  // To begin and end a tile takes as long as so many blocks.
+  const double per_tile = !is_warp_specialized(config) ? 0 : bytes_of(config.dtype) == 1 ? 2 : 1;
   double longest = std::ceil(keys / config.block_n);
-  double blocks = std::ceil(rounds) * longest;
+  double blocks = std::ceil(rounds) * (longest + per_tile);
   if (params.masked) {
     // Tiles are uneven and pack well. Their edges cut through blocks.
     const double window = 1.0 + params.window_left + params.window_right;
@@ -130,7 +131,8 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
     const double ragged_edge = std::fmod(rows, config.block_n) == 0 ? 0 : 0.5;
     longest = std::min(longest, std::ceil((window + rows) / config.block_n));
     const double hidden = edge_keys(config, rows) / 2;
-    blocks = std::max(longest, rounds * ((visible + hidden) / config.block_n + ragged_edge));
+    blocks = std::max(longest + per_tile,
+                      rounds * ((visible + hidden) / config.block_n + ragged_edge + per_tile));
   }
   return blocks * config.block_n * config.block_m * config.blocks_per_cu / config.speed;
 }

@@ -43,10 +43,13 @@ inline HeadGrid grid_of(const ForwardParams& params, const ForwardConfig& config
           rows_in_use(params, params.likely_keys, config.block_m)};
 }
 
+inline bool is_warp_specialized(const ForwardConfig& config) {
+  return config.family == Family::kSm90 && config.pipeline == Pipeline::kV3;
+}
+
 // Only Hopper's pipeline has tiles of several heads.
 inline HeadBundle bundle_of(const ForwardParams& params, const ForwardConfig& config) {
-  const bool bundles = config.family == Family::kSm90 && config.pipeline == Pipeline::kV3;
-  return {Divisor(bundles ? params.heads_per_kv : 1)};
+  return {Divisor(is_warp_specialized(config) ? params.heads_per_kv : 1)};
 }
 
 // A grid with bundles in the place of heads.
