@@ -130,11 +130,12 @@ def features_of(tile: Tile, generic_masks: bool) -> Iterator[Features]:
         cap, alibi = (ON, OFF) if tile.features == "cap" else (OFF, ON)
         only = (either, mask, either, (cap,), (OFF,), (alibi,), (OFF,), either)
         return filter(_is_worth_a_kernel, _combinations(only, generic_masks))
-    cheap = (OFF,) if tile.features == "plain" else either
+    lse = (OFF,) if tile.features == "bare" else either
+    cheap = (OFF,) if tile.features in ("bare", "plain") else either
     costly = either if tile.features in ("all", "costly") else (OFF,)
     # Read at run time, skipping is one test for each tile. A batch with decoding in it needs that.
     skip = cheap if tile.family.crosses_features else either
-    choices = (either, mask, either, cheap, costly, cheap, costly, skip)
+    choices = (either, mask, lse, cheap, costly, cheap, costly, skip)
     worthwhile = (
         each
         for each in _combinations(choices, generic_masks)

@@ -13,11 +13,13 @@ from codegen.tile_table import TABLES, Row, read_table
 TABLE = TABLES / "attention_forward.csv"
 
 _TYPE_SETS = {"half": HALF, "all": tuple(DATA_TYPES)} | {name: (name,) for name in DATA_TYPES}
+_FEATURE_SETS = ("none", "bare", "plain", "cap", "alibi", "scores", "costly", "all")
 _MAX_PORTABLE_HEAD_DIM = 256
 _FLOAT64_COLUMNS = 128  # Of O, in one launch for fp32.
 _FLOAT64_LINES = 148  # Those, with the gaps of both operands.
 _V3_SWIZZLE_BYTES = 128  # v3 keeps rows in such pieces.
 _V3_CONTROL_BYTES = 1024  # Its barriers and scheduler.
+_V3_ONES = 8  # The columns that it adds to an 8-bit V, so that P·V sums the rows.
 _V3_BYTE_TYPES = {"e4m3", "e5m2"}
 _DIRECT_COPY_ELEMENTS = 4096  # What one instruction of each of eight waves brings on gfx950.
 
@@ -79,8 +81,8 @@ class Tile:
     @property
     def _widened_bytes(self) -> int:
         """Of the copy in fp16 that Hopper's v3 makes of an 8-bit V tile."""
-        row_bytes = -(-2 * self.head_dim_v // _V3_SWIZZLE_BYTES) * _V3_SWIZZLE_BYTES
-        return self.block_n * row_bytes if self._element_bytes == 1 else 0
+        columns = self.head_dim_v + (_V3_ONES if self.features == "bare" else 0)
+        return 2 * self.block_n * columns if self._element_bytes == 1 else 0
 
     @property
     def _element_bytes(self) -> int:
@@ -131,7 +133,7 @@ def _parse_row(row: Row) -> Tile:
         head_dim_qk=row.number("qk"),
         head_dim_v=row.number("v"),
         mask=row.choice("mask", "off", "on", "any"),
-        features=row.choice("features", "none", "plain", "cap", "alibi", "scores", "costly", "all"),
+        features=row.choice("features", *_FEATURE_SETS),
         block_m=row.number("m"),
         block_n=row.number("n"),
         waves=row.number("waves"),

@@ -1,8 +1,10 @@
 // fp32 and the 8-bit formats, on each kind of kernel that has them.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
+#include <limits>
 
 #include "attention/fixtures.hpp"
 #include "kiln/reference/format.hpp"
@@ -73,6 +75,15 @@ TEST_P(Fp32, HugeAndTinyValues) {
 class Fp8 : public PlatformTest {
  protected:
   static DataType type() { return fit({}).c.dtype; }
+
+  // Without one, Hopper sums the rows in another way. Returns the larger error in O.
+  static double expect_right_with_and_without_lse(AttentionCase c,
+                                                  const AttentionCall::Edit& edit = {}) {
+    c.lse = true;
+    const double error = expect_right(c, edit).o_error;
+    c.lse = false;
+    return std::max<double>(error, expect_right(c, edit).o_error);
+  }
 };
 KILN_RUN_ON(Fp8, each_type_of(1));
 
@@ -111,12 +122,27 @@ TEST_P(Fp8, ScoresThatRiseOrFallSteadily) {
                   .keys = {.lengths = {420}},
                   .q = {.values = {kPositive}},
                   .k = {.values = {kRamp, -0.01F}},
-                  .lse = true,
                   .mask = Mask::causal(),
                   .out_dtype = DataType::kFp32};
   for (const float descale : {1.F, 40.F, -1.F}) {
     c.k_descale = {Per::kTensor, descale};
-    expect_right(c);
+    expect_right_with_and_without_lse(c);
+  }
+}
+
+// The mask empties ten rows. The largest descale gives shifts that no float holds exactly.
+TEST_P(Fp8, SinkLogitsOfAnySizeJoinTheSoftmax) {
+  constexpr float kNone = -std::numeric_limits<float>::infinity();
+  AttentionCase c = shaped(20, 10);
+  c.mask = Mask::causal();
+  c.head_ratio = 2;
+  c.out_dtype = DataType::kFp32;
+  for (const float magnitude : {kNone, -200.F, 3.F, 200.F}) {
+    for (const float descale : {1.F, 1e8F}) {
+      c.sink_logits = {Per::kHead, magnitude};
+      c.k_descale = {Per::kTensor, descale};
+      expect_right_with_and_without_lse(c);
+    }
   }
 }
 
@@ -161,14 +187,20 @@ TEST_P(Fp8, AnOutputOf8BitsSaturatesAndUnderflowsToZero) {
 }
 
 // The other keys hold two thirds of the weight, at e⁻⁷ each, which FP8 would flush to zero.
+// Equal values would hide that from a kernel that sums the probabilities after it rounds them.
 TEST_P(Fp8, SmallProbabilitiesAddUp) {
   const AttentionCase c{.keys = {.lengths = {2048}},
                         .q = {.values = {kConstant}},
                         .k = {.values = {kConstant, -7.F / 8}},
                         .v = {.values = {kConstant}},
                         .out_dtype = DataType::kFp32};
-  const auto one_zero = [](auto& /*q*/, auto& k, auto& /*v*/) { set_row(k, type(), 2047, 0); };
-  EXPECT_LE(expect_right(c, one_zero).o_error, 0x1p-8);
+  for (const float value : {1.F, 0.F}) {
+    const auto one_zero = [=](auto& /*q*/, auto& k, auto& v) {
+      set_row(k, type(), 2047, 0);
+      set_row(v, type(), 2047, value);
+    };
+    EXPECT_LE(expect_right_with_and_without_lse(c, one_zero), 0x1p-8);
+  }
 }
 
 }  // namespace

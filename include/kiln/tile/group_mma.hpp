@@ -3,6 +3,7 @@
 // its result.
 #pragma once
 
+#include "kiln/tile/column_tile.hpp"
 #include "kiln/tile/register_tile.hpp"
 #include "kiln/tile/shared_tile.hpp"
 
@@ -24,6 +25,19 @@ KILN_DEVICE auto columns_of(const SharedTile<Arch, T, kRows, kColumns>& tile, in
 template <class Arch, class T, int kRows, int kColumns>
 KILN_DEVICE const auto& columns_of(const OperandTile<Arch, T, kRows, kColumns>& tile, int step) {
   return tile.fragment(0, step);
+}
+
+// A right operand stored [k][n].
+template <class Arch, class T, int kRows, int kColumns>
+KILN_DEVICE auto rows_of(const SharedTile<Arch, T, kRows, kColumns>& tile) {
+  using Tile = SharedTile<Arch, T, kRows, kColumns>;
+  static_assert(Tile::kPitchBytes == 128);
+  return Arch::MatrixDescriptor::at(tile.base, Tile::kPanelBytes);
+}
+template <class Arch, class T, int kRows, int kColumns>
+KILN_DEVICE auto rows_of(const ColumnTile<Arch, T, kRows, kColumns>& tile) {
+  using Tile = ColumnTile<Arch, T, kRows, kColumns>;
+  return Arch::MatrixDescriptor::by_vectors_transposed(tile.base, Tile::kColumnBytes);
 }
 
 template <class Operand>
@@ -51,10 +65,10 @@ KILN_DEVICE void start_abt(GroupAccumulator<Arch, kColumns>& d, const A& a, cons
 template <class Arch, int kPieces = 1, int kColumns, class A, class B>
 KILN_DEVICE void start_ab_add(GroupAccumulator<Arch, kColumns>& d, const A& a, const B& b,
                               bool fresh = false) {
-  static_assert(B::kColumns >= kColumns && B::kPitchBytes == 128);
+  static_assert(B::kColumns >= kColumns);
   constexpr int kSteps = kColumnsOf<A> / Arch::kMmaK;
   static_assert(kSteps * Arch::kMmaK <= B::kRows);
-  const auto rows = Arch::MatrixDescriptor::at(b.base, B::kPanelBytes);
+  const auto rows = rows_of(b);
   pin<Arch>(d);
   Arch::begin_products();
   KILN_UNROLL

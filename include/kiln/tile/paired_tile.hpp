@@ -17,43 +17,42 @@ struct Pair {
   std::uint16_t bits;
 };
 
-// From a SharedTile of pairs to one of fp16, by kThreads threads. A lane takes eight elements at a
-// time, and up to kMostInFlight such loads go together: under running products one takes hundreds
-// of cycles.
-template <class Arch, int kThreads, int kMostInFlight, class From, class To>
-KILN_DEVICE void widen_tile(const From& from, const To& to, int thread) {
-  constexpr int kAcross = 2 * From::kPanelColumns / kVectorElements;
-  constexpr int kPassRows = kThreads / kAcross;
-  constexpr int kPasses = To::kRows / kPassRows;
-  constexpr int kInFlight = [] {
-    int loads = kMostInFlight;
-    while (kPasses % loads != 0) --loads;
-    return loads;
-  }();
-  static_assert(8 % kPassRows == 0);
-  const int column = thread % kAcross * kVectorElements;
-  KILN_UNROLL
-  for (int first_column = 0; first_column < To::kColumns; first_column += 2 * From::kPanelColumns) {
-    if (first_column + column >= To::kColumns) break;
+// From a SharedTile of pairs to the first kColumns of a ColumnTile, by kThreads threads. A lane
+// takes sixteen elements at a time, and keeps kInFlight such loads going: under running products
+// one takes hundreds of cycles.
+template <class Arch, int kColumns, int kThreads, int kInFlight, class From, class To>
+KILN_DEVICE void widen_tile(const From& from, const To& to, unsigned thread) {
+  using Narrow = typename From::Element::Element;
+  constexpr int kLoadColumns = sizeof(Vector) / sizeof(Narrow);
+  constexpr int kPassColumns = min_of(kColumns, 2 * From::kPanelColumns);
+  constexpr int kPassRows = kThreads * kLoadColumns / kPassColumns;
+  constexpr int kDown = To::kRows / kPassRows;
+  constexpr int kPasses = kDown * (kColumns / kPassColumns);
+  // Eight lanes in a row take eight rows, and so meet in no bank of either tile.
+  static_assert(kPassRows % 8 == 0 && To::kRows % kPassRows == 0 && kColumns % kPassColumns == 0);
+  const int row = static_cast<int>(thread % kPassRows);
+  const int column = static_cast<int>(thread / kPassRows) * kLoadColumns;
+  const auto first_row = [](int pass) { return pass % kDown * kPassRows; };
+  const auto first_column = [](int pass) { return pass / kDown * kPassColumns; };
+
+  Vector narrow[kPasses];
+  const auto load = [&](int pass) {
+    narrow[pass] = Arch::template load_shared<4>(
+        from.address(row, column / 2, first_row(pass), first_column(pass) / 2));
+  };
+  const auto store = [&](int pass) {
     KILN_UNROLL
-    for (int first = 0; first < kPasses; first += kInFlight) {
-      // The swizzle repeats every eight rows.
-      const auto address = [&](const auto& tile, int pass, int elements_per_column) {
-        const int row = (first + pass) * kPassRows;
-        return tile.address(thread / kAcross + row % 8, column / elements_per_column, row / 8 * 8,
-                            first_column / elements_per_column);
-      };
-      Words<2> narrow[kInFlight];
-      KILN_UNROLL
-      for (int pass = 0; pass < kInFlight; ++pass)
-        narrow[pass] = Arch::template load_shared<2>(address(from, pass, 2));
-      KILN_UNROLL
-      for (int pass = 0; pass < kInFlight; ++pass) {
-        Arch::store_shared(
-            address(to, pass, 1),
-            Arch::template widen_to_fp16<typename From::Element::Element>(narrow[pass]));
-      }
+    for (int half = 0; half < 2; ++half) {
+      const Words<2> eight{narrow[pass][2 * half], narrow[pass][2 * half + 1]};
+      Arch::store_shared(
+          to.address(row, column, first_row(pass), first_column(pass) + half * kVectorElements),
+          Arch::template widen_to_fp16<Narrow>(eight));
     }
+  };
+  KILN_UNROLL
+  for (int pass = -kInFlight; pass < kPasses; ++pass) {
+    if (pass >= 0) store(pass);
+    if (pass + kInFlight < kPasses) load(pass + kInFlight);
   }
 }
 

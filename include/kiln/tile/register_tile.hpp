@@ -81,7 +81,7 @@ struct AccumulatorTile {
   using Rows = RowVector<Arch, kRows, T>;
   static constexpr int kStrips = kRows / Lanes::kRows;
   static constexpr int kElements = kColumns * Lanes::kRows / Arch::kWaveSize;
-  static_assert(kRows % Lanes::kRows == 0 && kColumns % Arch::kMmaN == 0,
+  static_assert(kRows % Lanes::kRows == 0 && kColumns % (Lanes::kRun * Lanes::kLanesPerRow) == 0,
                 "a wave's tile must be whole matrix instructions");
 
   T data[kStrips][kElements];
@@ -128,6 +128,13 @@ struct AccumulatorTile {
           static_cast<float>(data[i / kElements][i % kElements]);
     }
     return rounded;
+  }
+
+  template <int kCount>
+  KILN_DEVICE AccumulatorTile<Arch, kRows, kCount, T> first_columns() {
+    AccumulatorTile<Arch, kRows, kCount, T> part;
+    part.for_each([&](T& value, int slot, int column) { value = at(slot, column); });
+    return part;
   }
 
   // Adds a tile to the index-th group of its many columns. The index need not be a constant.

@@ -28,6 +28,11 @@ struct MatrixDescriptor {
                                                  std::uint32_t column_bytes) {
     return {at(address, column_bytes).low, 8 * sizeof(Vector) >> 4};
   }
+  // The same for a transposed operand, whose two distances change places.
+  KILN_DEVICE static MatrixDescriptor by_vectors_transposed(std::uint32_t address,
+                                                            std::uint32_t column_bytes) {
+    return {at(address, 8 * sizeof(Vector)).low, column_bytes >> 4};
+  }
   KILN_DEVICE MatrixDescriptor operator+(std::uint32_t bytes) const {
     return {low + (bytes >> 4), high};
   }
@@ -56,16 +61,18 @@ template <int kN>
 struct Wgmma;
 
 // clang-format off
-#define KILN_EIGHT(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3]), \
-                      "+f"(d[i + 4]), "+f"(d[i + 5]), "+f"(d[i + 6]), "+f"(d[i + 7])
+#define KILN_FOUR(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
+#define KILN_EIGHT(i) KILN_FOUR(i), KILN_FOUR(i + 4)
 #define KILN_NAMES_16 "%0, %1, %2, %3, %4, %5, %6, %7"
 #define KILN_NAMES_32 KILN_NAMES_16 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define KILN_NAMES_48 KILN_NAMES_32 ", %16, %17, %18, %19, %20, %21, %22, %23"
 #define KILN_NAMES_64 KILN_NAMES_48 ", %24, %25, %26, %27, %28, %29, %30, %31"
+#define KILN_NAMES_72 KILN_NAMES_64 ", %32, %33, %34, %35"
 #define KILN_NAMES_80 KILN_NAMES_64 ", %32, %33, %34, %35, %36, %37, %38, %39"
 #define KILN_NAMES_96 KILN_NAMES_80 ", %40, %41, %42, %43, %44, %45, %46, %47"
 #define KILN_NAMES_112 KILN_NAMES_96 ", %48, %49, %50, %51, %52, %53, %54, %55"
 #define KILN_NAMES_128 KILN_NAMES_112 ", %56, %57, %58, %59, %60, %61, %62, %63"
+#define KILN_NAMES_136 KILN_NAMES_128 ", %64, %65, %66, %67"
 #define KILN_NAMES_144 KILN_NAMES_128 ", %64, %65, %66, %67, %68, %69, %70, %71"
 #define KILN_NAMES_160 KILN_NAMES_144 ", %72, %73, %74, %75, %76, %77, %78, %79"
 #define KILN_NAMES_176 KILN_NAMES_160 ", %80, %81, %82, %83, %84, %85, %86, %87"
@@ -78,10 +85,12 @@ struct Wgmma;
 #define KILN_RESULTS_32 KILN_RESULTS_16, KILN_EIGHT(8)
 #define KILN_RESULTS_48 KILN_RESULTS_32, KILN_EIGHT(16)
 #define KILN_RESULTS_64 KILN_RESULTS_48, KILN_EIGHT(24)
+#define KILN_RESULTS_72 KILN_RESULTS_64, KILN_FOUR(32)
 #define KILN_RESULTS_80 KILN_RESULTS_64, KILN_EIGHT(32)
 #define KILN_RESULTS_96 KILN_RESULTS_80, KILN_EIGHT(40)
 #define KILN_RESULTS_112 KILN_RESULTS_96, KILN_EIGHT(48)
 #define KILN_RESULTS_128 KILN_RESULTS_112, KILN_EIGHT(56)
+#define KILN_RESULTS_136 KILN_RESULTS_128, KILN_FOUR(64)
 #define KILN_RESULTS_144 KILN_RESULTS_128, KILN_EIGHT(64)
 #define KILN_RESULTS_160 KILN_RESULTS_144, KILN_EIGHT(72)
 #define KILN_RESULTS_176 KILN_RESULTS_160, KILN_EIGHT(80)
@@ -127,10 +136,12 @@ KILN_WGMMA(16, 8, 9, 10, 11, 12, 13, 14)
 KILN_WGMMA(32, 16, 17, 18, 19, 20, 21, 22)
 KILN_WGMMA(48, 24, 25, 26, 27, 28, 29, 30)
 KILN_WGMMA(64, 32, 33, 34, 35, 36, 37, 38)
+KILN_WGMMA(72, 36, 37, 38, 39, 40, 41, 42)
 KILN_WGMMA(80, 40, 41, 42, 43, 44, 45, 46)
 KILN_WGMMA(96, 48, 49, 50, 51, 52, 53, 54)
 KILN_WGMMA(112, 56, 57, 58, 59, 60, 61, 62)
 KILN_WGMMA(128, 64, 65, 66, 67, 68, 69, 70)
+KILN_WGMMA(136, 68, 69, 70, 71, 72, 73, 74)
 KILN_WGMMA(144, 72, 73, 74, 75, 76, 77, 78)
 KILN_WGMMA(160, 80, 81, 82, 83, 84, 85, 86)
 KILN_WGMMA(176, 88, 89, 90, 91, 92, 93, 94)

@@ -39,6 +39,13 @@ class Epilogue {
     }
   }
 
+  KILN_DEVICE Epilogue times(const Rows& factors) const {
+    Epilogue scaled = *this;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot) scaled.factors_[slot] *= factors[slot];
+    return scaled;
+  }
+
   KILN_DEVICE void store(Output& o) const {
     store(o, [](const auto& destination, const Output& tile) { store_tile(destination, tile); });
   }

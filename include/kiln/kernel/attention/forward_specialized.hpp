@@ -49,7 +49,7 @@ struct SpecializedForward {
     const int group = Arch::uniform(Arch::thread_index() / Arch::kGroupThreads);
     if (group == 0) {
       Arch::template yield_registers<kProducerRegisters>();
-      Producer<Traits>::run(params);
+      Producer<Traits, kProducerRegisters>::run(params);
     } else {
       Arch::template claim_registers<kConsumerRegisters>();
       Consumer<Traits>(params, group - 1).run();

@@ -10,6 +10,7 @@
 #include "kiln/kernel/attention/mask.hpp"
 #include "kiln/kernel/attention/scores.hpp"
 #include "kiln/kernel/attention/softmax.hpp"
+#include "kiln/kernel/attention/summing_epilogue.hpp"
 #include "kiln/kernel/attention/variant_tiles.hpp"
 
 namespace kiln {
@@ -90,16 +91,29 @@ class WaveProbabilities {
     const bool first_part = Traits::kSplit == Feature::kOff || work.part == 0;
     if (params.sink_logits != nullptr && first_part)
       totals.add_score(params.sink_logits[work.head]);
-    float gain = WaveDropout<Traits>::gain(params);
-    if constexpr (Traits::kDescaled) gain *= work.descale(params, params.v_descale);
-    if constexpr (Traits::kQuantized) gain *= params.out_scale;
-    return {params, work, first_row_, totals, gain};
+    return {params, work, first_row_, totals, gain(params, work)};
+  }
+
+  // The same where P·V sums the rows. Nothing then reads the softmax's own sums, and so the
+  // compiler leaves them out.
+  KILN_DEVICE auto finish_without_sums(const ForwardParams& params, const Work& work) const {
+    auto sink_weights = Softmax::Rows::filled(0.F);
+    if (params.sink_logits != nullptr)
+      sink_weights = softmax_.weights_of(params.sink_logits[work.head], scores_.scale_log2(params));
+    return SummingEpilogue<Traits>(params, work, first_row_, sink_weights, gain(params, work));
   }
 
  private:
   static constexpr bool kFusesCap = Traits::kSoftCap != Feature::kOff &&
                                     Traits::kDropout == Feature::kOff &&
                                     !Traits::Hooks::kChangesScores && !Traits::Hooks::kMasks;
+
+  KILN_DEVICE static float gain(const ForwardParams& params, const Work& work) {
+    float gain = WaveDropout<Traits>::gain(params);
+    if constexpr (Traits::kDescaled) gain *= work.descale(params, params.v_descale);
+    if constexpr (Traits::kQuantized) gain *= params.out_scale;
+    return gain;
+  }
 
   int first_row_ = 0;
   bool must_scale_ = false;

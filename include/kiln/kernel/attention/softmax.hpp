@@ -126,14 +126,23 @@ class OnlineSoftmax {
     KILN_UNROLL
     for (int slot = 0; slot < Rows::kSlots; ++slot) {
       const bool blind = sum[slot] == 0.F;
-      const float base =
-          is_huge(shift[slot]) ? peak_[slot] * (scale_log2 * kLn2) : shift[slot] * kLn2;
+      const float base = base_of(slot, shift[slot], scale_log2);
       totals.base[slot] = base;
       totals.sum[slot] = sum[slot];
       totals.reciprocal[slot] = blind ? 0.F : Arch::reciprocal(sum[slot]);
       totals.lse[slot] = blind ? -kInfinity : Arch::fma(Arch::log2(sum[slot]), kLn2, base);
     }
     return totals;
+  }
+
+  // What one more score, already scaled, would add to each row's sum.
+  KILN_DEVICE Rows weights_of(float score, float scale_log2) const {
+    const Rows shift = shifts(scale_log2);
+    Rows weights;
+    KILN_UNROLL
+    for (int slot = 0; slot < Rows::kSlots; ++slot)
+      weights[slot] = Arch::exp2((score - base_of(slot, shift[slot], scale_log2)) * kLog2E);
+    return weights;
   }
 
  private:
@@ -161,6 +170,11 @@ class OnlineSoftmax {
     for (int slot = 0; slot < Rows::kSlots; ++slot)
       shift[slot] = Arch::multiply(peak_[slot] - offset[slot], scale_log2);
     return shift;
+  }
+
+  // The scaled score whose probability is 1.
+  KILN_DEVICE float base_of(int slot, float shift, float scale_log2) const {
+    return is_huge(shift) ? peak_[slot] * (scale_log2 * kLn2) : shift * kLn2;
   }
 
   KILN_DEVICE static bool is_outgrown(const Rows& ceiling, float scale_log2, const Rows& shift) {

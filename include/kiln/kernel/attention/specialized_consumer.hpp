@@ -58,9 +58,10 @@ class Consumer {
   static constexpr bool kOverwrites = !Traits::kQuantized;
   // With wider blocks they are too rare to pay for the looking.
   static constexpr bool kHasGaps = Traits::kBlockN < Traits::kBlockM && !Traits::Hooks::kClassifies;
-  // With 8-bit inputs, turns pay only for plain scores and small heads.
+  // With 8-bit inputs, turns pay only for plain scores, and while the softmax is long.
   static constexpr bool kTakesTurns =
-      !Traits::kQuantized || (Probabilities::kKeepsScale && Traits::kHeadDimV <= 128);
+      !Traits::kQuantized ||
+      (Probabilities::kKeepsScale && Traits::kHeadDimV <= (Stages::kSumsInProduct ? 64 : 128));
 
   enum class Step { kFirstOfRun, kFirstOfTile, kWithinTile };
 
@@ -90,7 +91,7 @@ class Consumer {
       }
       start_scores();
       // P·V could not start before Q·Kᵀ ends, so these two lines are free.
-      const Epilogue<Traits> epilogue = probabilities_.finish(params_, done);
+      const auto epilogue = end_tile(done);
       begin_tile();
       start_values(fresh);
       finish_step<Step::kFirstOfTile>(work_.last_block);
@@ -153,12 +154,12 @@ class Consumer {
   KILN_DEVICE void finish_run(const Work& work, bool fresh) {
     turn_.wait();
     start_values(fresh);
-    const Epilogue<Traits> epilogue = probabilities_.finish(params_, work);
+    const auto epilogue = end_tile(work);
     finish_values();
     store(epilogue);
   }
 
-  KILN_DEVICE void store(const Epilogue<Traits>& epilogue) {
+  KILN_DEVICE void store(const auto& epilogue) {
     epilogue.store(o_, output_);
     // The stores branch by lane. Unless the compiler sees the lanes join again, it keeps the main
     // loop's counters and descriptors out of uniform registers.
@@ -208,6 +209,14 @@ class Consumer {
     probabilities_ = {params_, work_, strip_.first_row + wave_row()};
   }
 
+  KILN_DEVICE auto end_tile(const Work& work) const {
+    if constexpr (Stages::kSumsInProduct) {
+      return probabilities_.finish_without_sums(params_, work);
+    } else {
+      return probabilities_.finish(params_, work);
+    }
+  }
+
   KILN_DEVICE static int wave_row() {
     const int wave = Arch::thread_index() % Arch::kGroupThreads / Arch::kWaveSize;
     return Arch::uniform(wave) * Traits::kWaveRows;
@@ -231,7 +240,7 @@ class Consumer {
       q_;  // If Q is in registers.
   GroupAccumulator<Arch, Traits::kBlockN> s_;
   OperandTile<Arch, typename Stages::Wide, Traits::kWaveRows, Traits::kBlockN> p_;
-  GroupAccumulator<Arch, Traits::kHeadDimV> o_;
+  GroupAccumulator<Arch, Stages::kValueColumns> o_;
 };
 
 }  // namespace kiln

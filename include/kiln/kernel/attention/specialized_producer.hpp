@@ -15,7 +15,7 @@ namespace kiln {
 //
 // Paged K and V take their whole waves: each lane looks up one page, for several blocks at once,
 // and copies it in its turn. The wait for a free stage hides the table's latency.
-template <class Traits>
+template <class Traits, int kRegisters>
 class Producer {
  public:
   KILN_DEVICE static void run(const SpecializedParams& params) {
@@ -160,21 +160,34 @@ class Producer {
   KILN_DEVICE static void widen_values(const ForwardParams& call) {
     if constexpr (Traits::kQuantized) {
       constexpr int kThreads = Stages::kWideningWaves * Arch::kWaveSize;
-      // Beside three groups the producer has 32 registers.
-      constexpr int kLoadsInFlight = Stages::kGroups > 2 ? 8 : 16;
+      constexpr int kLoadsInFlight = kRegisters > 40 ? 8 : kRegisters > 32 ? 3 : 2;
       auto inbox = Stages::work();
       auto narrow = Stages::narrow_values();
       auto wide = Stages::values();
+      const unsigned thread = Arch::thread_index() % kThreads;
+      if constexpr (Stages::kSumsInProduct) append_ones<kThreads>(wide, thread);
       for (Work work = inbox.receive(); work.last_block >= 0; work = inbox.receive()) {
         KILN_NO_UNROLL
         for (int block = work.last_block; block >= 0;
              block = work.visible_block_after<Traits>(call, block)) {
           wide.reserve();
-          widen_tile<Arch, kThreads, kLoadsInFlight>(narrow.wait(), wide.tile(),
-                                                     Arch::thread_index() % kThreads);
+          widen_tile<Arch, Traits::kHeadDimV, kThreads, kLoadsInFlight>(narrow.wait(), wide.tile(),
+                                                                        thread);
           wide.publish_for_products();
           narrow.release();
         }
+      }
+    }
+  }
+
+  // They stay in every stage, and are published with its first block.
+  template <int kThreads>
+  KILN_DEVICE static void append_ones(typename Stages::VRing wide, int thread) {
+    const std::uint32_t ones = Arch::template pack_operand<Fp16>(1.F, 1.F);
+    for (int stage = 0; stage < Traits::kStages; ++stage, wide.skip()) {
+      for (int row = thread; row < Traits::kBlockN; row += kThreads) {
+        Arch::store_shared(wide.tile().address(row, 0, 0, Traits::kHeadDimV),
+                           Vector{ones, ones, ones, ones});
       }
     }
   }

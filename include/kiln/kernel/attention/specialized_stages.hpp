@@ -6,6 +6,7 @@
 
 #include "kiln/kernel/attention/scheduler.hpp"
 #include "kiln/kernel/attention/work.hpp"
+#include "kiln/tile/column_tile.hpp"
 #include "kiln/tile/mailbox.hpp"
 #include "kiln/tile/paired_tile.hpp"
 #include "kiln/tile/shared_tile.hpp"
@@ -39,6 +40,10 @@ class SpecializedStages {
   static constexpr int kGroups = Traits::kBlockM / Arch::kGroupRows;
 
   static constexpr int kWideningWaves = Traits::kQuantized ? 2 : 0;
+  // As summing_epilogue.hpp says. It pays where the softmax sets the pace.
+  static constexpr bool kSumsInProduct =
+      Traits::kQuantized && Traits::kLse == Feature::kOff && Traits::kHeadDimV <= 128;
+  static constexpr int kValueColumns = Traits::kHeadDimV + (kSumsInProduct ? kVectorElements : 0);
 
   // What the copy engine brings, and what P·V takes. The engine pads a row with zeros to whole
   // panels.
@@ -52,14 +57,18 @@ class SpecializedStages {
   using Tile = SharedTile<Arch, T, kRows, round_up(kColumns, 64)>;
   template <class T, int kColumns>
   using BlockRing = TileRing<Arch, Tile<T, Traits::kBlockN, kColumns>, Traits::kStages>;
+  using WideVRing =
+      TileRing<Arch, ColumnTile<Arch, Wide, Traits::kBlockN, kValueColumns>, Traits::kStages>;
   using QTile = Tile<Loaded, Arch::kGroupRows, kDepth>;
   using KRing = BlockRing<Loaded, kDepth>;
-  using VRing = BlockRing<Wide, Traits::kHeadDimV>;
+  using VRing =
+      std::conditional_t<Traits::kQuantized, WideVRing, BlockRing<Wide, Traits::kHeadDimV>>;
   using NarrowVRing = BlockRing<Loaded, Traits::kHeadDimV / kPacking>;
 
  private:
   static constexpr int kControlBytes = 1024;
-  static constexpr int kNarrowOffset = KRing::kTileBytes + VRing::kTileBytes;
+  static constexpr int kAlignment = 1024;  // Of a swizzled tile.
+  static constexpr int kNarrowOffset = KRing::kTileBytes + round_up(VRing::kTileBytes, kAlignment);
   static constexpr int kQOffset =
       kNarrowOffset + (Traits::kQuantized ? NarrowVRing::kTileBytes : 0);
   static constexpr int kAllQBytes = kGroups * QTile::kBytes;
