@@ -168,5 +168,20 @@ TEST_P(Features, PairsOfLongAndShortTiles) {
   }
 }
 
+// In a masked call of so many tiles, Hopper starts a sequence's first tile before its first query.
+TEST_P(Features, EveryNumberOfSpareRowsInManyTiles) {
+  for (const Mask mask : {Mask::causal(), Mask{70, 5, Mask::Alignment::kTopLeft, 2}}) {
+    expect_right({.mode = Mode::kGroup,
+                  .batch = 2 * current_device().compute_units + 1,
+                  .head_ratio = mask.left < 0 ? 1 : 2,
+                  .head_dim_qk = 8,
+                  .head_dim_v = 8,
+                  .queries = {.lengths = {64, 65, 130, 256, 257}},
+                  .keys = {.lengths = {260, 100}},
+                  .lse = true,
+                  .mask = mask});
+  }
+}
+
 }  // namespace
 }  // namespace kiln::test

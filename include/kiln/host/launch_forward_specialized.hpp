@@ -38,6 +38,10 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   const host::HeadGrid grid = host::bundled_grid(call, Instance::kConfig, params.bundle);
   const std::int64_t tiles = grid.tiles();
   const int blocks = static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units));
+  // Under a causal mask, idle groups cost least in the tile with the fewest keys. But a call of few
+  // tiles lasts as long as its longest, which idle groups speed up. And an invariant call must be
+  // cut alike in any batch.
+  params.bundle.short_tile_leads = call.masked && !call.batch_invariant && tiles > 2 * blocks;
   if (tiles == blocks) params.call.tile_counter = nullptr;
   std::uint32_t* const counter = params.call.tile_counter;
   params.schedule = {

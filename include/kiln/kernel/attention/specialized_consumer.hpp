@@ -56,8 +56,6 @@ class Consumer {
 
   // A tile's first P·V can overwrite O. With 8-bit inputs, ptxas then copies P in every step.
   static constexpr bool kOverwrites = !Traits::kQuantized;
-  // With wider blocks they are too rare to pay for the looking.
-  static constexpr bool kHasGaps = Traits::kBlockN < Traits::kBlockM && !Traits::Hooks::kClassifies;
   // With 8-bit inputs, turns pay only for plain scores, and while the softmax is long.
   static constexpr bool kTakesTurns =
       !Traits::kQuantized ||
@@ -193,9 +191,9 @@ class Consumer {
   KILN_DEVICE void next_tile() {
     work_ = inbox_.receive();
     if (!has_tile()) return;
-    strip_ = bundle_.after({work_.head, work_.first_row}, group_);
+    strip_ = bundle_.strip_of(work_, group_);
     work_.head = strip_.head;
-    if constexpr (kHasGaps) {
+    if constexpr (kHasGaps<Traits>) {
       margins_ = work_.narrow<Traits>(params_, strip_.first_row, Arch::kGroupRows);
     }
     const auto q = queries_.wait();

@@ -87,7 +87,7 @@ class Producer {
     const TensorView<const void>& q = params.call.q;
     KILN_NO_UNROLL
     for (int group = 0; group < Stages::kGroups; ++group) {
-      const auto [head, row] = params.bundle.after({work.head, work.first_row}, group);
+      const auto [head, row] = params.bundle.strip_of(work, group);
       visit(group, matrix(q, work.offset(q, head, work.queries), work.queries.length), row);
     }
   }
