@@ -129,10 +129,13 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
     const double window = 1.0 + params.window_left + params.window_right;
     const double visible = std::min(window, keys - std::min(queries, keys) / 2);
     const double ragged_edge = std::fmod(rows, config.block_n) == 0 ? 0 : 0.5;
+    // A group that passes over blocks at both edges starts a run in every tile.
+    const bool restarts =
+        is_warp_specialized(config) && config.block_n < config.block_m && window < keys;
     longest = std::min(longest, std::ceil((window + rows) / config.block_n));
     const double hidden = edge_keys(config, rows) / 2;
-    blocks = std::max(longest + per_tile,
-                      rounds * ((visible + hidden) / config.block_n + ragged_edge + per_tile));
+    const double mean = (visible + hidden) / config.block_n + ragged_edge + (restarts ? 1 : 0);
+    blocks = std::max(longest + per_tile, rounds * (mean + per_tile));
   }
   return blocks * config.block_n * config.block_m * config.blocks_per_cu / config.speed;
 }
