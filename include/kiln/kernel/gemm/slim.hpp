@@ -29,11 +29,12 @@ struct SlimGemm {
     Arch::admit_next_launch();
     const SlimGemmSeat<Stages> seat(params);
     const SlimGemmStream<Stages> stream(params.call, seat);
-    Arch::await_earlier_launches();
 
     const std::uint32_t ring = Stages::ring(seat.wave);
     KILN_NO_UNROLL
     for (int i = 0; i < Stages::kCount; ++i) {
+      // Before the loop, ptxas would put the wait ahead of all the arithmetic above.
+      Arch::await_earlier_launches();
       stream.start(ring + i * Stages::kStageBytes, seat.turn + i * seat.turns);
     }
     typename Stages::Sums sums{};

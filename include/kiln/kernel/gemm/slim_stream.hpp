@@ -16,8 +16,7 @@ class SlimGemmStream {
   KILN_DEVICE SlimGemmStream(const GemmParams& call, const SlimGemmSeat<Stages>& seat)
       : call_(call),
         seat_(seat),
-        stripe_pitch_(round_up<unsigned>(call.weight.k, Stages::kWidensWeights ? 16 : 8) *
-                      Stages::kColumnBytes),
+        stripe_pitch_(padded_columns(call.weight) * Stages::kColumnBytes),
         weights_(static_cast<const char*>(call.weight.data) +
                  std::int64_t{seat.first_stripe} * stripe_pitch_),
         tokens_(static_cast<const char*>(call.a.data) + own_token() * token_pitch() +
@@ -57,6 +56,13 @@ class SlimGemmStream {
   KILN_DEVICE static int own_token() { return lane() * kVectorBytes / Stages::kTokenBytes; }
   KILN_DEVICE static int own_token_byte() { return lane() * kVectorBytes % Stages::kTokenBytes; }
   KILN_DEVICE static int own_scale_stripe() { return lane() / 4; }
+
+  KILN_DEVICE static int padded_columns(const PackedWeight& weight) {
+    if constexpr (Stages::kMx) return weight.k;
+    constexpr int kBytes = Stages::kWidensWeights ? 1 : 2;
+    return static_cast<int>(
+        PackedLayout::of(WeightLayout::kStripes16, kBytes, weight.n, weight.k).columns);
+  }
 
   KILN_DEVICE std::int64_t token_pitch() const {
     return call_.a.row_stride * Stages::kElementBytes;
