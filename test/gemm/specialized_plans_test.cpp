@@ -124,6 +124,24 @@ TEST_P(SpecializedPlans, AreOnesThatTheKernelCanRun) {
   });
 }
 
+TEST_P(SpecializedPlans, LoadNoRowPastTheLast) {
+  GemmConfig config{};
+  config.a_dtype = config.w_dtype = DataType::kBf16;
+  config.block_m = 128;
+  const auto end_box = [&](int m, int row_tiles, Sharing sharing) {
+    GemmParams params = dense_call(config, m, 256, 256).params;
+    params.row_tiles = row_tiles;
+    params.sharing = sharing;
+    const EndBox box = host::end_box_of(config, params);
+    return std::pair(box.first_row, box.rows);
+  };
+  EXPECT_EQ(end_box(134, 2, Sharing::kNothing), std::pair(80, 54));
+  EXPECT_EQ(end_box(134, 2, Sharing::kTokens), std::pair(120, 14));  // Each loads half a tile.
+  EXPECT_EQ(end_box(20, 4, Sharing::kWeights), std::pair(16, 4));    // Two tiles have no rows.
+  EXPECT_EQ(end_box(160, 2, Sharing::kNothing), std::pair(-1, 0));
+  EXPECT_EQ(end_box(99, 1, Sharing::kNothing), std::pair(-1, 0));  // Its one box has 99 rows.
+}
+
 // Three rows of 56 tiles would leave most units idle in a second round.
 TEST_P(SpecializedPlans, LowerTheTilesToFillTheLastRound) {
   GemmConfig config{};

@@ -69,11 +69,6 @@ class SpecializedPlanner {
   }
 
   void try_plan(GemmPlan plan) {
-    // Tiles that keep pace read their weights once anyway, and as sharers could not stream them.
-    if (plan.sharing == Sharing::kWeights && plan.split_k == 1 && params_.is_dense() &&
-        keep_pace(config_, params_.m, plan.row_tiles)) {
-      return;
-    }
     plan.nanoseconds = nanoseconds(plan);
     if (best_.nanoseconds == 0 || plan.nanoseconds < best_.nanoseconds) best_ = plan;
   }
@@ -116,10 +111,12 @@ class SpecializedPlanner {
     return step_ * (rounds == 1 ? highest : (highest + 1. * steps_ / plan.row_tiles) / 2);
   }
 
-  // Sharers wait for each other. In a single round, sharing tokens seldom pays.
-  static double drag(Sharing sharing, double rounds) {
-    if (sharing == Sharing::kTokens) return rounds == 1 ? 1.22 : 1.065;
-    return sharing == Sharing::kWeights ? 1.085 : 1;
+  // Sharers wait for each other. In a single round, sharing tokens seldom pays. A pair that has
+  // all of a dense call's rows wins some of that back, as it can stream its weights.
+  static double drag(const GemmPlan& plan, double rounds) {
+    if (plan.sharing == Sharing::kTokens) return rounds == 1 ? 1.22 : 1.065;
+    if (plan.sharing == Sharing::kWeights) return plan.row_tiles == 2 ? 1.047 : 1.085;
+    return 1;
   }
 
   // The constants are fitted to an H100's times on some 400 shapes, each with its likely plans.
@@ -160,7 +157,7 @@ class SpecializedPlanner {
                             config_.block_n * w_bytes / sharers(Sharing::kWeights)) /
                            kLoadedBytes * busy;
     const double waiting = kRefillNs / ((config_.stages - 1) * together * config_.block_k);
-    const double column = slowest(multiplying, loading, waiting) * drag(plan.sharing, rounds);
+    const double column = slowest(multiplying, loading, waiting) * drag(plan, rounds);
 
     const int parts = plan.split_k;
     const int unit = part_unit(config_);

@@ -3,6 +3,7 @@
 
 #include "kiln/host/gemm_plan.hpp"
 #include "kiln/kernel/gemm/scheduler.hpp"
+#include "kiln/kernel/gemm/specialized_stages.hpp"
 #include "kiln/kernel/gemm/specialized_widths.hpp"
 
 namespace kiln::host {
@@ -88,17 +89,20 @@ inline int tile_height(const GemmConfig& config, int m, int row_tiles) {
 }
 
 // Whether a dense call's tiles of the same channels take each step at about the same time.
-inline bool keep_pace(const GemmConfig& config, int m, int row_tiles) {
-  return row_tiles == 1 || (row_tiles == 2 && 4 * m >= 7 * tile_height(config, m, row_tiles));
+inline bool keep_pace(const GemmConfig& config, int m, int row_tiles, Sharing sharing) {
+  if (row_tiles != 2) return row_tiles == 1;
+  return sharing == Sharing::kWeights || 4 * m >= 7 * tile_height(config, m, row_tiles);
 }
 
 // Whether all tiles that want some weights will read them at about the same time, so that L2 does
 // better to keep A.
 inline bool streams_weights(const GemmConfig& config, const GemmParams& params) {
   if (params.is_dense()) {
-    return keep_pace(config, params.m, static_cast<int>(most_row_tiles(params, config.block_m)));
+    const auto row_tiles = static_cast<int>(most_row_tiles(params, config.block_m));
+    return keep_pace(config, params.m, row_tiles, params.sharing);
   }
-  return likely_rows(params).per_group <= config.block_m / 2.;
+  return params.sharing != Sharing::kWeights &&
+         likely_rows(params).per_group <= config.block_m / 2.;
 }
 
 // Tokens must come by the copy engine. Weights need two slabs, and even tiles in pairs.
@@ -115,6 +119,17 @@ inline int box_rows_of(const GemmConfig& config, const GemmParams& params) {
   const auto tiles = static_cast<int>(most_row_tiles(params, config.block_m));
   const int height = tile_height(config, params.m, tiles);
   return params.sharing == Sharing::kTokens ? height / 2 : std::min(params.m, height);
+}
+
+// As RowTiles cuts them, the last tile that has rows is one of the lowest.
+inline EndBox end_box_of(const GemmConfig& config, const GemmParams& params) {
+  if (!params.is_dense() || params.m == 0) return {};
+  const int step = width_step(config);
+  const int steps = tiles_over(params.m, step);
+  const auto tiles = static_cast<int>(most_row_tiles(params, config.block_m));
+  const int last_tile_rows = params.m - (steps - std::max(steps / tiles, 1)) * step;
+  const int rows = last_tile_rows % box_rows_of(config, params);
+  return rows == 0 ? EndBox{} : EndBox{params.m - rows, rows};
 }
 
 // A band of tiles should hold few groups, so that L2 has to keep few weights.

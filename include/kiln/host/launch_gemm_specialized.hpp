@@ -63,6 +63,7 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
   params.cluster = {call.sharing == Sharing::kNothing ? 1 : 2, Divisor(call.split_k)};
   params.order = host::order_of(call);
   params.box_rows = host::box_rows_of(kConfig, call);
+  params.end_box = host::end_box_of(kConfig, call);
   params.streams_weights = host::streams_weights(kConfig, call);
 
   KILN_RETURN_IF_ERROR(
@@ -74,6 +75,10 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
   if (!Stages::gathers_rows(call)) {
     KILN_RETURN_IF_ERROR(
         host::make_tensor_map(params.a, "a", host::token_map_spec(call, params.box_rows)));
+  }
+  if (params.end_box.rows > 0) {
+    KILN_RETURN_IF_ERROR(
+        host::make_tensor_map(params.a_end, "a", host::token_map_spec(call, params.end_box.rows)));
   }
   if constexpr (!Stages::kRouted) {
     KILN_RETURN_IF_ERROR(

@@ -21,6 +21,10 @@ namespace kiln::arch::ptx {
 
 using Coordinates = Array<std::int32_t, TensorMapSpec::kRank>;
 
+// What createpolicy.fractional.L2 gives.
+inline constexpr std::uint64_t kEvictNormal = 0x1000000000000000;
+inline constexpr std::uint64_t kEvictFirst = 0x12f0000000000000;
+
 template <int kRegisters>
 KILN_DEVICE void setmaxnreg_increase() {
   KILN_PTX(setmaxnreg(kRegisters, true), "setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
@@ -118,12 +122,10 @@ KILN_DEVICE void cp_async_4(std::uint32_t address, const void* source) {
 
 KILN_DEVICE void cp_async_16_evict_first(std::uint32_t address, const void* source,
                                          int source_bytes) {
-  // What createpolicy.fractional.L2::evict_first gives.
-  [[maybe_unused]] constexpr std::uint64_t kPolicy = 0x12f0000000000000;
   KILN_PTX(
       cp_async_16(address, source, source_bytes),
       "cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;" ::"r"(address),
-      "l"(source), "r"(source_bytes), "l"(kPolicy) : "memory");
+      "l"(source), "r"(source_bytes), "l"(kEvictFirst) : "memory");
 }
 
 // One of the barrier's arrivals, once the thread's cp.async copies have landed.
@@ -157,12 +159,13 @@ KILN_DEVICE void tma_load(std::uint32_t address, const TensorMap& map, const Coo
 // To the same address and barrier in each block of the mask.
 KILN_DEVICE void tma_load_multicast(std::uint32_t address, const TensorMap& map,
                                     const Coordinates& at, std::uint32_t barrier,
-                                    std::uint16_t ranks) {
+                                    std::uint16_t ranks, [[maybe_unused]] std::uint64_t policy) {
   KILN_PTX(tma_load(address, map, at.data, barrier, ranks),
            "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-           ".multicast::cluster [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(address),
-           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier),
-           "h"(ranks) : "memory");
+           ".multicast::cluster.L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7, %8;" ::"r"(
+               address),
+           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier), "h"(ranks),
+           "l"(policy) : "memory");
 }
 
 // What it reads is the first to leave L2.

@@ -202,9 +202,10 @@ struct Sm90 : Sm80 {
   }
   KILN_DEVICE static void load_box_for_peers(std::uint32_t address, const TensorMap& map,
                                              const Coordinates& at, std::uint32_t barrier,
-                                             int first_rank, int peers) {
+                                             int first_rank, int peers, bool streams = false) {
     ptx::tma_load_multicast(address, map, at, barrier,
-                            static_cast<std::uint16_t>(((1 << peers) - 1) << first_rank));
+                            static_cast<std::uint16_t>(((1 << peers) - 1) << first_rank),
+                            streams ? ptx::kEvictFirst : ptx::kEvictNormal);
   }
   KILN_DEVICE static void prefetch_map(const TensorMap& map) { ptx::prefetch_tensormap(map); }
   KILN_DEVICE static void prefetch_box(const TensorMap& map, const Coordinates& at) {

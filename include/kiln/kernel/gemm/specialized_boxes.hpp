@@ -35,7 +35,7 @@ class WeightBoxes {
     if (params_.call.sharing == Sharing::kWeights) {
       for_each_box(stage, step, [&](int slab, std::uint32_t to, const auto& map, Coordinates at) {
         if (slab % 2 != seat_.sharer) return;
-        Arch::load_box_for_peers(to, map, at, full, seat_.first_sharer, 2);
+        Arch::load_box_for_peers(to, map, at, full, seat_.first_sharer, 2, params_.streams_weights);
       });
     } else if (params_.streams_weights) {
       for_each_box(stage, step, [&](int, std::uint32_t to, const auto& map, Coordinates at) {
@@ -84,34 +84,43 @@ class TokenBoxes {
       : params_(params),
         seat_(seat),
         first_row_(job.first_row),
-        rows_(round_up(job.rows, params.box_rows)) {}
+        rows_(round_up(job.rows, params.box_rows)) {
+    if (rows_ > 0 && is_end_box(rows_ - params.box_rows))
+      rows_ += params.end_box.rows - params.box_rows;
+  }
 
   KILN_DEVICE int bytes() const { return rows_ * Stages::kPanels * Stages::kRowBytes; }
 
   KILN_DEVICE void load(std::uint32_t stage, int step, std::uint32_t full) const {
     if (params_.call.sharing == Sharing::kTokens) {
-      for_each_box(stage, step, seat_.sharer, 2, [&](std::uint32_t to, const auto& at) {
-        Arch::load_box_for_peers(to, params_.a, at, full, seat_.first_sharer, 2);
-      });
+      for_each_box(stage, step, seat_.sharer, 2,
+                   [&](std::uint32_t to, const auto& map, const auto& at) {
+                     Arch::load_box_for_peers(to, map, at, full, seat_.first_sharer, 2);
+                   });
     } else {
-      for_each_box(stage, step, 0, 1, [&](std::uint32_t to, const auto& at) {
-        Arch::load_box(to, params_.a, at, full);
+      for_each_box(stage, step, 0, 1, [&](std::uint32_t to, const auto& map, const auto& at) {
+        Arch::load_box(to, map, at, full);
       });
     }
   }
 
  private:
+  KILN_DEVICE bool is_end_box(int row) const {
+    return !Stages::kRouted && first_row_ + row == params_.end_box.first_row;
+  }
+
   template <class Start>
   KILN_DEVICE void for_each_box(std::uint32_t stage, int step, int first, int stride,
                                 Start start) const {
     const int box_rows = params_.box_rows;
     KILN_NO_UNROLL
     for (int row = first * box_rows; row < rows_; row += stride * box_rows) {
+      const arch::TensorMap& map = is_end_box(row) ? params_.a_end : params_.a;
       KILN_UNROLL
       for (int panel = 0; panel < Stages::kPanels; ++panel) {
         // A map counts 16-bit elements.
         const int column = (step * Stages::kPanels + panel) * (Stages::kRowBytes / 2);
-        start(Stages::tokens(stage) + panel * Stages::kPanelBytes + row * Stages::kRowBytes,
+        start(Stages::tokens(stage) + panel * Stages::kPanelBytes + row * Stages::kRowBytes, map,
               typename Arch::Coordinates{column, first_row_ + row, 0, 0});
       }
     }

@@ -11,6 +11,7 @@
 #include "kiln/numeric/divisor.hpp"
 #include "kiln/numeric/elements.hpp"
 #include "kiln/tile/mailbox.hpp"
+#include "kiln/tile/mx_quad.hpp"
 #include "kiln/tile/stage_ring.hpp"
 
 namespace kiln {
@@ -31,15 +32,24 @@ struct GemmCluster {
   KILN_DEVICE int rank(int part, int sharer) const { return part * sharers + sharer; }
 };
 
+// The copy engine takes nearly 3 ns for each row that it fills with zeros, far more than to load
+// one. So the box that would reach past a dense call's last row has a map of its own.
+struct EndBox {
+  int first_row = -1;
+  int rows = 0;
+};
+
 struct SpecializedGemmParams {
   arch::TensorMap w;
   arch::TensorMap w_scales;  // Of an MX weight.
   arch::TensorMap a;         // Unless its rows are gathered.
+  arch::TensorMap a_end;     // The same with a box of end_box.rows, if that has any.
   arch::TensorMap c;         // Unless its rows are routed.
   GemmParams call;
   GemmCluster cluster;
   GemmOrder order;
-  int box_rows;          // Of A's map.
+  int box_rows;  // Of A's map.
+  EndBox end_box;
   bool streams_weights;  // No other tile is likely to want them from L2.
 };
 
@@ -102,7 +112,7 @@ class GemmStages {
   static constexpr int kStepVectors = kStepColumns * kWeightBits / 8 / kVectorBytes;
   static constexpr int kStripeRows = 16;
   static constexpr int kSlabBytes = kSlabChannels * kStepVectors * kVectorBytes;
-  static constexpr int kQuadColumns = 4 * kMxBlock;  // What a word of MX scales covers.
+  static constexpr int kQuadColumns = kMxQuadBlocks * kMxBlock;
   static constexpr int kStepQuads = kStepColumns / kQuadColumns;
   static constexpr int kSlabScaleBytes = kMx ? kSlabChannels * kStepColumns / kMxBlock : 0;
   static constexpr int kStepBytes = kAllSlabs * kSlabBytes + kPanels * kPanelBytes;
