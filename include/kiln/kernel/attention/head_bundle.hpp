@@ -72,10 +72,12 @@ struct HeadBundle {
     }
     first = after(first, count);
     work.head = first.head;
-    work.first_row = first.first_row;
+    work.first_row = max_of(first.first_row, 0);
     work.part = static_cast<int>(place.row_block % parts);
-    return find_keys<Traits>(params, sequence, after(first, kStrips - 1).first_row + kStripRows,
-                             work);
+    const int end_row = after(first, kStrips - 1).first_row + kStripRows;
+    if (!find_keys<Traits>(params, sequence, end_row, work)) return false;
+    work.first_row = first.first_row;
+    return true;
   }
 };
 

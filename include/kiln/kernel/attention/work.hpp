@@ -11,7 +11,7 @@ namespace kiln {
 
 // The rows from first_row on, and the blocks of keys that they visit.
 struct Work : SequenceHead {
-  int first_row;
+  int first_row;  // Only HeadBundle makes it negative.
   // Key blocks are visited from the last down to the window's first, so the masked ones come first.
   // Those of the sink tokens follow.
   int last_block;
