@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from math import gcd
 from pathlib import Path
 
 from codegen.data_types import DATA_TYPES, HALF
@@ -15,11 +16,13 @@ TABLE = TABLES / "attention_forward.csv"
 _TYPE_SETS = {"half": HALF, "all": tuple(DATA_TYPES)} | {name: (name,) for name in DATA_TYPES}
 _FEATURE_SETS = ("none", "bare", "plain", "cap", "alibi", "scores", "costly", "all")
 _MAX_PORTABLE_HEAD_DIM = 256
+_MAX_BARE_HEAD_DIM = 128
 _FLOAT64_COLUMNS = 128  # Of O, in one launch for fp32.
 _FLOAT64_LINES = 148  # Those, with the gaps of both operands.
 _V3_SWIZZLE_BYTES = 128  # v3 keeps rows in such pieces.
 _V3_CONTROL_BYTES = 1024  # Its barriers and scheduler.
 _V3_ONES = 8  # The columns that it adds to an 8-bit V, so that P·V sums the rows.
+_V3_WIDENING_BYTES = 1024  # What its two widening waves load together.
 _V3_BYTE_TYPES = {"e4m3", "e5m2"}
 _DIRECT_COPY_ELEMENTS = 4096  # What one instruction of each of eight waves brings on gfx950.
 
@@ -99,6 +102,12 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     yield tile.block_n % keys == 0, f"n must be a multiple of {keys}"
     if tile.features == "none":
         yield tile.backs_general, "features = none needs general = 1"
+    if tile.features == "bare":
+        widens = tile.schedule == "specialized" and set(tile.dtypes) <= _V3_BYTE_TYPES
+        yield (
+            widens and tile.head_dim_v <= _MAX_BARE_HEAD_DIM,
+            f"features = bare needs sm90's v3, 8-bit types and v up to {_MAX_BARE_HEAD_DIM}",
+        )
     if tile.is_chunked:
         yield not tile.q_in_registers, "fp32 and heads over 256 need q_regs = 0"
     if "fp32" in tile.dtypes:
@@ -114,6 +123,9 @@ def _rules(tile: Tile) -> Iterator[tuple[bool, str]]:
         yield tile.stages >= 2, "v3 needs at least 2 stages"
         types = set(tile.dtypes)
         yield types <= set(HALF) or types <= _V3_BYTE_TYPES, "v3 takes half, e4m3 or e5m2"
+        if types <= _V3_BYTE_TYPES:
+            pass_rows = _V3_WIDENING_BYTES // gcd(tile.head_dim_v, _V3_SWIZZLE_BYTES)
+            yield tile.block_n % pass_rows == 0, f"v3 widens V {pass_rows} keys at a time"
     if tile.schedule == "ping_pong":
         shape = tile.waves, tile.stages, tile.q_in_registers
         yield set(tile.dtypes) <= set(HALF), "v3 takes only fp16 and bf16"

@@ -24,12 +24,13 @@ template <class Arch, int kColumns, int kThreads, int kInFlight, class From, cla
 KILN_DEVICE void widen_tile(const From& from, const To& to, unsigned thread) {
   using Narrow = typename From::Element::Element;
   constexpr int kLoadColumns = sizeof(Vector) / sizeof(Narrow);
-  constexpr int kPassColumns = min_of(kColumns, 2 * From::kPanelColumns);
+  // The largest power of two that divides the columns, within a panel.
+  constexpr int kPassColumns = min_of(kColumns & -kColumns, 2 * From::kPanelColumns);
   constexpr int kPassRows = kThreads * kLoadColumns / kPassColumns;
   constexpr int kDown = To::kRows / kPassRows;
   constexpr int kPasses = kDown * (kColumns / kPassColumns);
   // Eight lanes in a row take eight rows, and so meet in no bank of either tile.
-  static_assert(kPassRows % 8 == 0 && To::kRows % kPassRows == 0 && kColumns % kPassColumns == 0);
+  static_assert(kPassRows % 8 == 0 && To::kRows % kPassRows == 0);
   const int row = static_cast<int>(thread % kPassRows);
   const int column = static_cast<int>(thread / kPassRows) * kLoadColumns;
   const auto first_row = [](int pass) { return pass % kDown * kPassRows; };
