@@ -76,7 +76,7 @@ class Fp8 : public PlatformTest {
  protected:
   static DataType type() { return fit({}).c.dtype; }
 
-  // Without one, Hopper sums the rows in another way. Returns the larger error in O.
+  // Without an LSE, Hopper sums the rows in another way. Returns the larger error in O.
   static double expect_right_with_and_without_lse(AttentionCase c,
                                                   const AttentionCall::Edit& edit = {}) {
     c.lse = true;
@@ -88,17 +88,16 @@ class Fp8 : public PlatformTest {
 KILN_RUN_ON(Fp8, each_type_of(1));
 
 TEST_P(Fp8, DescalesPerTensorKeyHeadOrSequence) {
-  expect_right({.mode = Mode::kGroup,
-                .batch = 2,
-                .num_heads_kv = 2,
-                .head_ratio = 2,
-                .queries = {.lengths = {9, 3}},
-                .keys = {.lengths = {20, 31}},
-                .lse = true,
-                .out_dtype = DataType::kFp32,
-                .q_descale = {Per::kSequence, 3},
-                .k_descale = {Per::kTensor, -0.5F},
-                .v_descale = {Per::kHead, 100}});
+  expect_right_with_and_without_lse({.mode = Mode::kGroup,
+                                     .batch = 2,
+                                     .num_heads_kv = 2,
+                                     .head_ratio = 2,
+                                     .queries = {.lengths = {9, 3}},
+                                     .keys = {.lengths = {20, 31}},
+                                     .out_dtype = DataType::kFp32,
+                                     .q_descale = {Per::kSequence, 3},
+                                     .k_descale = {Per::kTensor, -0.5F},
+                                     .v_descale = {Per::kHead, 100}});
 }
 
 // The descales are a part of the scale, so they come before both.
@@ -150,15 +149,14 @@ TEST_P(Fp8, SinkLogitsOfAnySizeJoinTheSoftmax) {
 TEST_P(Fp8, ProductsOfOneSign) {
   for (const int size : {64, 128, 256}) {
     for (const Values keys : {Values{kPositive}, {kRamp, 0.01F}}) {
-      expect_right({.head_dim_qk = size,
-                    .head_dim_v = size,
-                    .queries = {.lengths = {70}},
-                    .keys = {.lengths = {70}},
-                    .q = {.values = {kPositive}},
-                    .k = {.values = keys},
-                    .lse = true,
-                    .mask = Mask::causal(),
-                    .out_dtype = DataType::kFp32});
+      expect_right_with_and_without_lse({.head_dim_qk = size,
+                                         .head_dim_v = size,
+                                         .queries = {.lengths = {70}},
+                                         .keys = {.lengths = {70}},
+                                         .q = {.values = {kPositive}},
+                                         .k = {.values = keys},
+                                         .mask = Mask::causal(),
+                                         .out_dtype = DataType::kFp32});
     }
   }
 }
@@ -182,7 +180,7 @@ TEST_P(Fp8, AnOutputOf8BitsSaturatesAndUnderflowsToZero) {
   c.v.values = {kPositive};
   for (const float descale : {1e6F, -1e6F, -1e-6F}) {
     c.v_descale = {Per::kTensor, descale};
-    EXPECT_LE(expect_right(c).o_error, 1e-6);
+    EXPECT_LE(expect_right_with_and_without_lse(c), 1e-6);
   }
 }
 

@@ -124,7 +124,7 @@ TEST_P(SpecializedPlans, AreOnesThatTheKernelCanRun) {
   });
 }
 
-TEST_P(SpecializedPlans, LoadNoRowPastTheLast) {
+TEST_P(SpecializedPlans, EndTheLastBoxAtTheLastRow) {
   GemmConfig config{};
   config.a_dtype = config.w_dtype = DataType::kBf16;
   config.block_m = 128;
