@@ -118,13 +118,24 @@ TEST(EmulatorWgmma, Multiplies) {
   }
 }
 
-TEST(EmulatorWgmma, ReadsUnswizzledOperands) {
+TEST(EmulatorWgmma, ReadsAnUnswizzledOperand) {
+  const Gemm gemm{.type = DataType::kBf16,
+                  .n = 16,
+                  .a_in_registers = false,
+                  .transposed_b = false,
+                  .accumulate = false,
+                  .a_swizzled = false};
+  int right = 0;
+  EXPECT_THAT(run(kWarpgroup, [&] { right += gemm.run_lane(thread_index()); }), Succeeds());
+  EXPECT_EQ(right, 64 * 16);
+}
+
+TEST(EmulatorWgmma, ReadsAnUnswizzledTransposedOperand) {
   const Gemm gemm{.type = DataType::kBf16,
                   .n = 24,
                   .a_in_registers = false,
                   .transposed_b = true,
                   .accumulate = false,
-                  .a_swizzled = false,
                   .b_swizzled = false};
   int right = 0;
   EXPECT_THAT(run(kWarpgroup, [&] { right += gemm.run_lane(thread_index()); }), Succeeds());

@@ -74,6 +74,13 @@ struct ColumnVector {
   }
 };
 
+// A product's width is a multiple of this. That of a group of waves has finer steps.
+template <class Arch>
+inline constexpr int kProductColumns = Arch::kMmaN;
+template <class Arch>
+  requires(Arch::kGroupMmaN > 0)
+inline constexpr int kProductColumns<Arch> = Arch::kGroupMmaN;
+
 // The result of matrix products: strips of rows, each laid out as Arch::Lanes says.
 template <class Arch, int kRows, int kColumns, class T = float>
 struct AccumulatorTile {
@@ -81,7 +88,7 @@ struct AccumulatorTile {
   using Rows = RowVector<Arch, kRows, T>;
   static constexpr int kStrips = kRows / Lanes::kRows;
   static constexpr int kElements = kColumns * Lanes::kRows / Arch::kWaveSize;
-  static_assert(kRows % Lanes::kRows == 0 && kColumns % (Lanes::kRun * Lanes::kLanesPerRow) == 0,
+  static_assert(kRows % Lanes::kRows == 0 && kColumns % kProductColumns<Arch> == 0,
                 "a wave's tile must be whole matrix instructions");
 
   T data[kStrips][kElements];

@@ -24,6 +24,7 @@ struct Sm90 : Sm80 {
   static constexpr int kMaxSharedBytes = 227 * 1024;
   static constexpr int kGroupThreads = 128;
   static constexpr int kGroupRows = 64;
+  static constexpr int kGroupMmaN = 8;
 
   using Coordinates = ptx::Coordinates;
   using MatrixDescriptor = ptx::MatrixDescriptor;
