@@ -12,8 +12,6 @@ class SummingEpilogue {
  public:
   using Arch = typename Traits::Arch;
   using Rows = typename Epilogue<Traits>::Rows;
-  // A lane of each row holds two of the further columns, so none needs another's.
-  static constexpr int kColumns = Traits::kHeadDimV + kVectorElements;
 
   // The sums still lack `sink_weights`.
   KILN_DEVICE SummingEpilogue(const ForwardParams& params, const Work& work, int first_row,
@@ -21,7 +19,9 @@ class SummingEpilogue {
       : rows_(params, work, first_row, {.reciprocal = Rows::filled(1.F), .lse = {}}, gain),
         sink_weights_(sink_weights) {}
 
-  template <class Write>
+  // Each lane of a row holds two of the further columns, so none needs another's.
+  template <int kColumns, class Write>
+    requires(kColumns > Traits::kHeadDimV)
   KILN_DEVICE void store(AccumulatorTile<Arch, Traits::kWaveRows, kColumns>& o,
                          const Write& write) const {
     Rows reciprocals;
