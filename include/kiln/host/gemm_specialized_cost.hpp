@@ -111,8 +111,8 @@ class SpecializedPlanner {
     return step_ * (rounds == 1 ? highest : (highest + 1. * steps_ / plan.row_tiles) / 2);
   }
 
-  // Sharers wait for each other. In a single round, sharing tokens seldom pays. A pair that has
-  // all of a dense call's rows wins some of that back, as it can stream its weights.
+  // Sharers wait for each other. A pair that has all of a dense call's rows wins some of that
+  // back, as it can stream its weights. In a single round, sharing tokens seldom pays.
   static double drag(const GemmPlan& plan, double rounds) {
     if (plan.sharing == Sharing::kTokens) return rounds == 1 ? 1.22 : 1.065;
     if (plan.sharing == Sharing::kWeights) return plan.row_tiles == 2 ? 1.047 : 1.085;
