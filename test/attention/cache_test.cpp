@@ -158,6 +158,17 @@ TEST_P(Splits, LeaveEveryFeatureAsItIs) {
   }
 }
 
+// On sm_90a a masked call of many tiles starts with its short one, if blocks are as narrow as here.
+TEST_P(Splits, MayFollowALeadingShortTile) {
+  AttentionCase c = served({}, 3);
+  c.batch = c.head_ratio = 1;
+  c.num_heads_kv = kEmulated ? 2 : 64;
+  c.head_dim_qk = c.head_dim_v = 256;
+  c.queries = {.lengths = {140}};
+  c.keys = {.lengths = {150}};
+  expect_right(c);
+}
+
 TEST_P(Splits, MayBeManyMoreThanTheBlocksOfKeys) {
   AttentionCase c = served({}, kEmulated ? 20 : kMaxSplits);
   c.batch = c.head_ratio = 1;
