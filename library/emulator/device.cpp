@@ -153,6 +153,7 @@ class Grid {
     statistics_.shared_accesses += statistics.shared_accesses;
     statistics_.bank_conflicts += statistics.bank_conflicts;
     statistics_.matrix_instructions += statistics.matrix_instructions;
+    statistics_.filled_rows += statistics.filled_rows;
     if (!fault || (fault_ && faulty_cluster_ < index)) return;
     fault_ = std::move(fault);
     faulty_cluster_ = index;

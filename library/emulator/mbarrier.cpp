@@ -13,6 +13,7 @@ namespace {
 constexpr Instruction kInit{"mbarrier_init", kHopper};
 constexpr Instruction kArrive{"mbarrier_arrive", kHopper};
 constexpr Instruction kSend{"st_async", kHopper};
+constexpr Instruction kTestPhase{"mbarrier_test_parity", kHopper};
 constexpr Instruction kWaitForPhase{"mbarrier_wait_parity", kHopper};
 constexpr Instruction kInitFence{"fence_mbarrier_init", kHopper};
 constexpr Instruction kProxyFence{"fence_proxy_async", kHopper};
@@ -25,6 +26,10 @@ struct Handle {
   std::uint32_t magic;
   std::uint32_t index;  // Into Block::mbarriers.
 };
+
+void check_parity(int parity) {
+  if (parity != 0 && parity != 1) fault("a parity is 0 or 1, not ", parity);
+}
 
 }  // namespace
 
@@ -71,6 +76,13 @@ void Mbarrier::receive(std::uint32_t address, const void* data, const Wave& send
   make_progress();
 }
 
+bool Mbarrier::test(Wave& wave, int parity) {
+  while (phase_ % 2 == parity && !copies_.empty()) land_copy();
+  if (phase_ % 2 == parity) return false;
+  inform(wave);
+  return true;
+}
+
 void Mbarrier::wait(Lane& lane, int parity) {
   if (phase_ % 2 != parity) return inform(*lane.wave);
   waiting_.push_back(&lane);
@@ -89,12 +101,14 @@ void Mbarrier::begin_copy(const TensorCopy& copy, const Wave& issuer) {
 
 void Mbarrier::make_progress() {
   end_phase_if_complete();
-  while (!waiting_.empty() && !copies_.empty()) {
-    copies_.back().deliver(*shared_);
-    pending_bytes_ -= copies_.back().bytes();
-    copies_.pop_back();
-    end_phase_if_complete();
-  }
+  while (!waiting_.empty() && !copies_.empty()) land_copy();
+}
+
+void Mbarrier::land_copy() {
+  copies_.back().deliver(*shared_);
+  pending_bytes_ -= copies_.back().bytes();
+  copies_.pop_back();
+  end_phase_if_complete();
 }
 
 void Mbarrier::end_phase_if_complete() {
@@ -166,9 +180,15 @@ void st_async_v4(std::uint32_t address, std::uint32_t barrier, int rank,
       .receive(address, registers, *lane.wave);
 }
 
+bool mbarrier_test_parity(std::uint32_t barrier, int parity) {
+  const Lane& lane = issue(kTestPhase);
+  check_parity(parity);
+  return Mbarrier::find(lane.block(), barrier, *lane.wave).test(*lane.wave, parity);
+}
+
 void mbarrier_wait_parity(std::uint32_t barrier, int parity) {
   Lane& lane = issue(kWaitForPhase);
-  if (parity != 0 && parity != 1) fault("a parity is 0 or 1, not ", parity);
+  check_parity(parity);
   Mbarrier::find(lane.block(), barrier, *lane.wave).wait(lane, parity);
 }
 

@@ -44,8 +44,9 @@ class Mbarrier {
   void arrive_after_copies(Lane& lane);
   // A store of one chunk whose bytes count towards the phase.
   void receive(std::uint32_t address, const void* data, const Wave& sender);
+  bool test(Wave& wave, int parity);
   void wait(Lane& lane, int parity);
-  // The copy lands once a lane waits here.
+  // The copy lands once a lane waits or tests here.
   void begin_copy(const TensorCopy& copy, const Wave& issuer);
 
   std::uint32_t offset() const { return address_ - kSharedBase; }
@@ -54,6 +55,7 @@ class Mbarrier {
 
  private:
   void make_progress();
+  void land_copy();
   void end_phase_if_complete();
   void inform(Wave& wave);
 

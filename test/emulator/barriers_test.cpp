@@ -167,6 +167,24 @@ TEST(EmulatorMbarrier, OrdersAProducerAndItsConsumers) {
                         [] { pass_records(Mistake::kNoSyncAfterInit); });
 }
 
+TEST(EmulatorMbarrier, ATestOrdersAccessesOnlyOnceItSucceeds) {
+  const auto kernel = [](int arrivals) {
+    return [arrivals] {
+      if (thread_index() == 0) mbarrier_init(shared_base(), arrivals);
+      sync_block();
+      if (thread_index() == 0) {
+        store(16, 7);
+        mbarrier_arrive(shared_base());
+      } else if (thread_index() == 32 &&
+                 mbarrier_test_parity(shared_base(), 0) == (arrivals == 1)) {
+        load<int>(16);
+      }
+    };
+  };
+  expect_in_every_order({.waves = 2}, Succeeds(), kernel(1));
+  expect_in_every_order({.waves = 2}, FaultsWith("race"), kernel(2));
+}
+
 TEST(EmulatorMbarrier, FaultsOnMisuse) {
   const auto after_init = [](int count, void (*use)(std::uint32_t)) {
     return run({}, [&] {

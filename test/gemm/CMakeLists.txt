@@ -2,8 +2,8 @@
 
 kiln_add_gtest(test_gemm
   SOURCES
-    experts_test.cpp fixtures.cpp groups_test.cpp harness_test.cpp instances_test.cpp
-    limits_test.cpp mx_portable_test.cpp mx_products_test.cpp mx_scaled_test.cpp
+    dense_tiles_test.cpp experts_test.cpp fixtures.cpp groups_test.cpp harness_test.cpp
+    instances_test.cpp limits_test.cpp mx_portable_test.cpp mx_products_test.cpp mx_scaled_test.cpp
     mx_specialized_test.cpp products_test.cpp reference_test.cpp selection_test.cpp
     slim_test.cpp specialized_plans_test.cpp validation_test.cpp
   LIBRARIES kiln_gemm_support tile_flatmm_instances)

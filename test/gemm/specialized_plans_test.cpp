@@ -135,12 +135,29 @@ TEST_P(SpecializedPlans, EndTheLastBoxAtTheLastRow) {
     const EndBox box = host::end_box_of(config, params);
     return std::pair(box.first_row, box.rows);
   };
-  EXPECT_EQ(end_box(134, 2, Sharing::kNothing), std::pair(80, 54));
-  EXPECT_EQ(end_box(134, 2, Sharing::kTokens), std::pair(120, 14));  // Each loads half a tile.
+  EXPECT_EQ(end_box(134, 2, Sharing::kNothing), std::pair(72, 62));
+  EXPECT_EQ(end_box(134, 2, Sharing::kTokens), std::pair(112, 22));  // Boxes have 40 rows.
   EXPECT_EQ(end_box(20, 4, Sharing::kWeights), std::pair(16, 4));    // Two tiles have no rows.
   EXPECT_EQ(end_box(160, 2, Sharing::kNothing), std::pair(-1, 0));
   EXPECT_EQ(end_box(99, 1, Sharing::kNothing), std::pair(-1, 0));  // Its one box has 99 rows.
 }
+
+#if defined(KILN_BACKEND_EMULATOR)
+
+TEST_P(SpecializedPlans, LeaveTheCopyEngineNoRowToFill) {
+  for_each_instance([](const GemmInstance& instance, const GemmConfig& config) {
+    GemmCall call(suited({.m = 2 * config.block_m - 3,
+                          .product = {.n = 2 * config.block_n, .k = host::part_unit(config)},
+                          .split_k = 1},
+                         config));
+    for (const Sharing sharing : kSharings) {
+      ASSERT_EQ(call.run(ForcedPlan(instance, sharing).instance()).failure, "");
+      EXPECT_EQ(emulator::last_statistics().filled_rows, 0);
+    }
+  });
+}
+
+#endif
 
 // Three rows of 56 tiles would leave most units idle in a second round.
 TEST_P(SpecializedPlans, LowerTheTilesToFillTheLastRound) {

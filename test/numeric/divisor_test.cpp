@@ -16,6 +16,7 @@ TEST(Divisor, IsExactBesideTheFirstAndTheLastMultiples) {
     const int last = INT_MAX / value * value;
     for (const int dividend : {0, value - 1, value, last - 1, last, INT_MAX}) {
       ASSERT_EQ(Divisor(value).quotient(dividend), dividend / value) << dividend << " / " << value;
+      ASSERT_EQ(dividend / Divisor(value), static_cast<unsigned>(dividend / value));
     }
   }
 }

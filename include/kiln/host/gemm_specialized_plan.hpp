@@ -5,6 +5,7 @@
 #include "kiln/kernel/gemm/scheduler.hpp"
 #include "kiln/kernel/gemm/specialized_stages.hpp"
 #include "kiln/kernel/gemm/specialized_widths.hpp"
+#include "kiln/tile/mapped_matrix.hpp"
 
 namespace kiln::host {
 
@@ -118,10 +119,11 @@ inline int box_rows_of(const GemmConfig& config, const GemmParams& params) {
   if (!params.is_dense()) return std::max(config.block_m / 4, 16);
   const auto tiles = static_cast<int>(most_row_tiles(params, config.block_m));
   const int height = tile_height(config, params.m, tiles);
-  return params.sharing == Sharing::kTokens ? height / 2 : std::min(params.m, height);
+  return params.sharing == Sharing::kTokens ? round_up(height / 2, MappedMatrix::kSwizzleRows)
+                                            : std::min(params.m, height);
 }
 
-// As RowTiles cuts them, the last tile that has rows is one of the lowest.
+// As EvenCut has it, the last tile that has rows is one of the lowest.
 inline EndBox end_box_of(const GemmConfig& config, const GemmParams& params) {
   if (!params.is_dense() || params.m == 0) return {};
   const int step = width_step(config);

@@ -62,7 +62,12 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
   params.call = call;
   params.cluster = {call.sharing == Sharing::kNothing ? 1 : 2, Divisor(call.split_k)};
   params.order = host::order_of(call);
-  params.box_rows = host::box_rows_of(kConfig, call);
+  std::int64_t clusters = most_gemm_tiles(call, Stages::kTokens, Stages::kChannels, params.order);
+  if (clusters == 0) return {};
+  if (call.is_dense()) {
+    params.dense = {call, Stages::kTokens, Stages::kChannels, Stages::kWidthStep, params.order};
+  }
+  params.box_rows = Divisor(host::box_rows_of(kConfig, call));
   params.end_box = host::end_box_of(kConfig, call);
   params.streams_weights = host::streams_weights(kConfig, call);
 
@@ -74,7 +79,7 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
   }
   if (!Stages::gathers_rows(call)) {
     KILN_RETURN_IF_ERROR(
-        host::make_tensor_map(params.a, "a", host::token_map_spec(call, params.box_rows)));
+        host::make_tensor_map(params.a, "a", host::token_map_spec(call, params.box_rows.value())));
   }
   if (params.end_box.rows > 0) {
     KILN_RETURN_IF_ERROR(
@@ -88,12 +93,10 @@ Status launch_gemm_specialized(const GemmParams& call, const Device& device, Str
   }
 
   const int cluster = params.cluster.blocks();
-  std::int64_t clusters = most_gemm_tiles(call, Stages::kTokens, Stages::kChannels, params.order);
   if (call.persistent) {
     const int resident = std::max(device.compute_units * kConfig.blocks_per_cu / cluster, 1);
     clusters = std::min<std::int64_t>(clusters, resident);
   }
-  if (clusters == 0) return {};
   return runtime::launch<Kernel>(params, static_cast<int>(clusters * cluster), device, stream,
                                  {.cluster = cluster});
 }

@@ -26,6 +26,11 @@ class Divisor {
     return static_cast<int>((high + bits) >> shift_);
   }
 
+  // For code that takes either a number or a Divisor.
+  KILN_HOST_DEVICE friend constexpr unsigned operator/(unsigned dividend, const Divisor& divisor) {
+    return divisor.quotient(static_cast<int>(dividend));
+  }
+
  private:
   int value_ = 1;
   std::uint32_t multiplier_ = 1;

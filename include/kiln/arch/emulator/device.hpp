@@ -60,6 +60,7 @@ struct Statistics {
   std::int64_t shared_accesses = 0;  // Wave-wide instructions.
   std::int64_t bank_conflicts = 0;   // Cycles beyond the fewest that those could take.
   std::int64_t matrix_instructions = 0;
+  std::int64_t filled_rows = 0;  // That loads by TMA found outside their tensors.
   int device = 0;
 };
 

@@ -103,6 +103,7 @@ void cp_async_mbarrier_arrive(std::uint32_t barrier);  // With .noinc.
 // mapa of both addresses, then st.async.
 void st_async_v4(std::uint32_t address, std::uint32_t barrier, int rank,
                  const std::uint32_t* registers);
+bool mbarrier_test_parity(std::uint32_t barrier, int parity);
 void mbarrier_wait_parity(std::uint32_t barrier, int parity);  // try_wait.parity until it holds.
 void fence_mbarrier_init();
 void fence_proxy_async();

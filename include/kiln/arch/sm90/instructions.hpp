@@ -21,6 +21,9 @@ namespace kiln::arch::ptx {
 
 using Coordinates = Array<std::int32_t, TensorMapSpec::kRank>;
 
+// Where an address in a cluster's shared memory has its block's rank.
+inline constexpr int kRankShift = 24;
+
 // What createpolicy.fractional.L2 gives.
 inline constexpr std::uint64_t kEvictNormal = 0x1000000000000000;
 inline constexpr std::uint64_t kEvictFirst = 0x12f0000000000000;
@@ -107,12 +110,23 @@ KILN_DEVICE void mbarrier_arrive(std::uint32_t barrier, bool active) {
               "r"(int{active}) : "memory");
 }
 
-KILN_DEVICE void mbarrier_arrive_remote(std::uint32_t barrier, int rank, bool active) {
-  KILN_PTX_IF(active, mbarrier_arrive_remote(barrier, rank),
-              "{ .reg .pred active; .reg .b32 remote; setp.ne.b32 active, %2, 0;"
-              "  mapa.shared::cluster.u32 remote, %0, %1;"
-              "  @active mbarrier.arrive.shared::cluster.b64 _, [remote]; }" ::"r"(barrier),
-              "r"(rank), "r"(int{active}) : "memory");
+// The same place in another block of the cluster. Offsets may be added to it.
+KILN_DEVICE std::uint32_t mapa(std::uint32_t address, int rank) {
+#if defined(KILN_BACKEND_EMULATOR)
+  return address | rank << kRankShift;
+#else
+  std::uint32_t remote;
+  asm("mapa.shared::cluster.u32 %0, %1, %2;" : "=r"(remote) : "r"(address), "r"(rank));
+  return remote;
+#endif
+}
+
+// At an address from mapa().
+KILN_DEVICE void mbarrier_arrive_remote(std::uint32_t barrier, bool active) {
+  KILN_PTX_IF(active, mbarrier_arrive_remote(barrier % (1 << kRankShift), barrier >> kRankShift),
+              "{ .reg .pred active; setp.ne.b32 active, %1, 0;"
+              "  @active mbarrier.arrive.shared::cluster.b64 _, [%0]; }" ::"r"(barrier),
+              "r"(int{active}) : "memory");
 }
 
 KILN_DEVICE void cp_async_4(std::uint32_t address, const void* source) {
@@ -138,6 +152,21 @@ KILN_DEVICE void mbarrier_arrive_expect_tx(std::uint32_t barrier, int bytes) {
   KILN_PTX(mbarrier_arrive_expect_tx(barrier, bytes),
            "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier),
            "r"(bytes) : "memory");
+}
+
+KILN_DEVICE bool mbarrier_test_parity(std::uint32_t barrier, int parity) {
+#if defined(KILN_BACKEND_EMULATOR)
+  return emulator::mbarrier_test_parity(barrier, parity);
+#else
+  int ended;
+  asm volatile(
+      "{ .reg .pred done; mbarrier.test_wait.parity.shared::cta.b64 done, [%1], %2;"
+      "  selp.b32 %0, 1, 0, done; }"
+      : "=r"(ended)
+      : "r"(barrier), "r"(parity)
+      : "memory");
+  return ended != 0;
+#endif
 }
 
 KILN_DEVICE void mbarrier_wait_parity(std::uint32_t barrier, int parity) {
@@ -172,10 +201,10 @@ KILN_DEVICE void tma_load_multicast(std::uint32_t address, const TensorMap& map,
 KILN_DEVICE void tma_load_evict_first(std::uint32_t address, const TensorMap& map,
                                       const Coordinates& at, std::uint32_t barrier) {
   KILN_PTX(tma_load(address, map, at.data, barrier, 0),
-           "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy;"
-           "  cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
-           ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], policy; }" ::"r"(address),
-           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier) : "memory");
+           "cp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes"
+           ".L2::cache_hint [%0], [%1, {%2, %3, %4, %5}], [%6], %7;" ::"r"(address),
+           "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(barrier),
+           "l"(kEvictFirst) : "memory");
 }
 
 KILN_DEVICE void prefetch_tensormap([[maybe_unused]] const TensorMap& map) {

@@ -161,14 +161,33 @@ struct Sm90 : Sm80 {
   KILN_DEVICE static void arrive_as_wave(std::uint32_t barrier) {
     ptx::mbarrier_arrive(barrier, kEveryLaneArrives || lane() == 0);
   }
-  // One arrival of the wave in each of so many blocks, from `first_rank` on.
-  KILN_DEVICE static void arrive_at_peers(std::uint32_t barrier, int first_rank, int peers) {
-    if constexpr (kEveryLaneArrives) {
-      for (int i = 0; i < peers; ++i) ptx::mbarrier_arrive_remote(barrier, first_rank + i, true);
-    } else {
-      ptx::mbarrier_arrive_remote(barrier, first_rank + min_of(lane(), peers - 1), lane() < peers);
+  // So many blocks of the cluster, from `first_rank` on. Each lane knows the way to one of them.
+  class PeerBlocks {
+   public:
+    KILN_DEVICE PeerBlocks(int first_rank, int count)
+        : first_rank_(first_rank),
+          count_(count),
+          distance_(ptx::mapa(shared_base(), first_rank + min_of(lane(), count - 1)) -
+                    shared_base()) {
+      ptx::pin(distance_);
     }
-  }
+
+    // One arrival of the wave in each of them.
+    KILN_DEVICE void arrive(std::uint32_t barrier, bool active) const {
+      if constexpr (kEveryLaneArrives) {
+        for (int i = 0; i < count_; ++i) {
+          ptx::mbarrier_arrive_remote(ptx::mapa(barrier, first_rank_ + i), active);
+        }
+      } else {
+        ptx::mbarrier_arrive_remote(barrier + distance_, active & (lane() < count_));
+      }
+    }
+
+   private:
+    int first_rank_;
+    int count_;
+    std::uint32_t distance_;
+  };
   // The thread arrives when all that it has given to copy_async() and copy_word_async() is there.
   KILN_DEVICE static void arrive_after_copies(std::uint32_t barrier) {
     arrive_for_other_lanes(barrier);
@@ -187,6 +206,9 @@ struct Sm90 : Sm80 {
     } else if constexpr (kEveryLaneArrives) {
       ptx::mbarrier_arrive(barrier, true);
     }
+  }
+  KILN_DEVICE static bool test_phase(std::uint32_t barrier, int parity) {
+    return ptx::mbarrier_test_parity(barrier, parity);
   }
   KILN_DEVICE static void wait_phase(std::uint32_t barrier, int parity) {
     ptx::mbarrier_wait_parity(barrier, parity);

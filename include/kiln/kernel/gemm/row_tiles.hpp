@@ -25,6 +25,26 @@ KILN_HOST_DEVICE constexpr int tiles_over(int size, int tile) {
   return static_cast<int>(ceil_div<unsigned>(size, tile));
 }
 
+// Tiles that are as even as steps of so many rows allow.
+struct EvenCut {
+  int step;
+  int least;   // Steps in a tile.
+  int higher;  // So many tiles have one more, and come first.
+
+  KILN_HOST_DEVICE static EvenCut of(int rows, unsigned tiles, int step) {
+    const int steps = tiles_over(rows, step);
+    const auto least = static_cast<int>(steps / tiles);
+    return {step, least, steps - least * static_cast<int>(tiles)};
+  }
+
+  KILN_HOST_DEVICE int height(int index) const { return (least + (index < higher ? 1 : 0)) * step; }
+
+  KILN_HOST_DEVICE RowTile tile(const RowTile& rows, int index) const {
+    const int skipped = (index * least + min_of(index, higher)) * step;
+    return {rows.first + skipped, clamp_to(rows.count - skipped, 0, height(index)), rows.group};
+  }
+};
+
 struct RowUnits {
   int rows;        // Of a unit; 0 if the call has none.
   int per_window;  // Units.
@@ -49,7 +69,7 @@ KILN_HOST_DEVICE int stacked_tiles(const GemmParams& call) {
   return call.sharing == Sharing::kWeights ? 2 : 1;
 }
 
-// What the host can say of RowTiles::count().
+// What the host can say of RowTiles::count(), or of the rows of DenseTiles.
 KILN_HOST_DEVICE std::int64_t most_row_tiles(const GemmParams& call, int block_m) {
   const RowUnits units = RowUnits::of(call, block_m);
   if (units.rows > 0) return std::int64_t{units.windows(call.m)} * units.tiles;
@@ -76,7 +96,7 @@ class RowTiles {
     if (units.rows > 0) {
       count_ = units.windows(used_rows()) * units.tiles;
     } else if (call.groups.grouping == Grouping::kNone) {
-      count_ = kStep < kBlockM && call.row_tiles > 0 ? call.row_tiles : tiles_of(call.m);
+      count_ = tiles_of(call.m);
     } else {
       count_groups();
     }
@@ -97,18 +117,10 @@ class RowTiles {
  private:
   KILN_DEVICE int tiles_of(int rows) const { return round_up(tiles_over(rows, kBlockM), stack()); }
 
-  KILN_DEVICE static RowTile part_of(const RowTile& rows, unsigned index,
-                                     [[maybe_unused]] unsigned tiles) {
-    auto skipped = static_cast<int>(index * kBlockM);
-    int height = kBlockM;
-    if constexpr (kStep < kBlockM) {
-      const unsigned steps = tiles_over(rows.count, kStep);
-      const unsigned least = steps / tiles;
-      const unsigned higher = steps - least * tiles;  // So many tiles have a step more.
-      skipped = static_cast<int>(index * least + min_of(index, higher)) * kStep;
-      height = static_cast<int>(index < higher ? least + 1 : least) * kStep;
-    }
-    return {rows.first + skipped, clamp_to(rows.count - skipped, 0, height), rows.group};
+  KILN_DEVICE static RowTile part_of(const RowTile& rows, unsigned index, unsigned tiles) {
+    const EvenCut cut =
+        kStep < kBlockM ? EvenCut::of(rows.count, tiles, kStep) : EvenCut{kBlockM, 1, 0};
+    return cut.tile(rows, static_cast<int>(index));
   }
 
   KILN_DEVICE static RowTile uniform(const RowTile& tile) {

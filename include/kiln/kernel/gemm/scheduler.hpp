@@ -56,9 +56,9 @@ struct StepRange {
   int first;
   int end;
 
-  // Parts are cut at multiples of kScaleBlock columns.
+  // Parts are cut at multiples of kScaleBlock columns. Their number may be a Divisor.
   template <int kBlockK>
-  KILN_HOST_DEVICE static StepRange of(int k, int part, int parts) {
+  KILN_HOST_DEVICE static StepRange of(int k, int part, auto parts) {
     constexpr int kUnit = max_of(kBlockK, int{kScaleBlock});
     static_assert(kUnit % kBlockK == 0 && kUnit % kScaleBlock == 0);
     const unsigned units = tiles_over(k, kUnit);

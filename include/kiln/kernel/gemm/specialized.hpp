@@ -48,7 +48,10 @@ struct SpecializedGemm {
       Arch::prefetch_map(params.w);
       if constexpr (Stages::kMx) Arch::prefetch_map(params.w_scales);
       if (!Stages::gathers_rows(params.call)) Arch::prefetch_map(params.a);
-      if (!Stages::kRouted && params.end_box.rows > 0) Arch::prefetch_map(params.a_end);
+      if constexpr (!Stages::kRouted) {
+        if (params.end_box.rows > 0) Arch::prefetch_map(params.a_end);
+        Arch::prefetch_map(params.c);
+      }
     }
     Arch::sync_block();
     if (params.cluster.sharers > 1) Arch::sync_cluster();

@@ -84,9 +84,8 @@ class TokenBoxes {
       : params_(params),
         seat_(seat),
         first_row_(job.first_row),
-        rows_(round_up(job.rows, params.box_rows)) {
-    if (rows_ > 0 && is_end_box(rows_ - params.box_rows))
-      rows_ += params.end_box.rows - params.box_rows;
+        rows_(params.box_rows.quotient(job.rows + box_rows() - 1) * box_rows()) {
+    if (rows_ > 0 && is_end_box(rows_ - box_rows())) rows_ += params.end_box.rows - box_rows();
   }
 
   KILN_DEVICE int bytes() const { return rows_ * Stages::kPanels * Stages::kRowBytes; }
@@ -105,6 +104,7 @@ class TokenBoxes {
   }
 
  private:
+  KILN_DEVICE int box_rows() const { return params_.box_rows.value(); }
   KILN_DEVICE bool is_end_box(int row) const {
     return !Stages::kRouted && first_row_ + row == params_.end_box.first_row;
   }
@@ -112,9 +112,8 @@ class TokenBoxes {
   template <class Start>
   KILN_DEVICE void for_each_box(std::uint32_t stage, int step, int first, int stride,
                                 Start start) const {
-    const int box_rows = params_.box_rows;
     KILN_NO_UNROLL
-    for (int row = first * box_rows; row < rows_; row += stride * box_rows) {
+    for (int row = first * box_rows(); row < rows_; row += stride * box_rows()) {
       const arch::TensorMap& map = is_end_box(row) ? params_.a_end : params_.a;
       KILN_UNROLL
       for (int panel = 0; panel < Stages::kPanels; ++panel) {
@@ -139,6 +138,8 @@ KILN_DEVICE void load_boxes(const SpecializedGemmParams& params) {
   auto jobs = Stages::jobs();
   auto ring = Stages::ring();
   const auto load_steps = [&](const auto&... boxes) {
+    // As late as can be: what comes before it runs while earlier kernels end.
+    Stages::Arch::await_earlier_launches();
     KILN_NO_UNROLL
     for (int step = seat.steps.first; step < seat.steps.end; ++step) {
       ring.reserve();
@@ -147,7 +148,6 @@ KILN_DEVICE void load_boxes(const SpecializedGemmParams& params) {
       (boxes.load(stage, step, full), ...);
     }
   };
-  Stages::Arch::await_earlier_launches();
   for (GemmJob job = jobs.peek(); !job.ends_kernel(); job = jobs.peek()) {
     jobs.release();
     load_steps(Boxes<Stages>(params, seat, job)...);

@@ -6,6 +6,7 @@
 #include "kiln/kernel/gemm/specialized_epilogue.hpp"
 #include "kiln/kernel/gemm/specialized_mx.hpp"
 #include "kiln/kernel/gemm/specialized_stages.hpp"
+#include "kiln/tile/cluster_reader.hpp"
 #include "kiln/tile/group_mma.hpp"
 
 namespace kiln {
@@ -21,7 +22,8 @@ class GemmConsumer {
       : params_(params),
         seat_(params),
         group_(Stages::kTeams > 1 ? group % Stages::kGroups : group),
-        team_(Stages::kTeams > 1 ? group / Stages::kGroups : 0) {}
+        team_(Stages::kTeams > 1 ? group / Stages::kGroups : 0),
+        ring_(Stages::ring(), seat_.first_sharer, params.cluster.sharers) {}
 
   KILN_DEVICE void run() {
     auto jobs = Stages::jobs();
@@ -60,24 +62,24 @@ class GemmConsumer {
   // A step's products run while the next step's are issued.
   template <int kWidth>
   KILN_DEVICE void multiply(Sums& sums) {
-    auto behind = ring_;
+    std::uint32_t behind = 0;  // The stage of the step before.
     pin(sums);
     int step = seat_.steps.first;
     KILN_NO_UNROLL
     do {
-      ring_.wait();
+      const std::uint32_t stage = ring_.take();
       Arch::begin_products();
       KILN_UNROLL
       for (int slab = 0; slab < Stages::kSlabs; ++slab) {
-        start_step<kWidth>(sums[slab].data[0], slab, 0, true);
+        start_step<kWidth>(sums[slab].data[0], stage, slab, 0, true);
       }
       Arch::commit_products();
-      ring_.skip();
       Arch::template wait_products<1>();
-      if (step > seat_.steps.first) release(behind);
+      ring_.release(behind, step > seat_.steps.first);
+      behind = stage;
     } while (++step < seat_.steps.end);
     Arch::template wait_products<0>();
-    release(behind);
+    ring_.release(behind);
     pin(sums);
   }
 
@@ -90,12 +92,12 @@ class GemmConsumer {
     constexpr bool kReadsEarly = Batches::kCount > 1 || Stages::kRingSteps > 3;
     Batches batches(group_, team_);
     Array<typename Batches::Operands, kSets> sets;
-    auto ahead = ring_;
+    std::uint32_t behind = 0;
+    std::uint32_t ahead = ring_.take();
     int step = seat_.steps.first;
     // Returns whether another step follows.
     const auto take_step = [&](int first_set) {
-      const std::uint32_t stage = ahead.stage();
-      ahead.skip();
+      const std::uint32_t stage = ahead;
       KILN_UNROLL
       for (int batch = 0; batch < Batches::kCount; ++batch) {
         auto& operands = sets[(first_set + batch) % kSets];
@@ -103,8 +105,8 @@ class GemmConsumer {
           if (batch + 1 < Batches::kCount) {
             batches.read(stage, batch + 1);
           } else if (step + 1 < seat_.steps.end) {
-            ahead.wait();
-            batches.read(ahead.stage(), 0);
+            ahead = ring_.take();
+            batches.read(ahead, 0);
           }
         };
         batches.decode(operands);
@@ -113,14 +115,14 @@ class GemmConsumer {
           batches.template start<kWidth>(stage, batch, operands, sums);
         });
         Arch::template wait_products<kSets - 1>();
-        if (batch == 0 && step > seat_.steps.first) release(ring_);
+        if (batch == 0) ring_.release(behind, step > seat_.steps.first);
         if constexpr (!kReadsEarly) read_next();
       }
+      behind = stage;
       return ++step < seat_.steps.end;
     };
 
-    ahead.wait();
-    batches.read(ahead.stage(), 0);
+    batches.read(ahead, 0);
     pin(sums);
     KILN_NO_UNROLL
     while (take_step(0)) {
@@ -128,8 +130,8 @@ class GemmConsumer {
     }
     Arch::template wait_products<0>();
     pin(sums);
-    if constexpr (Stages::kTeams > 1) add_up_teams<Stages>(ring_.stage(), team_, sums);
-    release(ring_);
+    if constexpr (Stages::kTeams > 1) add_up_teams<Stages>(behind, team_, sums);
+    ring_.release(behind);
   }
 
   KILN_DEVICE static void pin(Sums& sums) {
@@ -146,37 +148,37 @@ class GemmConsumer {
     int step = seat_.steps.first;
     KILN_NO_UNROLL
     do {
-      ring_.wait();
+      const std::uint32_t stage = ring_.take();
       KILN_UNROLL
       for (int slab = 0; slab < Stages::kSlabs; ++slab) {
         KILN_UNROLL
         for (int first = 0; first < kWidth; first += kPiece) {
           GroupAccumulator<Arch, kPiece> piece;
           Arch::begin_products();
-          start_step<kPiece>(piece.data[0], slab, first, false);
+          start_step<kPiece>(piece.data[0], stage, slab, first, false);
           Arch::commit_products();
-          await_products<0, Arch>(piece);
           const bool is_last = slab + 1 == Stages::kSlabs && first + kPiece == kWidth;
-          if (is_last && !Stages::kBlockScales) release(ring_);
-          promote(sums, piece, slab, first);
+          if (is_last) ring_.look_ahead();
+          await_products<0, Arch>(piece);
+          if (is_last && !Stages::kBlockScales) ring_.release(stage);
+          promote(sums, piece, stage, slab, first);
         }
       }
       if constexpr (Stages::kBlockScales) {
         Arch::sync_wave();
-        release(ring_);
+        ring_.release(stage);
       }
     } while (++step < seat_.steps.end);
   }
 
   template <int kPiece>
-  KILN_DEVICE void promote(Sums& sums, GroupAccumulator<Arch, kPiece>& piece, int slab,
-                           int first) const {
+  KILN_DEVICE void promote(Sums& sums, GroupAccumulator<Arch, kPiece>& piece, std::uint32_t stage,
+                           int slab, int first) const {
     if constexpr (Stages::kBlockScales) {
       const int own_slab = Stages::kTokens + group_ * Stages::kSlabs + slab;
-      const auto slab_scale = bit_cast<float>(
-          Arch::template load_shared<1>(Stages::step_scale(ring_.stage(), own_slab)));
-      const auto scales =
-          ColumnVector<Arch, kPiece>::load(Stages::step_scale(ring_.stage(), first));
+      const auto slab_scale =
+          bit_cast<float>(Arch::template load_shared<1>(Stages::step_scale(stage, own_slab)));
+      const auto scales = ColumnVector<Arch, kPiece>::load(Stages::step_scale(stage, first));
       piece.for_each([&](float value, int slot, int token) {
         float& sum = sums[slab].at(slot, first + token);
         sum = Arch::fma(value, scales.at(slot, token) * slab_scale, sum);
@@ -187,15 +189,17 @@ class GemmConsumer {
     }
   }
 
-  // Starts d (+)= slab · tokensᵀ for the ring's current step.
+  // Starts d (+)= slab · tokensᵀ for one stage.
   template <int kWidth>
-  KILN_DEVICE void start_step(float* d, int slab, int first_token, bool accumulate) const {
+  KILN_DEVICE void start_step(float* d, std::uint32_t stage, int slab, int first_token,
+                              bool accumulate) const {
     constexpr int kColumnBytes = Stages::kSlabChannels * sizeof(Vector);
-    const std::uint32_t stage = ring_.stage();
+    const auto in_stage = [&](Descriptor first) { return first.after(stage, Stages::kStepBytes); };
     const auto weights =
-        Descriptor::by_vectors(Stages::slab(stage, group_ * Stages::kSlabs), kColumnBytes) +
+        in_stage(Descriptor::by_vectors(Stages::slab(0, group_ * Stages::kSlabs), kColumnBytes)) +
         slab * Stages::kSlabBytes;
-    const auto tokens = Descriptor::at(Stages::tokens(stage), 16) + first_token * Stages::kRowBytes;
+    const auto tokens =
+        in_stage(Descriptor::at(Stages::tokens(0), 16)) + first_token * Stages::kRowBytes;
     KILN_UNROLL
     for (int vector = 0; vector < Stages::kStepVectors; vector += 2) {
       Arch::template group_mma<typename Stages::Element, kWidth, false>(
@@ -204,19 +208,11 @@ class GemmConsumer {
     }
   }
 
-  KILN_DEVICE void release(typename Stages::Ring& ring) const {
-    if (Stages::kRouted && params_.cluster.sharers == 1) {
-      ring.release();
-    } else {
-      ring.release_to_peers(seat_.first_sharer, params_.cluster.sharers);
-    }
-  }
-
   const SpecializedGemmParams& params_;
   GemmSeat<Stages> seat_;
   int group_;  // In its team.
   int team_;
-  typename Stages::Ring ring_ = Stages::ring();
+  ClusterReader<Arch, typename Stages::Ring> ring_;
 };
 
 }  // namespace kiln

@@ -46,7 +46,8 @@ class MxBatches {
                          SlabSums<Stages>& sums) const {
     constexpr int kProductBytes = Arch::kMmaK * sizeof(Element);
     const auto tokens =
-        Arch::MatrixDescriptor::at(Stages::tokens(stage) + first_quad_ * kQuadTokenBytes, 16) +
+        Arch::MatrixDescriptor::at(Stages::tokens(0) + first_quad_ * kQuadTokenBytes, 16)
+            .after(stage, Stages::kStepBytes) +
         quad_of(batch) * kQuadTokenBytes;
     KILN_UNROLL
     for (int i = 0; i < 8 * kMxQuadBlocks; ++i) Arch::pin(operands[i / 4][i % 4]);

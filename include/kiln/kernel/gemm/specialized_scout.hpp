@@ -19,10 +19,15 @@ class GemmScout {
 
   KILN_DEVICE void run() {
     // A dense call's first job depends on no memory, and so can be known before the wait.
-    if (!call_.is_dense()) Arch::await_earlier_launches();
+    if (!Stages::kRouted && params_.dense.count() > 0) return send_jobs(params_.dense);
+    Arch::await_earlier_launches();
+    send_jobs(GemmScheduler<Arch, Stages::kTokens, Stages::kChannels, Stages::kWidthStep>(
+        call_, params_.order));
+  }
+
+ private:
+  KILN_DEVICE void send_jobs(const auto& tiles) {
     const GemmCluster& cluster = params_.cluster;
-    const GemmScheduler<Arch, Stages::kTokens, Stages::kChannels, Stages::kWidthStep> tiles(
-        call_, params_.order);
     KILN_NO_UNROLL
     for (unsigned index = cluster.index(Arch::block_index()); index < tiles.count();
          index += cluster.index(Arch::block_count())) {
@@ -37,7 +42,6 @@ class GemmScout {
     send(GemmJob::last());
   }
 
- private:
   // Without the padding at the end.
   KILN_DEVICE int live_rows(const RowTile& tile) const {
     if constexpr (!Stages::kRouted) return tile.count;

@@ -5,6 +5,7 @@
 
 #include "kiln/arch/tensor_map.hpp"
 #include "kiln/gemm_instances.hpp"
+#include "kiln/kernel/gemm/dense_tiles.hpp"
 #include "kiln/kernel/gemm/params.hpp"
 #include "kiln/kernel/gemm/scheduler.hpp"
 #include "kiln/kernel/gemm/specialized_widths.hpp"
@@ -46,9 +47,10 @@ struct SpecializedGemmParams {
   arch::TensorMap a_end;     // The same with a box of end_box.rows, if that has any.
   arch::TensorMap c;         // Unless its rows are routed.
   GemmParams call;
-  GemmCluster cluster;
   GemmOrder order;
-  int box_rows;  // Of A's map.
+  DenseTiles dense;  // None, unless the call is dense.
+  GemmCluster cluster;
+  Divisor box_rows;  // Of A's map.
   EndBox end_box;
   bool streams_weights;  // No other tile is likely to want them from L2.
 };
@@ -121,7 +123,7 @@ class GemmStages {
   static_assert(kMx || (kTeams == 1 && (kPanels == 1 || sizeof(Element) == 2)));
   static_assert(!kMayBeGated || kSlabs == 2, "a group needs a slab of gates and one of ups");
 
-  using Ring = StageRing<Arch, kConfig.stages>;
+  using Ring = StageRing<Arch, kConfig.stages, WrappedPlace>;
   using JobBox = Mailbox<Arch, GemmJob>;
   using TableRing = StageRing<Arch, 1>;
 
@@ -225,7 +227,7 @@ struct GemmSeat {
         part(params.cluster.part(Arch::block_index())),
         first_sharer(params.cluster.rank(part, 0)),
         steps(StepRange::of<Stages::kStepColumns>(params.call.weight.k, part,
-                                                  params.cluster.parts.value())) {}
+                                                  params.cluster.parts)) {}
 };
 
 }  // namespace kiln
