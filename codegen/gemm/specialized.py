@@ -33,15 +33,18 @@ def _mx_rules(tile: Tile) -> Iterator[tuple[bool, str]]:
     """Groups of waves that are left without channels form more teams, which divide k."""
     for a, w in tile.types:
         yield a in HALF and w != ANY_MX, "v3 multiplies 16-bit elements by one MX format"
-    yield tile.waves in (4, 8, 16), "v3 has 4, 8 or 16 waves for MX"
-    yield tile.block_n in (64, 128, 256), "v3's n is 64, 128 or 256 for MX"
+    yield tile.waves in (4, 8, 12, 16), "v3 has 4, 8, 12 or 16 waves for MX"
+    if tile.waves == 12:
+        yield tile.block_n == 192 and tile.gated is OFF, "12 waves have an n of 192, and no gates"
+    else:
+        yield tile.block_n in (64, 128, 256), "v3's n is 64, 128 or 256 for MX"
     yield tile.block_n <= 32 * tile.waves, "v3's n is at most 32 for each wave"
     least_n = _SLAB_CHANNELS * (1 if tile.gated is OFF else 2)  # Of a group.
     yield tile.block_n >= least_n, "a gated n is at least 128"
     teams = max(tile.waves // _GROUP_WAVES * least_n // tile.block_n, 1)
     unit = teams * _QUAD_COLUMNS
     yield tile.block_k % unit == 0, f"v3's k is a multiple of {unit} for these waves and n"
-    most = 32 if tile.waves == 16 else 128
+    most = {12: 80, 16: 32}.get(tile.waves, 128)
     sums = tile.block_m * tile.block_n * teams // (32 * tile.waves)
     yield sums <= most, f"a lane of {tile.waves} waves holds at most {most} sums"
 

@@ -229,6 +229,8 @@ def test_a_wrong_row_for_the_scaled_instructions_is_refused(changed_table, chang
         ({"k": 128}, "k is a multiple of 256"),
         ({"routed": "on", "gated": "on"}, "a gated n is at least 128"),
         ({"waves": 16, "m": 128}, "at most 32 sums"),
+        ({"waves": 12, "n": 128}, "an n of 192"),
+        ({"waves": 12, "n": 192, "m": 192}, "at most 80 sums"),
     ],
 )
 def test_a_wrong_row_for_mx_on_sm90_is_refused(changed_table, changes, complaint):

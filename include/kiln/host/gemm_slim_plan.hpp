@@ -35,15 +35,14 @@ inline SlimGemmShares slim_shares(const GemmConfig& config, int n, const Device&
   return {block_stripes, static_cast<int>(std::bit_width(teams - 1))};
 }
 
-// The constants are fitted to some 400 times of an H200, whose compute units are an H100's. The
-// start is some 500 too low, as are SpecializedPlanner's estimates for so few tokens.
+// The constants are fitted together with SpecializedPlanner's.
 inline GemmPlan slim_plan(const GemmConfig& config, const GemmCall& call) {
   constexpr double kStripeColumnNs = 0.2;  // Of a unit, at a speed of 100.
-  constexpr double kTokenStripes = 0.4;    // A wave's tokens cost as much as so many stripes.
-  constexpr double kLoadedBytes = 116;     // Of a unit in a nanosecond.
-  constexpr double kMemoryBytes = 23.5;    // Its share of an H100's bandwidth.
-  constexpr double kRoundNs = 420;
-  constexpr double kStartNs = 1200;
+  constexpr double kTokenStripes = 0.334;  // A wave's tokens cost as much as so many stripes.
+  constexpr double kLoadedBytes = 89;      // Of a unit in a nanosecond.
+  constexpr double kMemoryBytes = 24;      // Its share of an H100's bandwidth.
+  constexpr double kRoundNs = 438;
+  constexpr double kStartNs = 1543;
 
   const PackedWeight& weight = call.params.weight;
   const int units = call.device.compute_units;

@@ -111,30 +111,32 @@ class SpecializedPlanner {
     return step_ * (rounds == 1 ? highest : (highest + 1. * steps_ / plan.row_tiles) / 2);
   }
 
-  // Sharers wait for each other. A pair that has all of a dense call's rows wins some of that
-  // back, as it can stream its weights. In a single round, sharing tokens seldom pays.
+  // Sharers wait for each other, most of all in a short call. In a long one, loading the tokens
+  // once leaves power for a higher clock.
   static double drag(const GemmPlan& plan, double rounds) {
-    if (plan.sharing == Sharing::kTokens) return rounds == 1 ? 1.22 : 1.065;
-    if (plan.sharing == Sharing::kWeights) return plan.row_tiles == 2 ? 1.047 : 1.085;
-    return 1;
+    if (plan.sharing == Sharing::kTokens) return 0.98 + 0.1 / rounds;
+    return plan.sharing == Sharing::kWeights ? 1.01 + 0.014 / rounds : 1;
   }
 
-  // The constants are fitted to an H100's times on some 400 shapes, each with its likely plans.
+  // The constants and the instances' speeds are fitted to choose well among the likely plans of
+  // some 2,000 dense and grouped calls, on an H100 and an H200. The memory's are the H100's.
   double nanoseconds(const GemmPlan& plan) const {
     constexpr double kFlops = 8830;         // Of a unit in a nanosecond, like the next three.
-    constexpr double kLoadedBytes = 65;     // From L2, while all units load.
-    constexpr double kMemoryBytes = 22.6;   // Its share of the bandwidth.
+    constexpr double kLoadedBytes = 68;     // From L2, while all units load.
+    constexpr double kMemoryBytes = 23.4;   // Its share of the bandwidth.
     constexpr double kGatheredBytes = 220;  // What they cost the products.
-    constexpr double kTokenLoads = 0.62;    // Many blocks ask for the same tokens at once.
-    constexpr double kFetchingWidth = 32;   // Fetching a slab takes as long as such a product,
-    constexpr double kDecodingWidth = 103;  // and decoding it as long as this one.
-    constexpr double kIdleGain = 0.25;      // Idle units leave the others a higher clock.
-    constexpr double kRefillNs = 720;       // Until a stage that was released is full again.
-    constexpr double kStartNs = 1630;
-    constexpr double kTileNs = 1510;
-    constexpr double kStoredSumNs = 0.035;
-    constexpr double kMeetingNs = 860;
-    constexpr double kSentSumNs = 0.16;
+    constexpr double kTokenLoads = 0.16;    // Many blocks ask for the same tokens at once.
+    constexpr double kRereading = 0.14;     // Memory is slower if several blocks ask for a weight.
+    constexpr double kFetchingWidth = 19;   // Fetching a slab takes as long as such a product,
+    constexpr double kDecodingWidth = 135;  // and decoding it as long as this one.
+    constexpr double kLoneDecoding = 1.58;  // Without the other block that should fill its gaps.
+    constexpr double kIdleGain = 0.164;     // Idle units leave the others a higher clock.
+    constexpr double kRefillNs = 956;       // Until a stage that was released is full again.
+    constexpr double kStartNs = 1690;
+    constexpr double kTileNs = 342;
+    constexpr double kStoredSumNs = 0.067;
+    constexpr double kMeetingNs = 1006;
+    constexpr double kSentSumNs = 0.258;
 
     const PackedWeight& weight = params_.weight;
     const double units = call_.device.compute_units;
@@ -148,7 +150,9 @@ class SpecializedPlanner {
     const auto sharers = [&](Sharing what) { return plan.sharing == what ? 2 : 1; };
 
     // Of one column of a tile's A and W.
-    const double work = config_.mx ? std::hypot(wide, kDecodingWidth) : wide + kFetchingWidth;
+    const double decoding =
+        std::hypot(wide, kDecodingWidth) * (together < config_.blocks_per_cu ? kLoneDecoding : 1);
+    const double work = config_.mx ? decoding : wide + kFetchingWidth;
     const double busy = std::min(all_blocks / units, 1.);
     const double multiplying = work * config_.block_n * a_bytes / (kFlops * config_.speed / 100) *
                                    (1 - kIdleGain * (1 - busy)) +
@@ -164,8 +168,10 @@ class SpecializedPlanner {
     const double depth = ceil_div(tiles_over(weight.k, unit), parts) * unit;
     const double sums = wide * config_.block_n / parts;  // That a block stores.
     const double busiest = rounds * (depth * column + (kTileNs + kStoredSumNs * sums) / together);
-    const double bytes = rows_.groups * (w_bytes * weight.n * weight.k +
-                                         rows_.per_group * (a_bytes * weight.k + 2. * weight.n));
+    const double rereads = std::min(row_tiles(plan) / stack_of(plan.sharing) - 1, 1.);
+    const double bytes =
+        rows_.groups * (w_bytes * weight.n * weight.k * (1 + kRereading * rereads) +
+                        rows_.per_group * (a_bytes * weight.k + 2. * weight.n));
     return kStartNs + slowest(busiest, bytes / (kMemoryBytes * units)) +
            (parts > 1 ? kMeetingNs + kSentSumNs * sums * (parts - 1) : 0);
   }

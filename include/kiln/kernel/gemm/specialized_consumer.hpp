@@ -83,11 +83,16 @@ class GemmConsumer {
     pin(sums);
   }
 
+  // Of MX operands, beside a lane's sums.
+  KILN_DEVICE static constexpr bool has_room_for_two_sets() {
+    return Stages::kAllGroups < 3 || (Stages::kAllGroups == 3 && Stages::kTokens <= 96);
+  }
+
   // A batch's products run while the next batch is read, and decoded if a second set of operands
   // fits. All widths share the loop, because ptxas would give each copy sets of its own.
   KILN_DEVICE void decode_and_multiply(int tokens, Sums& sums) {
     using Batches = MxBatches<Stages>;
-    constexpr int kSets = Stages::kAllGroups < 4 ? 2 : 1;
+    constexpr int kSets = has_room_for_two_sets() ? 2 : 1;
     // To read ahead before the products start, a step of one batch holds three stages.
     constexpr bool kReadsEarly = Batches::kCount > 1 || Stages::kRingSteps > 3;
     Batches batches(group_, team_);
