@@ -185,6 +185,18 @@ TEST(EmulatorMbarrier, ATestOrdersAccessesOnlyOnceItSucceeds) {
   expect_in_every_order({.waves = 2}, FaultsWith("race"), kernel(2));
 }
 
+TEST(EmulatorMbarrier, ATestTellsWhetherThePhaseHasEnded) {
+  const auto kernel = [] {
+    if (thread_index() != 0) return;
+    mbarrier_init(shared_base(), 1);
+    EXPECT_FALSE(mbarrier_test_parity(shared_base(), 0));
+    mbarrier_arrive(shared_base());
+    EXPECT_TRUE(mbarrier_test_parity(shared_base(), 0));
+    EXPECT_FALSE(mbarrier_test_parity(shared_base(), 1));
+  };
+  EXPECT_THAT(run({}, kernel), Succeeds());
+}
+
 TEST(EmulatorMbarrier, FaultsOnMisuse) {
   const auto after_init = [](int count, void (*use)(std::uint32_t)) {
     return run({}, [&] {

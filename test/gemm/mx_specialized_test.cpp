@@ -39,7 +39,7 @@ class MxOnHopper : public OnTarget {
 KILN_RUN_ON_HOPPER(MxOnHopper);
 
 // One block takes several of these tiles, so a stage in which teams have met is loaded again.
-TEST_P(MxOnHopper, GroupsTakeProductsOfEveryWidth) {
+TEST_P(MxOnHopper, GroupsTakeProductsOfSeveralWidths) {
   for (const GemmInstance* instance : instances()) {
     const int quarter = instance->config.block_m / 4;
     GemmCase c{.m = 12 * quarter,

@@ -68,13 +68,23 @@ TEST_P(SpecializedPlans, EveryWidthOfAProductIsRight) {
 TEST_P(SpecializedPlans, LowTilesGiveTheSameBitsWhateverTheyShare) {
   for_each_instance([](const GemmInstance& instance, const GemmConfig& config) {
     const int step = width_step(config);
-    const int m = step < config.block_m ? 3 * step - 5 : 2 * step - 5;
+    const int m =
+        step < config.block_m ? std::min(5 * step, 2 * config.block_m - step) - 5 : 2 * step - 5;
     const ProductCase product{
         .n = config.block_n - 8, .k = 2 * host::part_unit(config) - 32, .workspace = true};
     for (const int split_k : {1, 2}) {
       expect_the_same_bits_from_each_sharing(instance,
                                              {.m = m, .product = product, .split_k = split_k}, 2);
     }
+  });
+}
+
+// Half of such a tile is no whole number of the swizzle's rows. The boxes end where the stage does.
+TEST_P(SpecializedPlans, TheHighestTileButOneGivesTheSameBitsWhateverItShares) {
+  for_each_instance([](const GemmInstance& instance, const GemmConfig& config) {
+    expect_the_same_bits_from_each_sharing(
+        instance,
+        {.m = config.block_m - 8, .product = {.n = config.block_n + 8, .k = 32}, .split_k = 1});
   });
 }
 
@@ -154,6 +164,15 @@ TEST_P(SpecializedPlans, LeaveTheCopyEngineNoRowToFill) {
       ASSERT_EQ(call.run(ForcedPlan(instance, sharing).instance()).failure, "");
       EXPECT_EQ(emulator::last_statistics().filled_rows, 0);
     }
+    // Only the device knows where a group ends.
+    GemmCall grouped(suited({.m = 5,
+                             .product = {.n = config.block_n, .k = host::part_unit(config)},
+                             .grouping = Grouping::kEnds,
+                             .group_rows = {5},
+                             .split_k = 1},
+                            config));
+    ASSERT_EQ(grouped.run(&instance).failure, "");
+    EXPECT_GT(emulator::last_statistics().filled_rows, 0);
   });
 }
 

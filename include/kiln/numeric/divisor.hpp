@@ -26,7 +26,7 @@ class Divisor {
     return static_cast<int>((high + bits) >> shift_);
   }
 
-  // For code that takes either a number or a Divisor.
+  // For code that takes either a number or a Divisor. The dividend is still below 2³¹.
   KILN_HOST_DEVICE friend constexpr unsigned operator/(unsigned dividend, const Divisor& divisor) {
     return divisor.quotient(static_cast<int>(dividend));
   }

@@ -30,7 +30,7 @@ class ClusterReader {
   KILN_DEVICE void look_ahead() { is_ready_ = !Arch::any(!ring_.is_full()); }
 
   KILN_DEVICE void release(std::uint32_t stage, bool active = true) const {
-    writers_.arrive(ring_.empty(stage), active);
+    writers_.arrive(ring_.empty_barrier(stage), active);
   }
 
  private:

@@ -23,22 +23,24 @@ class StageRing {
   KILN_DEVICE void init(int readers, int writers = 1) const {
     KILN_UNROLL
     for (int stage = 0; stage < kStages; ++stage) {
-      Arch::init_barrier(full(stage), writers);
-      Arch::init_barrier(empty(stage), readers);
+      Arch::init_barrier(full_barrier(stage), writers);
+      Arch::init_barrier(empty_barrier(stage), readers);
     }
   }
 
   KILN_DEVICE std::uint32_t stage() const { return place_.stage(); }
 
-  // Past a stage that a copy of the ring has dealt with.
+  // To the next stage. Publishing and releasing do this themselves.
   KILN_DEVICE void skip() { place_.advance(); }
 
   // The writer's side: reserve(), then one way to publish.
 
-  KILN_DEVICE void reserve() const { Arch::wait_phase(empty(stage()), place_.parity() ^ 1); }
+  KILN_DEVICE void reserve() const {
+    Arch::wait_phase(empty_barrier(stage()), place_.parity() ^ 1);
+  }
 
   KILN_DEVICE void publish() {
-    Arch::arrive(full(stage()));
+    Arch::arrive(full_barrier(stage()));
     skip();
   }
 
@@ -50,26 +52,26 @@ class StageRing {
 
   KILN_DEVICE void publish_as_wave() {
     Arch::sync_wave();
-    Arch::arrive_as_wave(full(stage()));
+    Arch::arrive_as_wave(full_barrier(stage()));
     skip();
   }
 
   // For each thread that has started asynchronous copies into the stage.
   KILN_DEVICE void publish_after_copies() {
-    Arch::arrive_after_copies(full(stage()));
+    Arch::arrive_after_copies(full_barrier(stage()));
     skip();
   }
 
   // The stage is full once copies have counted so many bytes on the barrier that this returns.
   KILN_DEVICE std::uint32_t publish_after(int bytes) {
-    const std::uint32_t barrier = full(stage());
+    const std::uint32_t barrier = full_barrier(stage());
     skip();
     Arch::arrive_and_expect(barrier, bytes);
     return barrier;
   }
 
   KILN_DEVICE std::uint32_t publish_as_wave_after(int bytes) {
-    const std::uint32_t barrier = full(stage());
+    const std::uint32_t barrier = full_barrier(stage());
     skip();
     Arch::arrive_and_expect_as_wave(barrier, bytes);
     return barrier;
@@ -83,25 +85,29 @@ class StageRing {
 
   // A reader's side: wait(), then release() by a whole wave or release_alone() by one thread.
 
-  KILN_DEVICE void wait() const { Arch::wait_phase(full(stage()), place_.parity()); }
+  KILN_DEVICE void wait() const { Arch::wait_phase(full_barrier(stage()), place_.parity()); }
 
   KILN_DEVICE void release() {
-    Arch::arrive_as_wave(empty(stage()));
+    Arch::arrive_as_wave(empty_barrier(stage()));
     skip();
   }
 
   KILN_DEVICE void release_alone() {
-    Arch::arrive(empty(stage()));
+    Arch::arrive(empty_barrier(stage()));
     skip();
   }
 
   // For a ClusterReader.
 
-  KILN_DEVICE bool is_full() const { return Arch::test_phase(full(stage()), place_.parity()); }
-  KILN_DEVICE std::uint32_t empty(std::uint32_t stage) const { return full(kStages + stage); }
+  KILN_DEVICE bool is_full() const {
+    return Arch::test_phase(full_barrier(stage()), place_.parity());
+  }
+  KILN_DEVICE std::uint32_t empty_barrier(std::uint32_t stage) const {
+    return full_barrier(kStages + stage);
+  }
 
  private:
-  KILN_DEVICE std::uint32_t full(std::uint32_t stage) const {
+  KILN_DEVICE std::uint32_t full_barrier(std::uint32_t stage) const {
     return barriers_ + stage * Arch::kBarrierBytes;
   }
 

@@ -21,7 +21,7 @@ namespace kiln::arch::ptx {
 
 using Coordinates = Array<std::int32_t, TensorMapSpec::kRank>;
 
-// Where an address in a cluster's shared memory has its block's rank.
+// Where the emulator's mapa() puts a block's rank.
 inline constexpr int kRankShift = 24;
 
 // What createpolicy.fractional.L2 gives.

@@ -83,7 +83,8 @@ class GemmConsumer {
     pin(sums);
   }
 
-  // Of MX operands, beside a lane's sums.
+  // Whether a lane's registers hold two sets of MX operands beside its sums. With three groups and
+  // 128 tokens they do not, and ptxas serialises the products.
   KILN_DEVICE static constexpr bool has_room_for_two_sets() {
     return Stages::kAllGroups < 3 || (Stages::kAllGroups == 3 && Stages::kTokens <= 96);
   }
