@@ -2,7 +2,9 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <functional>
 #include <random>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -107,6 +109,18 @@ TEST_P(SpecializedPlans, GroupsGiveTheSameBitsWhateverTheyShare) {
 
 constexpr int kUnits = 132;
 
+GemmConfig dense_config(int block_m) {
+  GemmConfig config{};
+  config.a_dtype = config.w_dtype = DataType::kBf16;
+  config.block_m = block_m;
+  config.block_n = 128;
+  config.block_k = 64;
+  config.stages = 4;
+  config.blocks_per_cu = 1;
+  config.speed = 100;
+  return config;
+}
+
 host::GemmCall dense_call(const GemmConfig& config, int m, int n, int k) {
   host::GemmCall call = host::call_of(shaped_gemm(m, n, k, config.a_dtype, config.w_dtype));
   call.device = {.target = Target::kSm90a, .compute_units = kUnits};
@@ -134,10 +148,69 @@ TEST_P(SpecializedPlans, AreOnesThatTheKernelCanRun) {
   });
 }
 
+// Each question differs from the one before in a single number, and there are more than slots.
+TEST_P(SpecializedPlans, AreRememberedOnlyForTheSameQuestion) {
+  std::mt19937 random(0);
+  const auto one_of = [&]<class T>(T& field, std::initializer_list<T> values) {
+    return [&random, &field, values = std::vector(values)] {
+      field = values[random() % values.size()];
+    };
+  };
+  GemmConfig config = dense_config(128);
+  host::GemmCall call = dense_call(config, 300, 4096, 4096);
+  GemmParams& params = call.params;
+  params.routed = {.sorted = {.block = 16}, .tokens = 50, .top_k = 2};
+  const std::function<void()> changes[]{
+      one_of(config.a_dtype, {DataType::kBf16, DataType::kE4m3}),
+      one_of(config.w_dtype, {DataType::kBf16, DataType::kE4m3}),
+      one_of(config.mx, {false, true}),
+      one_of(config.routed, {Feature::kOff, Feature::kOn}),
+      one_of(config.block_m, {64, 128}),
+      one_of(config.block_n, {64, 128}),
+      one_of(config.block_k, {64, 128}),
+      one_of(config.waves, {4, 8}),
+      one_of(config.stages, {3, 6}),
+      one_of(config.blocks_per_cu, {1, 2}),
+      one_of(config.speed, {80, 100}),
+      one_of(params.m, {20, 300}),
+      one_of(params.weight.n, {512, 4096}),
+      one_of(params.weight.k, {512, 4096}),
+      one_of(params.weight.groups, {1, 4}),
+      one_of(params.groups.grouping, {Grouping::kNone, Grouping::kEnds, Grouping::kMasked}),
+      one_of(params.routed.stage, {MoeStage{}, MoeStage::kGateUp, MoeStage::kDown}),
+      one_of(params.routed.tokens, {50, 900}),
+      one_of(params.routed.top_k, {1, 2}),
+      one_of(params.routed.sorted.block, {16, 64}),
+      one_of(params.routed.a_is_sorted, {false, true}),
+      one_of(call.split_k, {0, 1}),
+      one_of(call.schedule, {GemmSchedule::kAuto, GemmSchedule::kTilePerBlock}),
+      one_of(call.device.compute_units, {114, kUnits})};
+  const auto fields = [](const host::GemmPlan& plan) {
+    return std::tuple(plan.split_k, plan.persistent, plan.sharing, plan.row_tiles,
+                      plan.nanoseconds);
+  };
+  for (int i = 0; i < 5000; ++i) {
+    changes[random() % std::size(changes)]();
+    ASSERT_EQ(fields(host::specialized_plan(config, call)),
+              fields(host::SpecializedPlanner(config, call).best()));
+  }
+}
+
+// A layer whose first product shared tokens instead was 9% slower on an H100.
+TEST_P(SpecializedPlans, LetTallGroupsShareTheirWeights) {
+  GemmConfig config = dense_config(160);
+  config.block_n = 256;
+  config.routed = Feature::kOn;
+  host::GemmCall call = dense_call(config, 8192, 28672, 4096);
+  call.params.weight.groups = 8;
+  call.params.groups.grouping = Grouping::kEnds;
+  call.params.routed = {
+      .tokens = 4096, .top_k = 2, .stage = MoeStage::kGateUp, .a_is_sorted = true};
+  EXPECT_EQ(host::SpecializedPlanner(config, call).best().sharing, Sharing::kWeights);
+}
+
 TEST_P(SpecializedPlans, EndTheLastBoxAtTheLastRow) {
-  GemmConfig config{};
-  config.a_dtype = config.w_dtype = DataType::kBf16;
-  config.block_m = 128;
+  const GemmConfig config = dense_config(128);
   const auto end_box = [&](int m, int row_tiles, Sharing sharing) {
     GemmParams params = dense_call(config, m, 256, 256).params;
     params.row_tiles = row_tiles;
@@ -180,14 +253,7 @@ TEST_P(SpecializedPlans, LeaveTheCopyEngineNoRowToFill) {
 
 // Three rows of 56 tiles would leave most units idle in a second round.
 TEST_P(SpecializedPlans, LowerTheTilesToFillTheLastRound) {
-  GemmConfig config{};
-  config.a_dtype = config.w_dtype = DataType::kBf16;
-  config.block_m = 256;
-  config.block_n = 128;
-  config.block_k = 64;
-  config.stages = 4;
-  config.blocks_per_cu = 1;
-  config.speed = 100;
+  const GemmConfig config = dense_config(256);
   const auto row_tiles = [&](int m, int n) {
     return host::SpecializedPlanner(config, dense_call(config, m, n, 2048)).best().row_tiles;
   };

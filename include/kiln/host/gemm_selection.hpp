@@ -8,7 +8,7 @@
 #include "kiln/host/gemm_portable_plan.hpp"
 #include "kiln/host/gemm_scaled_plan.hpp"
 #include "kiln/host/gemm_slim_plan.hpp"
-#include "kiln/host/gemm_specialized_cost.hpp"
+#include "kiln/host/gemm_specialized_memo.hpp"
 
 namespace kiln::host {
 
@@ -48,7 +48,7 @@ inline GemmSelection planned(const GemmInstance& instance, const GemmCall& call)
   const GemmConfig& config = instance.config;
   if (config.slim) return {&instance, slim_plan(config, call)};
   if (is_scaled(config)) return {&instance, scaled_plan(config, call)};
-  return {&instance, config.pipeline == Pipeline::kV3 ? SpecializedPlanner(config, call).best()
+  return {&instance, config.pipeline == Pipeline::kV3 ? specialized_plan(config, call)
                                                       : portable_plan(config, call)};
 }
 

@@ -8,7 +8,7 @@
 
 namespace kiln::host {
 
-// It keeps references to its arguments.
+// It keeps references to its arguments. What it reads of them must be in plan_question().
 class SpecializedPlanner {
  public:
   SpecializedPlanner(const GemmConfig& config, const GemmCall& call)
@@ -23,6 +23,7 @@ class SpecializedPlanner {
     const bool may_split = call_.split_k == 0 && call_.schedule != GemmSchedule::kPersistent;
     for (const Sharing sharing : {Sharing::kNothing, Sharing::kTokens, Sharing::kWeights}) {
       if (!can_share(config_, params_, sharing)) continue;
+      if (sharing == Sharing::kTokens && has_weights_to_share()) continue;
       try_heights(std::max(call_.split_k, 1), sharing);
       if (!may_split) continue;
       for (const int parts : {2, 3, 4, 5, 6, 8}) {
@@ -35,6 +36,12 @@ class SpecializedPlanner {
   }
 
  private:
+  // Groups of several tiles read their weights again and again, which costs more than their tokens.
+  bool has_weights_to_share() const {
+    return !params_.is_dense() && rows_.per_group > config_.block_m &&
+           can_share(config_, params_, Sharing::kWeights);
+  }
+
   // With the highest tiles.
   GemmPlan plan_of(int parts, Sharing sharing) const {
     const int least = round_up(tiles_over(params_.m, config_.block_m), stack_of(sharing));
@@ -150,9 +157,9 @@ class SpecializedPlanner {
     const auto sharers = [&](Sharing what) { return plan.sharing == what ? 2 : 1; };
 
     // Of one column of a tile's A and W.
-    const double decoding =
-        std::hypot(wide, kDecodingWidth) * (together < config_.blocks_per_cu ? kLoneDecoding : 1);
-    const double work = config_.mx ? decoding : wide + kFetchingWidth;
+    const double alone = together < config_.blocks_per_cu ? kLoneDecoding : 1;
+    const double work =
+        config_.mx ? std::hypot(wide, kDecodingWidth) * alone : wide + kFetchingWidth;
     const double busy = std::min(all_blocks / units, 1.);
     const double multiplying = work * config_.block_n * a_bytes / (kFlops * config_.speed / 100) *
                                    (1 - kIdleGain * (1 - busy)) +
