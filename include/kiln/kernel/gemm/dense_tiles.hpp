@@ -15,8 +15,7 @@ class DenseTiles {
   DenseTiles() = default;
 
   // The call has rows and columns. Their tiles' heights are multiples of `row_step`.
-  DenseTiles(const GemmParams& call, int block_m, int block_n, int row_step,
-             const GemmOrder& order)
+  DenseTiles(const GemmParams& call, int block_m, int block_n, int row_step, const GemmOrder& order)
       : rows_(call.m), columns_(block_n), stack_(stacked_tiles(call)), span_(order.span) {
     const auto row_tiles = static_cast<int>(most_row_tiles(call, block_m));
     const int down = row_tiles / stack_;
