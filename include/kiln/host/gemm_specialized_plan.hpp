@@ -85,8 +85,7 @@ inline const char* specialized_refusal(const GemmConfig& config, const GemmCall&
 
 // Of the highest of a dense call's tiles.
 inline int tile_height(const GemmConfig& config, int m, int row_tiles) {
-  const int step = width_step(config);
-  return ceil_div(tiles_over(m, step), row_tiles) * step;
+  return EvenCut::of(m, row_tiles, width_step(config)).height(0);
 }
 
 // Whether a dense call's tiles of the same channels take each step at about the same time.
@@ -123,14 +122,14 @@ inline int box_rows_of(const GemmConfig& config, const GemmParams& params) {
                                             : std::min(params.m, height);
 }
 
-// As EvenCut has it, the last tile that has rows is one of the lowest.
+// Of a call that has rows. With more tiles than steps, the last tiles have none.
 inline EndBox end_box_of(const GemmConfig& config, const GemmParams& params) {
-  if (!params.is_dense() || params.m == 0) return {};
+  if (!params.is_dense()) return {};
   const int step = width_step(config);
-  const int steps = tiles_over(params.m, step);
   const auto tiles = static_cast<int>(most_row_tiles(params, config.block_m));
-  const int last_tile_rows = params.m - (steps - std::max(steps / tiles, 1)) * step;
-  const int rows = last_tile_rows % box_rows_of(config, params);
+  const int last = std::min(tiles, tiles_over(params.m, step)) - 1;
+  const RowTile tile = EvenCut::of(params.m, tiles, step).tile({0, params.m, 0}, last);
+  const int rows = tile.count % box_rows_of(config, params);
   return rows == 0 ? EndBox{} : EndBox{params.m - rows, rows};
 }
 
