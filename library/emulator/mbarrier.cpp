@@ -27,6 +27,13 @@ struct Handle {
   std::uint32_t index;  // Into Block::mbarriers.
 };
 
+// On an H100 an arrival overtakes such a load, and a TMA copy can then overwrite what it reads.
+void check_loads(const Wave& wave) {
+  if (wave.loading_operands) {
+    fault("an mbarrier arrival does not cover an ldmatrix that no product has used yet");
+  }
+}
+
 void check_parity(int parity) {
   if (parity != 0 && parity != 1) fault("a parity is 0 or 1, not ", parity);
 }
@@ -147,15 +154,13 @@ void mbarrier_init(std::uint32_t barrier, int count) {
 }
 
 void mbarrier_arrive(std::uint32_t barrier) {
-  // On an H100 the arrival overtakes such a load, and a TMA copy can then overwrite what it reads.
-  if (issue(kArrive).wave->loading_operands) {
-    fault("an mbarrier arrival does not cover an ldmatrix that no product has used yet");
-  }
+  check_loads(*issue(kArrive).wave);
   mbarrier_arrive_expect_tx(barrier, 0);
 }
 
 void mbarrier_arrive_remote(std::uint32_t barrier, int rank) {
   const Lane& lane = issue(kArrive);
+  check_loads(*lane.wave);
   Block& block = lane.cluster().peer(rank);
   Mbarrier& found = Mbarrier::find(block, barrier, *lane.wave);
   if (&block == &lane.block()) return found.arrive(*lane.wave, 0);

@@ -240,18 +240,21 @@ TEST(EmulatorMbarrier, CountsTheBytesThatAPeerSends) {
 }
 
 TEST(EmulatorMbarrier, AnArrivalDoesNotCoverAnUnusedLdmatrix) {
-  const auto load_then_arrive = [](bool multiply) {
+  const auto load_then_arrive = [](bool multiply, void (*arrive)(std::uint32_t)) {
     return [=] {
       if (thread_index() == 0) mbarrier_init(barrier(), 1);
       std::array<std::uint32_t, 4> operand{};
       std::array<float, 4> product{};
       ldmatrix_x4(operand.data(), shared_base() + thread_index() * 16, false);
       if (multiply) mma_m16n8k16(DataType::kFp16, product.data(), operand.data(), operand.data());
-      if (thread_index() == 0) mbarrier_arrive(barrier());
+      if (thread_index() == 0) arrive(barrier());
     };
   };
-  EXPECT_THAT(run({}, load_then_arrive(false)), FaultsWith("does not cover an ldmatrix"));
-  EXPECT_THAT(run({}, load_then_arrive(true)), Succeeds());
+  const auto by_rank = +[](std::uint32_t at) { mbarrier_arrive_remote(at, 0); };
+  for (const auto arrive : {&mbarrier_arrive, by_rank}) {
+    EXPECT_THAT(run({}, load_then_arrive(false, arrive)), FaultsWith("does not cover an ldmatrix"));
+    EXPECT_THAT(run({}, load_then_arrive(true, arrive)), Succeeds());
+  }
 }
 
 TEST(EmulatorMbarrier, AnUnusedLdmatrixEndsWithItsLaunch) {
