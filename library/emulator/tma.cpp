@@ -169,11 +169,14 @@ void tma_load(std::uint32_t address, const arch::TensorMap& map, const std::int3
   const Lane& lane = issue(kLoad);
   const TensorCopy copy = describe_copy(map, coordinates, address);
   check_box(copy);
-  if (reaches_outside(copy) && !is_mapped(copy.map.address)) {
-    fault("a TMA box that reaches outside its tensor reads the map's address, which is not mapped");
-  }
-  for (std::uint32_t row = 0; row < copy.bytes() / row_bytes(copy); ++row) {
-    if (!row_address(copy, row)) ++lane.cluster().statistics().filled_rows;
+  if (reaches_outside(copy)) {
+    if (!is_mapped(copy.map.address)) {
+      fault(
+          "a TMA box that reaches outside its tensor reads the map's address, which is not mapped");
+    }
+    for (std::uint32_t row = 0; row < copy.bytes() / row_bytes(copy); ++row) {
+      if (!row_address(copy, row)) ++lane.cluster().statistics().filled_rows;
+    }
   }
   unsigned ranks = multicast_mask != 0 ? multicast_mask : 1U << lane.block().rank;
   for (; ranks != 0; ranks &= ranks - 1) {
