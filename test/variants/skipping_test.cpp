@@ -46,6 +46,15 @@ TEST(EmptyBlocks, MayLieInAWindowOrAmongItsSinkTokens) {
   });
 }
 
+TEST(EmptyBlocks, MayFillAPieceOfACutTile) {
+  on_each_target<Handmade>([] {
+    AttentionCase c = striped_case();
+    c.queries.lengths = {40};
+    c.workspace = true;
+    expect_stripes_right(c, 0b01110U, false);
+  });
+}
+
 TEST(FullBlocks, DoNotAskLogitsMask) {
   on_each_target<Handmade>([] { expect_stripes_right(striped_case(), 0b01111U, true); });
 }

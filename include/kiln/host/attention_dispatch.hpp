@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <cstddef>
+#include <span>
 #include <string>
 #include <utility>
 
@@ -29,6 +31,23 @@ inline Status prepare(const AttentionArgs& args, const ForwardTable& table, Forw
   call.pipeline = pipeline_for(args.pipeline);
   call.family = family_for(call.device, table.instances);
   return {};
+}
+
+// What the call needs, and room for the pieces of cut tiles if the table's kernels can use it. The
+// call need not be valid.
+inline std::size_t best_workspace_bytes(const AttentionArgs& args,
+                                        std::span<const ForwardInstance> instances) {
+  const std::size_t needed = workspace_bytes(args);
+  if (!check_sizes(args).ok() || !check_cache(args.cache, args.batch).ok() || has_no_rows(args) ||
+      is_split(args)) {
+    return needed;
+  }
+  const std::size_t pieces = PieceWorkspace::bytes(make_params(args));
+  const auto cuts = [&](const ForwardInstance& instance) {
+    return instance.config.dtype == args.dtype && instance.config.kv_dtype == kv_dtype(args) &&
+           cuts_tiles(instance.config);
+  };
+  return pieces > needed && std::ranges::any_of(instances, cuts) ? pieces : needed;
 }
 
 inline TraceLine trace_line(const ForwardCall& call) {

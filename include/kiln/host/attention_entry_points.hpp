@@ -38,7 +38,7 @@ static Status prepare_built_in(const AttentionArgs& args, host::ForwardCall& cal
 }
 
 std::size_t attention_forward_workspace_bytes(const AttentionArgs& args) {
-  return host::workspace_bytes(args);
+  return host::best_workspace_bytes(args, attention_forward_instances());
 }
 
 Status attention_forward(const AttentionArgs& args, Stream stream) {

@@ -11,6 +11,7 @@
 #include "kiln/host/decode_plan.hpp"
 #include "kiln/host/device.hpp"
 #include "kiln/host/dispatch.hpp"
+#include "kiln/host/last_round_plan.hpp"
 #include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/params.hpp"
 #include "kiln/tile/mapped_matrix.hpp"
@@ -118,7 +119,8 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
   const double queries = params.queries.max_length;
   const double keys = static_cast<double>(params.likely_keys) / parts_of(params);
   const int workers = call.device.compute_units * config.blocks_per_cu;
-  const double rounds = static_cast<double>(bundled_grid(params, config, bundle).tiles()) / workers;
+  const std::int64_t tiles = bundled_grid(params, config, bundle).tiles();
+  const double rounds = static_cast<double>(tiles) / workers;
 
   // To begin and end a tile takes as long as so many blocks.
   const double per_tile = !is_warp_specialized(config) ? 0 : bytes_of(config.dtype) == 1 ? 2 : 1;
@@ -136,6 +138,10 @@ inline double estimated_time(const ForwardConfig& config, const ForwardCall& cal
     const double hidden = edge_keys(config, rows) / 2;
     const double mean = (visible + hidden) / config.block_n + ragged_edge + (restarts ? 1 : 0);
     blocks = std::max(longest + per_tile, rounds * (mean + per_tile));
+  }
+  if (const LastRoundPlan last = plan_last_round(params, config, tiles, call.device);
+      last.round.tiles > 0) {
+    blocks = std::min(blocks, (std::floor(rounds) + last.share) * (longest + per_tile));
   }
   return blocks * config.block_n * config.block_m * config.blocks_per_cu / config.speed;
 }

@@ -5,10 +5,12 @@
 #include <cstdint>
 #include <numeric>
 
+#include "kiln/host/last_round_plan.hpp"
 #include "kiln/host/launch.hpp"
 #include "kiln/host/tensor_map.hpp"
 #include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/forward_specialized.hpp"
+#include "kiln/kernel/attention/join_pieces.hpp"
 
 namespace kiln {
 
@@ -37,12 +39,15 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   if (!Kernel::Traits::Hooks::kClassifies) params.bundle = host::bundle_of(call, Instance::kConfig);
   const host::HeadGrid grid = host::bundled_grid(call, Instance::kConfig, params.bundle);
   const std::int64_t tiles = grid.tiles();
-  const int blocks = static_cast<int>(std::min<std::int64_t>(tiles, device.compute_units));
+  params.last_round = host::plan_last_round(call, Instance::kConfig, tiles, device).round;
+  const LastRound& last = params.last_round;
+  const int blocks =
+      static_cast<int>(std::clamp<std::int64_t>(tiles, last.workers, device.compute_units));
   // Under a causal mask, idle groups cost least in the tile with the fewest keys. But a call of few
   // tiles lasts as long as its longest, which idle groups speed up. And an invariant call must be
   // cut alike in any batch.
   params.bundle.short_tile_leads = call.masked && !call.batch_invariant && tiles > 2 * blocks;
-  if (tiles == blocks) params.call.tile_counter = nullptr;
+  if (tiles <= blocks || last.tiles > 0) params.call.tile_counter = nullptr;
   std::uint32_t* const counter = params.call.tile_counter;
   params.schedule = {
       .order = host::tile_order(call, grid, device),
@@ -51,7 +56,14 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   if (counter != nullptr) {
     KILN_RETURN_IF_ERROR(runtime::fill_async(counter, 0, sizeof(*counter), stream));
   }
-  return runtime::launch<Kernel>(params, blocks, device, stream);
+  params.piece_slots = host::PieceWorkspace::slots(call.workspace);
+  KILN_RETURN_IF_ERROR(runtime::launch<Kernel>(params, blocks, device, stream));
+  if constexpr (Stages::kCutsTiles) {
+    static_assert(Stages::Piece::kSlotBytes <= host::PieceWorkspace::kMaxSlotBytes);
+    const int waves = static_cast<int>(last.tiles) * Instance::kConfig.waves;
+    if (waves > 0) return runtime::launch<JoinPieces<Instance>>(params, waves, device, stream);
+  }
+  return {};
 }
 
 }  // namespace kiln

@@ -117,4 +117,10 @@ inline bool has_sloping_tiles(const ForwardParams& params) {
          (params.top_left || params.likely_keys <= 2 * queries);
 }
 
+// Whether all tiles are likely to take about equally long.
+inline bool has_like_tiles(const ForwardParams& params) {
+  return !has_sloping_tiles(params) &&
+         (params.batch == 1 || !(is_ragged(params.queries) || is_ragged(params.keys)));
+}
+
 }  // namespace kiln::host

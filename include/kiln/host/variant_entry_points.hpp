@@ -91,7 +91,7 @@ Status attention_forward(const AttentionArgs& args, const Variant& variant,
 template <AttentionVariant Variant>
 std::size_t attention_forward_workspace_bytes(const AttentionArgs& args,
                                               const Variant& /*variant*/) {
-  return host::workspace_bytes(args);
+  return host::best_workspace_bytes(args, host::variant_instances<Variant>());
 }
 
 template <AttentionVariant Variant>

@@ -80,12 +80,20 @@ class WaveProbabilities {
     return false;
   }
 
+  // For the pieces of a cut tile, which leave their softmax and are joined later.
+  KILN_DEVICE const Softmax& softmax() const { return softmax_; }
+  KILN_DEVICE typename Softmax::Joined join(const ForwardParams& params, const Softmax& piece) {
+    return softmax_.join(piece, scores_.scale_log2(params));
+  }
+
   // After the last block, of its keys alone.
   KILN_DEVICE auto totals(const ForwardParams& params) const {
     return softmax_.finish(scores_.scale_log2(params));
   }
 
   // After the last block.
+  template <bool kSumsInProduct = false>
+    requires(!kSumsInProduct)
   KILN_DEVICE Epilogue<Traits> finish(const ForwardParams& params, const Work& work) const {
     auto totals = softmax_.finish(scores_.scale_log2(params));
     const bool first_part = Traits::kSplit == Feature::kOff || work.part == 0;
@@ -96,7 +104,9 @@ class WaveProbabilities {
 
   // The same where P·V sums the rows. Nothing then reads the softmax's own sums, and so the
   // compiler leaves them out.
-  KILN_DEVICE auto finish_without_sums(const ForwardParams& params, const Work& work) const {
+  template <bool kSumsInProduct>
+    requires(kSumsInProduct)
+  KILN_DEVICE auto finish(const ForwardParams& params, const Work& work) const {
     auto sink_weights = Softmax::Rows::filled(0.F);
     if (params.sink_logits != nullptr)
       sink_weights = softmax_.weights_of(params.sink_logits[work.head], scores_.scale_log2(params));

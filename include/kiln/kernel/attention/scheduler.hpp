@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kiln/kernel/attention/head_bundle.hpp"
+#include "kiln/kernel/attention/last_round.hpp"
 #include "kiln/kernel/attention/tile_order.hpp"
 #include "kiln/kernel/attention/work.hpp"
 
@@ -23,6 +24,7 @@ struct TiledRows {
   int parts;               // Tiles for each block of rows.
   std::uint32_t* counter;  // Optional.
   HeadBundle bundle{};
+  LastRound last_round{};  // Only with no counter and no pairs.
 };
 
 // For one thread of each block. With a counter, blocks take items as they come free. Without one,
@@ -53,16 +55,41 @@ class PersistentScheduler {
     return false;
   }
 
+  // Of the place on offer. False if the block has no piece of it.
+  KILN_DEVICE bool keep_piece(PieceOfWork& work) const {
+    const LastRound& last = rows_.last_round;
+    work.slot = PieceOfWork::kWhole;
+    return last.tiles == 0 || item_ < last.first_item ||
+           last.keep_piece(item_ - last.first_item, Arch::block_index(), work);
+  }
+
+  // In place of next(), offers the place of one item that is no pair.
+  template <class Locate>
+  KILN_DEVICE bool find(unsigned item, Locate locate) {
+    item_ = item;
+    return reach_item() && locate(sequence_, order_.single(item_ - first_item_));
+  }
+
  private:
   KILN_DEVICE bool take() {
     const unsigned blocks = Arch::block_count();
     const unsigned block = Arch::block_index();
     if (rows_.counter != nullptr && (round_ > 0 || schedule_.counts_first_round)) {
       item_ = (schedule_.counts_first_round ? 0 : blocks) + Arch::atomic_increment(rows_.counter);
+    } else if (const LastRound& last = rows_.last_round;
+               last.tiles > 0 && round_ * blocks >= last.first_item) {
+      const unsigned tile = last.first_tile(block) + (round_ * blocks - last.first_item) / blocks;
+      if (block >= last.workers || tile > last.last_tile(block)) return false;
+      item_ = last.first_item + tile;
     } else {
       item_ = round_ * blocks + (round_ % 2 == 0 ? block : blocks - 1 - block);
     }
     ++round_;
+    return reach_item();
+  }
+
+  // False if the batch ends before it.
+  KILN_DEVICE bool reach_item() {
     while (item_ - first_item_ >= order_.items()) {
       if (is_last_order()) return false;
       first_item_ += order_.items();

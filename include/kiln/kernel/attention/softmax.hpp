@@ -66,7 +66,9 @@ class OnlineSoftmax {
     if (rescale.needed) {
       if (offsets.any)
         s.for_each([&](float& score, int slot, int) { score += offsets.values[slot]; });
-      rescale.factors = raise_peak(s.fold_rows(Max{}), scale_log2);
+      Rows top = s.fold_rows(Max{});
+      top.combine_lanes(Max{});
+      rescale.factors = raise_peak(top, scale_log2);
       shift = shifts(scale_log2);
       subtract_huge_peaks(s, shift);
     }
@@ -116,6 +118,25 @@ class OnlineSoftmax {
   // Whether such a score is lost in the rounding of each of the lane's sums.
   KILN_DEVICE bool is_negligible(float score, float scale_log2) const {
     return in_every_row(score, scale_log2, [](float power) { return power < -24.F; });
+  }
+
+  // What the two outputs must be multiplied by before they are added.
+  struct Joined {
+    Rows own;
+    Rows other;
+  };
+
+  // Takes in the softmax of the same rows over other keys.
+  KILN_DEVICE Joined join(OnlineSoftmax other, float scale_log2) {
+    const Joined factors{raise_peak(other.peak_, scale_log2), other.raise_peak(peak_, scale_log2)};
+    add_to_sums(other.sum_);
+    return factors;
+  }
+
+  KILN_DEVICE OnlineSoftmax without_sums() const {
+    OnlineSoftmax peaks;
+    peaks.peak_ = peak_;
+    return peaks;
   }
 
   KILN_DEVICE Totals finish(float scale_log2) const {
@@ -218,8 +239,7 @@ class OnlineSoftmax {
     }
   }
 
-  KILN_DEVICE Rows raise_peak(Rows top, float scale_log2) {
-    top.combine_lanes(Max{});
+  KILN_DEVICE Rows raise_peak(const Rows& top, float scale_log2) {
     const Rows old_shift = shifts(scale_log2);
     Rows factors;
     KILN_UNROLL

@@ -31,17 +31,18 @@ class PingPong {
 // P·V of the tile before, so the tensor cores never wait for a prologue or an epilogue.
 //
 // Such a run ends at a gap: blocks at the edge of a mask, which only other groups' rows can see.
+// It also ends with a piece of a cut tile.
 template <class Traits>
 class Consumer {
  public:
   KILN_DEVICE Consumer(const SpecializedParams& params, int group)
       : params_(params.call),
+        piece_slots_(params.piece_slots),
         bundle_(params.bundle),
         group_(group),
         turn_(group),
         queries_(Stages::queries(group)),
-        output_(
-            Stages::output(params, (group * Arch::kGroupRows + wave_row()) / Traits::kWaveRows)) {}
+        output_(Stages::output(params, wave())) {}
 
   KILN_DEVICE void run() {
     next_tile();
@@ -78,10 +79,10 @@ class Consumer {
         finish_step<Step::kWithinTile>(block);
         fresh = false;
       }
-      const Work done = work_;
+      const PieceOfWork done = work_;
       const int unseen = margins_.after;
       if (unseen == 0) next_tile();
-      if (unseen > 0 || !has_tile() || margins_.before > 0) {
+      if (unseen > 0 || !has_tile() || margins_.before > 0 || is_piece(done)) {
         finish_run(done, fresh);
         pass_over(unseen);
         if (unseen > 0) next_tile();
@@ -149,12 +150,24 @@ class Consumer {
   }
 
   // The last P·V of a run has a turn to itself.
-  KILN_DEVICE void finish_run(const Work& work, bool fresh) {
+  KILN_DEVICE void finish_run(const PieceOfWork& work, bool fresh) {
     turn_.wait();
     start_values(fresh);
+    if (is_piece(work)) return finish_piece(work.slot);
     const auto epilogue = end_tile(work);
     finish_values();
     store(epilogue);
+  }
+
+  KILN_DEVICE static bool is_piece(const PieceOfWork& work) {
+    return Stages::kCutsTiles && work.slot != PieceOfWork::kWhole;
+  }
+
+  KILN_DEVICE void finish_piece(int slot) {
+    const auto& softmax = probabilities_.softmax();
+    finish_values();
+    typename Stages::Piece(piece_slots_, slot, wave())
+        .store(Stages::kSumsInProduct ? softmax.without_sums() : softmax, o_);
   }
 
   KILN_DEVICE void store(const auto& epilogue) {
@@ -208,11 +221,12 @@ class Consumer {
   }
 
   KILN_DEVICE auto end_tile(const Work& work) const {
-    if constexpr (Stages::kSumsInProduct) {
-      return probabilities_.finish_without_sums(params_, work);
-    } else {
-      return probabilities_.finish(params_, work);
-    }
+    return probabilities_.template finish<Stages::kSumsInProduct>(params_, work);
+  }
+
+  // Among those of all consumer groups.
+  KILN_DEVICE int wave() const {
+    return (group_ * Arch::kGroupRows + wave_row()) / Traits::kWaveRows;
   }
 
   KILN_DEVICE static int wave_row() {
@@ -221,6 +235,7 @@ class Consumer {
   }
 
   const ForwardParams& params_;
+  QuadOf<float>* const& piece_slots_;
   const HeadBundle& bundle_;
   int group_;
   PingPong<Arch, Stages::kGroups, kTakesTurns> turn_;
@@ -230,7 +245,7 @@ class Consumer {
   typename Stages::VRing values_ = Stages::values();
   typename Stages::Output output_;
 
-  Work work_{};
+  PieceOfWork work_{};
   HeadBundle::Strip strip_{};
   Work::Margins margins_{};
   Probabilities probabilities_;

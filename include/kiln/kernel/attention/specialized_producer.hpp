@@ -47,14 +47,13 @@ class Producer {
 
   KILN_DEVICE static void pick_tiles(const SpecializedParams& params) {
     const ForwardParams& call = params.call;
-    PersistentScheduler<Traits, Traits::kBlockM> scheduler(
-        {call.queries, call.batch, params.bundle.heads.quotient(call.num_heads_q),
-         Traits::kSplit == Feature::kOff ? 1 : parts_of(call), call.tile_counter, params.bundle},
-        params.schedule);
+    PersistentScheduler<Traits, Traits::kBlockM> scheduler(Stages::tiled_rows(params),
+                                                           params.schedule);
     auto outbox = Stages::work();
-    Work work{};
+    PieceOfWork work{};
     const auto locate = [&](int sequence, TileOrder::Place place) {
-      return params.bundle.locate<Traits>(call, sequence, place, work);
+      return params.bundle.locate<Traits>(call, sequence, place, work) &&
+             scheduler.keep_piece(work);
     };
     for (std::uint32_t tile = 0; scheduler.next(locate); ++tile) {
       outbox.reserve();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "kiln/kernel/attention/piece_state.hpp"
 #include "kiln/kernel/attention/scheduler.hpp"
 #include "kiln/kernel/attention/work.hpp"
 #include "kiln/tile/column_tile.hpp"
@@ -22,8 +23,10 @@ struct SpecializedParams {
   arch::TensorMap o;  // If it has 16-bit elements.
   ForwardParams call;
   Schedule schedule;
-  HeadBundle bundle;  // Each consumer group takes one strip.
-  int box_rows;       // Of K's and V's maps: a block's, or so few that no box leaves its page.
+  LastRound last_round;
+  QuadOf<float>* piece_slots;  // In the workspace.
+  HeadBundle bundle;           // Each consumer group takes one strip.
+  int box_rows;  // Of K's and V's maps: a block's, or so few that no box leaves its page.
 };
 
 // A ring of K tiles and a ring of V tiles for all consumer groups, a ring of Q tiles for each, and
@@ -44,6 +47,10 @@ class SpecializedStages {
   static constexpr bool kSumsInProduct =
       Traits::kQuantized && Traits::kLse == Feature::kOff && Traits::kHeadDimV <= 128;
   static constexpr int kValueColumns = Traits::kHeadDimV + (kSumsInProduct ? kVectorElements : 0);
+
+  // An instance that takes splits has parts of its own.
+  static constexpr bool kCutsTiles = Traits::kSplit == Feature::kOff;
+  using Piece = PieceState<Arch, Traits::kWaves, kValueColumns>;
 
   // What the copy engine brings, and what P·V takes. The engine pads a row with zeros to whole
   // panels.
@@ -81,10 +88,21 @@ class SpecializedStages {
   static constexpr int kQStages =
       Traits::kWaves * Output::kBytes + kAllQBytes <= kSpareBytes ? 2 : 1;
   using QRing = TileRing<Arch, QTile, kQStages>;
-  using WorkBox = Mailbox<Arch, Work>;
+  using WorkBox = Mailbox<Arch, PieceOfWork>;
   static constexpr int kOutputOffset = kQOffset + kGroups * QRing::kTileBytes;
   static constexpr int kBytes = kOutputOffset + Traits::kWaves * Output::kBytes + kControlBytes;
   static_assert(kBytes <= Arch::kMaxSharedBytes, "the stages do not fit: lower block_n or stages");
+
+  KILN_DEVICE static TiledRows tiled_rows(const SpecializedParams& params) {
+    const ForwardParams& call = params.call;
+    return {.sequences = call.queries,
+            .batch = call.batch,
+            .heads = params.bundle.heads.quotient(call.num_heads_q),
+            .parts = Traits::kSplit == Feature::kOff ? 1 : parts_of(call),
+            .counter = call.tile_counter,
+            .bundle = params.bundle,
+            .last_round = kCutsTiles ? params.last_round : LastRound{}};
+  }
 
   KILN_DEVICE static KRing keys() { return {at(0), at(kBarrierOffset)}; }
   KILN_DEVICE static VRing values() {
