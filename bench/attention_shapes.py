@@ -214,5 +214,24 @@ _PAGED = [
     *(f"b1 s8192 h32/8 d128 causal pages:{rows}" for rows in (1, 8, 16, 48, 256)),
 ]
 
-_NAMES = {"main": _MAIN, "odd": _ODD, "fp8": _FP8, "features": _FEATURES, "paged": _PAGED}
+# Tiles that fill the device's last round badly: few queries or heads, and image models' layers.
+_FEW_TILES = [
+    "b1 s256/32768 h8/1 d128 full",
+    "b1 s512/8192 h8/1 d128 full",
+    "b1 s128/4096 h32/8 d128 full",
+    "b1 s64/16384 h32/8 d128 full",
+    "b1 s4096 h1 d128 full",
+    "b1 s4608 h24 d128 full",
+    "b1 s6674 h20 d64 full",
+    "b1 s256/32768 h8/1 d128 full e4m3",
+]
+
+_NAMES = {
+    "main": _MAIN,
+    "odd": _ODD,
+    "fp8": _FP8,
+    "features": _FEATURES,
+    "paged": _PAGED,
+    "few-tiles": _FEW_TILES,
+}
 GRIDS = {grid: [Shape.parse(name) for name in names] for grid, names in _NAMES.items()}

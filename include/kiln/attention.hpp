@@ -160,7 +160,7 @@ struct AttentionArgs {
   LseView lse{};                 // Optional: each row's ln Σ exp(score).
   std::optional<float> scale{};  // 1/√head_dim_qk if not given.
   Mask mask{};
-  Workspace workspace{};  // Optional: with it, sequences of unequal length balance better.
+  Workspace workspace{};  // Optional: with it, the work is spread more evenly over the device.
   Pipeline pipeline = Pipeline::kAuto;
 
   // dtype if not given. 8-bit inputs may also give bf16 or fp32. An 8-bit output saturates.
@@ -194,7 +194,7 @@ struct AttentionArgs {
   float out_scale = 1;  // For 8-bit queries only: O is multiplied by it before it is rounded.
 };
 
-// The workspace that lets this call use its fastest schedule.
+// The workspace that lets this call use its fastest schedule. A larger call may want less.
 std::size_t attention_forward_workspace_bytes(const AttentionArgs& args);
 
 // Enqueues the call on the stream. If the status is not ok, nothing was launched.
