@@ -88,13 +88,11 @@ AttentionArgs long_call(int heads, int queries, int keys) {
 }
 
 LastRound round_on_h100(const AttentionArgs& args) {
-  const ForwardConfig config{.family = Family::kSm90,
-                             .pipeline = Pipeline::kV3,
-                             .head_dim_qk = 128,
-                             .head_dim_v = 128,
-                             .block_m = 128,
-                             .block_n = 128,
-                             .speed = 790};
+  ForwardConfig config{};
+  config.family = Family::kSm90;
+  config.pipeline = Pipeline::kV3;
+  config.head_dim_qk = config.head_dim_v = config.block_m = config.block_n = 128;
+  config.speed = 790;
   const ForwardParams params = host::make_params(args);
   const Device h100{.compute_units = 132};
   return host::plan_last_round(params, config, host::tile_count(params, config), h100).round;
