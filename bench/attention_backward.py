@@ -123,7 +123,8 @@ OPERATION = Operation(
     contenders=CONTENDERS,
     pairs=_PAIRS,
     grids={
-        grid: [BackwardCase(shape) for shape in GRIDS[grid]] for grid in ("main", "odd", "features")
+        grid: [BackwardCase(shape) for shape in GRIDS[grid]]
+        for grid in ("main", "odd", "features", "few-keys")
     },
     sweeps={"random": sweep.backward},
     parse=BackwardCase.parse,

@@ -226,6 +226,17 @@ _FEW_TILES = [
     "b1 s256/32768 h8/1 d128 full e4m3",
 ]
 
+# Too few blocks of keys for backward to fill the device: cross-attention to a text, and few heads.
+_FEW_KEYS = [
+    "b1 s16384/77 h8 d64 full",
+    "b2 s4096/77 h10 d64 full",
+    "b1 s8192/256 h8 d128 full",
+    "b2 s4096/512 h24 d128 full",
+    "b1 s4096 h1 d128 full",
+    "b1 s4096 h4 d128 causal",
+    "b1 s2048 h8/1 d128 causal",
+]
+
 _NAMES = {
     "main": _MAIN,
     "odd": _ODD,
@@ -233,5 +244,6 @@ _NAMES = {
     "features": _FEATURES,
     "paged": _PAGED,
     "few-tiles": _FEW_TILES,
+    "few-keys": _FEW_KEYS,
 }
 GRIDS = {grid: [Shape.parse(name) for name in names] for grid, names in _NAMES.items()}

@@ -1,6 +1,9 @@
-// How backward shares out its work: the key blocks' turns at dQ's sums, and the parts of a group.
+// How backward shares out its work: the key blocks' turns at dQ's sums, and the parts of dK and dV.
+#include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
+#include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "attention/backward_fixtures.hpp"
@@ -91,9 +94,8 @@ TEST_P(BackwardTurns, UseNoMoreCopiesThanQsWidthPromises) {
   EXPECT_EQ(BackwardCall(c).run().failure, "");
 }
 
-int head_parts_of(const AttentionBackwardArgs& args, const BackwardConfig& config,
-                  const Device& device) {
-  return host::best_head_parts(host::make_params(args), config, device);
+host::PartCounts parts_of(const BackwardCall& call, const BackwardInstance& instance) {
+  return host::best_parts(host::make_params(call.args()), instance.config, current_device());
 }
 
 using HeadParts = GradientTest;
@@ -106,7 +108,7 @@ TEST_P(HeadParts, AddUpToTheGroupsGradients) {
   c.forward.head_dim_v = 16;
   for (const auto& [kind, instance] : nearest(c)) {
     BackwardCall call(suited(c, instance->config));
-    EXPECT_GT(head_parts_of(call.args(), instance->config, current_device()), 1) << kind;
+    EXPECT_GT(parts_of(call, *instance).of_group, 1) << kind;
     EXPECT_EQ(call.run(instance).failure, "") << kind;
   }
 }
@@ -119,38 +121,114 @@ TEST_P(HeadParts, MayEachUnderflow) {
   expect_gradients(c);
 }
 
+class QueryParts : public GradientTest {
+ protected:
+  static BackwardCase many_queries(int keys) {
+    BackwardCase c = backward_shaped(1700, keys);
+    c.forward.head_dim_qk = 24;
+    c.forward.head_dim_v = 16;
+    return c;
+  }
+
+  static void expect_cut(const BackwardCase& c, const BackwardInstance* instance = nullptr) {
+    if (instance == nullptr) instance = nearest(c).at("v3");
+    BackwardCall call(suited(c, instance->config));
+    EXPECT_GT(parts_of(call, *instance).of_queries, 1) << instance->name;
+    EXPECT_EQ(call.run(instance).failure, "") << instance->name;
+  }
+};
+INSTANTIATE_TEST_SUITE_P(, QueryParts, testing::ValuesIn(hopper()));
+GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(QueryParts);
+
+TEST_P(QueryParts, AddUpOnEveryInstance) {
+  for (const BackwardInstance* instance : v3_kernels_of(GetParam())) {
+    expect_cut(many_queries(20), instance);
+  }
+}
+
+TEST_P(QueryParts, AddUpOverAGroupOfHeads) {
+  BackwardCase c = many_queries(20);
+  c.forward.head_ratio = 2;
+  c.forward.queries.lengths = {3000};
+  expect_cut(c);
+}
+
+TEST_P(QueryParts, KeepTheTurnsOfADeterministicCall) {
+  BackwardCase c = many_queries(130);
+  c.forward.queries.lengths = {3000};
+  c.deterministic = true;
+  expect_cut(c);
+}
+
+TEST_P(QueryParts, MayHaveNoQueriesOrSeeNoKey) {
+  BackwardCase c = many_queries(100);
+  c.forward.mask = Mask::causal();
+  expect_cut(c);
+  c = many_queries(100);
+  c.forward.queries = {.lengths = {70}, .form = LengthForm::kLengths, .padding = 1700};
+  expect_cut(c);
+}
+
+struct LargeCall {
+  int batch = 1;
+  int queries;
+  int keys = queries;
+  int heads_q;
+  int heads_kv = heads_q;
+  Mask mask = Mask::causal();
+  bool invariant = false;
+};
+
+std::pair<int, int> parts_on_h100(const LargeCall& call) {
+  const AttentionBackwardArgs args{.forward = {.dtype = DataType::kBf16,
+                                               .batch = call.batch,
+                                               .num_heads_q = call.heads_q,
+                                               .num_heads_kv = call.heads_kv,
+                                               .head_dim_qk = 128,
+                                               .head_dim_v = 128,
+                                               .queries = {call.queries},
+                                               .keys = {call.keys},
+                                               .mask = call.mask,
+                                               .batch_invariant = call.invariant}};
+  BackwardParams params = host::make_params(args);
+  params.vector_gradients = true;
+  const std::int64_t keys = std::int64_t{call.batch} * call.keys;
+  params.head_parts.count = host::most_head_parts(args, keys);
+  params.query_parts.count = host::most_query_parts(args, keys);
+  const BackwardConfig main{.kernel = BackwardKernel::kMain,
+                            .family = Family::kSm90,
+                            .dtype = DataType::kBf16,
+                            .pipeline = Pipeline::kV3,
+                            .head_dim_qk = 128,
+                            .head_dim_v = 128,
+                            .general = false,
+                            .block_m = 64,
+                            .block_n = 128,
+                            .blocks_per_cu = 1};
+  const auto [of_group, of_queries] =
+      host::best_parts(params, main, {.compute_units = 132, .l2_bytes = 50 << 20});
+  return {of_group, of_queries};
+}
+
+using testing::Pair;
+
 TEST(HeadPartsOnALargeDevice, AreOnlyForFewBlocksOrLargeGroups) {
-  const auto parts = [](int batch, int length, int heads_q, int heads_kv, bool invariant = false) {
-    AttentionBackwardArgs args{.forward = {.dtype = DataType::kBf16,
-                                           .batch = batch,
-                                           .num_heads_q = heads_q,
-                                           .num_heads_kv = heads_kv,
-                                           .head_dim_qk = 128,
-                                           .head_dim_v = 128}};
-    args.forward.queries.max_length = args.forward.keys.max_length = length;
-    args.forward.mask = Mask::causal();
-    args.forward.batch_invariant = invariant;
-    BackwardParams params = host::make_params(args);
-    params.vector_gradients = true;
-    params.head_parts.count = host::most_head_parts(args, std::int64_t{batch} * length);
-    const BackwardConfig main{.kernel = BackwardKernel::kMain,
-                              .family = Family::kSm90,
-                              .dtype = DataType::kBf16,
-                              .pipeline = Pipeline::kV3,
-                              .head_dim_qk = 128,
-                              .head_dim_v = 128,
-                              .general = false,
-                              .block_m = 64,
-                              .block_n = 128,
-                              .blocks_per_cu = 1};
-    return host::best_head_parts(params, main, {.compute_units = 132, .l2_bytes = 50 << 20});
-  };
-  EXPECT_EQ(parts(1, 2048, 28, 4), 7);
-  EXPECT_EQ(parts(1, 8192, 32, 8), 2);
-  EXPECT_EQ(parts(2, 2048, 32, 8), 2);
-  EXPECT_EQ(parts(16, 2048, 32, 8), 1);
-  EXPECT_EQ(parts(1, 2048, 8, 8), 1);
-  EXPECT_EQ(parts(1, 2048, 28, 4, /*invariant=*/true), 1);
+  EXPECT_THAT(parts_on_h100({.queries = 2048, .heads_q = 28, .heads_kv = 4}), Pair(7, 1));
+  EXPECT_THAT(parts_on_h100({.queries = 8192, .heads_q = 32, .heads_kv = 8}), Pair(2, 1));
+  EXPECT_THAT(parts_on_h100({.batch = 2, .queries = 2048, .heads_q = 32, .heads_kv = 8}),
+              Pair(2, 1));
+  EXPECT_THAT(parts_on_h100({.batch = 16, .queries = 2048, .heads_q = 32, .heads_kv = 8}),
+              Pair(1, 1));
+  EXPECT_EQ(parts_on_h100({.queries = 2048, .heads_q = 8}).first, 1);
+  EXPECT_THAT(parts_on_h100({.queries = 2048, .heads_q = 28, .heads_kv = 4, .invariant = true}),
+              Pair(1, 1));
+}
+
+TEST(QueryPartsOnALargeDevice, AreOnlyForFewBlocksOfKeys) {
+  EXPECT_THAT(parts_on_h100({.queries = 8192, .keys = 256, .heads_q = 8, .mask = {}}), Pair(1, 8));
+  EXPECT_THAT(parts_on_h100({.queries = 4096, .heads_q = 4}), Pair(1, 2));
+  EXPECT_THAT(parts_on_h100({.queries = 4096, .heads_q = 4, .mask = {}}), Pair(1, 1));
+  EXPECT_THAT(parts_on_h100({.queries = 4096, .heads_q = 1, .invariant = true}), Pair(1, 1));
 }
 
 TEST(BackwardOrderOnALargeDevice, FollowsWhatL2Holds) {

@@ -185,10 +185,11 @@ TEST_P(CutTiles, OnEveryInstance) {
 
 TEST_P(CutTiles, AfterAWholeRoundAndWithTwoPiecesToABlock) {
   const int units = current_device().compute_units;
-  AttentionCase c = long_keys({"keys.lengths=9000", "head_dim_qk=128", "head_dim_v=128"});
-  c.num_heads_kv = units + units / 2 + 1;
-  c.k.layout.head.step = c.v.layout.head.step = Step::kBroadcast;
-  expect_cut(c);
+  auto [c, instances] = fit(long_keys({"queries.lengths=17", "keys.lengths=7000"}));
+  const ForwardInstance& instance = *instances.front();
+  c.head_ratio = (units + units / 2 + 1) * instance.config.block_m / HeadBundle::kStripRows;
+  AttentionCall call(c);
+  EXPECT_TRUE(runs_in_pieces(call, instance));
 }
 
 TEST_P(CutTiles, UnderMasksThatHideWholePiecesFromSomeRows) {

@@ -92,8 +92,10 @@ inline Status make_plan(const AttentionBackwardArgs& args, const BackwardInstanc
   BackwardWorkspace(args).mark_zeros(config, call.params);
   if (!needs_splits(config, call.params)) call.params.dq_split_stride = 0;
   call.params.dq_split_keys = config.block_n;
-  call.params.head_parts.count = best_head_parts(call.params, config, call.device);
-  if (call.params.head_parts.count > 1) KILN_RETURN_IF_ERROR(choose(BackwardKernel::kSumHeads));
+  const PartCounts parts = best_parts(call.params, config, call.device);
+  call.params.head_parts.count = parts.of_group;
+  call.params.query_parts.count = parts.of_queries;
+  if (parts != PartCounts{}) KILN_RETURN_IF_ERROR(choose(BackwardKernel::kSumHeads));
   KILN_RETURN_IF_ERROR(choose(BackwardKernel::kDot));
   if (needs_extras(call.params)) KILN_RETURN_IF_ERROR(choose(BackwardKernel::kExtras));
   return needs_convert(config, call.params) ? choose(BackwardKernel::kConvert) : Status{};

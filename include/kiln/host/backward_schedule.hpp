@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 
-#include "kiln/host/backward_head_parts.hpp"
+#include "kiln/host/backward_parts.hpp"
 #include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/scheduler.hpp"
 
@@ -12,7 +12,8 @@ namespace kiln::host {
 
 inline Schedule backward_schedule(const BackwardParams& call, int block_n, const Device& device) {
   const ForwardParams& forward = call.forward;
-  const unsigned heads = forward.batch * (forward.num_heads_q / call.heads_per_gradient);
+  const unsigned heads =
+      forward.batch * (forward.num_heads_q / call.heads_per_gradient) * call.query_parts.count;
   const int key_blocks = ceil_div(forward.likely_keys, block_n);
   const auto heads_of = [&](int rounds) {
     return std::min<unsigned>(ceil_div(rounds * device.compute_units, std::max(key_blocks, 1)),

@@ -8,7 +8,7 @@
 #include <memory>
 
 #include "kiln/attention_backward.hpp"
-#include "kiln/host/backward_head_parts.hpp"
+#include "kiln/host/backward_parts.hpp"
 #include "kiln/kernel/attention/backward_params.hpp"
 
 namespace kiln::host {
@@ -33,7 +33,7 @@ class BackwardWorkspace {
     padded_rows_ = strips * kSumsStripRows;
     sums_bytes_ = padded(all_strips * kSumsStripRows * columns_ * sizeof(float));
     counter_bytes_ = padded((1 + all_strips) * sizeof(std::uint64_t));
-    reserve_head_parts(args, batch);
+    reserve_parts(args, batch);
   }
 
   std::size_t bytes() const {
@@ -58,15 +58,8 @@ class BackwardWorkspace {
     std::byte* const counters = start + delta_bytes_ + sums_bytes_;
     params.forward.tile_counter = reinterpret_cast<std::uint32_t*>(counters);
     params.strip_counters = reinterpret_cast<std::uint64_t*>(counters) + 1;
-    if (part_bytes_ == 0) return;
-    // A key's row has every part of dK, and then every part of dV.
-    std::byte* const parts = counters + counter_bytes_;
-    const std::int64_t row = part_heads_ * (columns_ + v_columns_);
-    const std::int64_t entry = packed_ ? 0 : keys_ * row;
-    params.head_parts = {
-        head_parts_,
-        {parts, entry, columns_, row},
-        {parts + part_heads_ * columns_ * kPartElementBytes, entry, v_columns_, row}};
+    params.head_parts = parts_at(counters + counter_bytes_, head_parts_);
+    params.query_parts = parts_at(counters + counter_bytes_, query_parts_);
   }
 
   // Tells the dot kernel what the main one needs to find zero.
@@ -85,7 +78,12 @@ class BackwardWorkspace {
 
  private:
   static constexpr std::size_t kAlignment = 256;
-  static constexpr int kPartElementBytes = 2;
+
+  struct PartRoom {
+    int count = 1;
+    std::int64_t heads = 0;  // All the parts of all heads.
+    int element_bytes = 0;
+  };
 
   static std::size_t padded(std::size_t bytes) { return round_up(bytes, kAlignment); }
 
@@ -93,13 +91,26 @@ class BackwardWorkspace {
     return round_up(std::clamp(head_dim, 0, kMaxHeadDim), kVectorElements);
   }
 
-  void reserve_head_parts(const AttentionBackwardArgs& args, std::size_t batch) {
+  void reserve_parts(const AttentionBackwardArgs& args, std::size_t batch) {
     keys_ = packed_ ? args.total_keys.value_or(0) : args.forward.keys.max_length;
     const std::int64_t all_keys = keys_ * static_cast<std::int64_t>(packed_ ? 1 : batch);
-    head_parts_ = most_head_parts(args, all_keys);
-    if (head_parts_ == 1) return;
-    part_heads_ = std::int64_t{args.forward.num_heads_kv} * head_parts_;
-    part_bytes_ = padded(all_keys * part_heads_ * (columns_ + v_columns_) * kPartElementBytes);
+    const auto reserve = [&](int count, std::int64_t heads, int element_bytes) {
+      if (count == 1) return PartRoom{};
+      part_bytes_ = std::max(
+          part_bytes_, padded(all_keys * heads * count * (columns_ + v_columns_) * element_bytes));
+      return PartRoom{count, heads * count, element_bytes};
+    };
+    head_parts_ = reserve(most_head_parts(args, all_keys), args.forward.num_heads_kv, 2);
+    query_parts_ = reserve(most_query_parts(args, all_keys), args.forward.num_heads_q, 4);
+  }
+
+  // A key's row has every part of dK, and then every part of dV.
+  GradientParts parts_at(std::byte* start, const PartRoom& room) const {
+    const std::int64_t row = room.heads * (columns_ + v_columns_);
+    const std::int64_t entry = packed_ ? 0 : keys_ * row;
+    return {room.count,
+            {start, entry, columns_, row},
+            {start + room.heads * columns_ * room.element_bytes, entry, v_columns_, row}};
   }
 
   bool packed_;
@@ -109,8 +120,8 @@ class BackwardWorkspace {
   std::size_t rows_ = 0;  // Of a head: a batch entry's, or all the packed ones.
   std::size_t padded_rows_ = 0;
   std::int64_t keys_ = 0;  // Likewise.
-  int head_parts_ = 1;
-  std::int64_t part_heads_ = 0;
+  PartRoom head_parts_;    // A call uses only one of the two, so they overlap.
+  PartRoom query_parts_;
   std::size_t delta_bytes_ = 0;
   std::size_t sums_bytes_ = 0;
   std::size_t counter_bytes_ = 0;

@@ -11,9 +11,9 @@ namespace kiln {
 // Kiln's own sums of dQ have room for each sequence to fill whole strips of so many rows.
 inline constexpr int kSumsStripRows = 16;
 
-// dK and dV of each part of a group of query heads, in the workspace.
-struct HeadParts {
-  int count = 1;  // In a group.
+// Terms of dK and dV, in the workspace. Each takes the place of a head there.
+struct GradientParts {
+  int count = 1;
   TensorView<void> dk;
   TensorView<void> dv;
 };
@@ -42,8 +42,10 @@ struct BackwardParams {
   Vector* zeroed;
   std::int64_t zeroed_vectors;
   int heads_per_gradient;  // The query heads that a head of dK and dV sums over.
-  HeadParts head_parts;
-  int total_queries;  // Of group mode; 0 if not given.
+  // At most one of these two counts is above 1.
+  GradientParts head_parts;   // Of each group of query heads, in the inputs' type.
+  GradientParts query_parts;  // Of each query head's rows, in float.
+  int total_queries;          // Of group mode; 0 if not given.
   int total_keys;
   float v_gain;           // Of dV and dbias: 1 / (1 − probability).
   float qk_gain;          // Of dQ and dK: the scale times that.

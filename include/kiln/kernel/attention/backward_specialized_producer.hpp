@@ -16,7 +16,8 @@ class BackwardProducer {
     const BackwardParams& call = params.call;
     const ForwardParams& forward = call.forward;
     PersistentScheduler<Traits, Traits::kBlockN> scheduler(
-        {forward.keys, forward.batch, forward.num_heads_q / call.heads_per_gradient, 1,
+        {forward.keys, forward.batch,
+         forward.num_heads_q / call.heads_per_gradient * call.query_parts.count, 1,
          forward.tile_counter},
         params.schedule);
     auto outbox = Stages::work();
@@ -84,9 +85,14 @@ class BackwardProducer {
 
   // The order begins with a head's last place, which is given to the first keys: under a causal
   // mask they meet the most queries.
+  //
+  // Each part of a head's queries counts as a head of the order. So the key blocks that meet a tile
+  // of dQ are still handed out in rising order.
   KILN_DEVICE static bool locate_work(const BackwardParams& call, int first_sequence,
                                       TileOrder::Place place, KeyWork& work) {
-    const unsigned head = place.head * call.heads_per_gradient;
+    const unsigned parts = call.query_parts.count;
+    const unsigned head = place.head / parts * call.heads_per_gradient;
+    work.query_part = static_cast<int>(place.head % parts);
     const unsigned heads = call.forward.num_heads_q;
     if (!locate_head<Traits::kGroupMode>(call.forward,
                                          first_sequence + static_cast<int>(head / heads),
@@ -96,7 +102,9 @@ class BackwardProducer {
     work.key_block =
         ceil_div(work.keys.length, Traits::kBlockN) - 1 - static_cast<int>(place.row_block);
     const BlockRange blocks = query_blocks_of<Traits, Traits::kBlockN, Traits::kBlockM>(
-        call, work, work.key_block * Traits::kBlockN);
+                                  call, work, work.key_block * Traits::kBlockN)
+                                  .within_part(work.query_part, call.query_parts.count,
+                                               ceil_div(work.queries.length, Traits::kBlockM));
     work.first_block = blocks.first;
     work.end_block = blocks.end;
     return work.key_block >= 0;

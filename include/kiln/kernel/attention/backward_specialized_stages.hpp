@@ -31,6 +31,7 @@ struct KeyWork : SequenceHead {
   int first_block;
   int end_block;
   int start_block;
+  int query_part;
 
   KILN_DEVICE bool has_steps() const { return first_block < end_block; }
 };

@@ -1,5 +1,5 @@
 // Adds up the parts of dK and dV in a fixed order, after a main kernel that shared a group of query
-// heads among several blocks. It serves both 16-bit types, in whole vectors.
+// heads, or their rows, among several blocks. It serves both 16-bit types, in whole vectors.
 #pragma once
 
 #include "kiln/kernel/attention/backward_work.hpp"
@@ -49,30 +49,37 @@ struct SumHeads {
 
   template <class T>
   KILN_DEVICE static void sum_rows(const BackwardParams& call, const SequenceHead& head, int row) {
-    const HeadParts& parts = call.head_parts;
-    sum_row<T>(call.dk, parts.dk, parts.count, head, row, call.forward.head_dim_qk);
-    sum_row<T>(call.dv, parts.dv, parts.count, head, row, call.forward.head_dim_v);
+    const auto sum = [&]<class Part>(Part, const GradientParts& parts, int count) {
+      sum_row<T, Part>(call.dk, parts.dk, count, head, row, call.forward.head_dim_qk);
+      sum_row<T, Part>(call.dv, parts.dv, count, head, row, call.forward.head_dim_v);
+    };
+    if (call.query_parts.count > 1) {
+      sum(Fp32{}, call.query_parts, call.heads_per_gradient * call.query_parts.count);
+    } else {
+      sum(T{}, call.head_parts, call.head_parts.count);
+    }
   }
 
-  template <class T>
+  template <class T, class Part>
   KILN_DEVICE static void sum_row(const TensorView<void>& gradient, const TensorView<void>& parts,
                                   int count, const SequenceHead& head, int row, int columns) {
-    const auto row_of = [&](const TensorView<void>& tensor, int tensor_head) {
-      return head.slice<T>(tensor, tensor_head, head.keys, columns, true).from_row(row);
-    };
+    struct alignas(sizeof(Vector)) Terms : Array<Part, kVectorElements> {};
+    const Part* const first =
+        head.slice<Part>(parts, head.head * count, head.keys, columns, true).from_row(row).data;
+    T* const sum = head.slice<T>(gradient, head.head, head.keys, columns, true).from_row(row).data;
     for (int column = Arch::thread_index() % kLanesPerRow * kVectorElements; column < columns;
          column += kLanesPerRow * kVectorElements) {
       float sums[kVectorElements]{};
       for (int part = 0; part < count; ++part) {
-        const auto terms = bit_cast<Array<T, kVectorElements>>(
-            row_of(parts, head.head * count + part).load(0, column));
+        const Terms terms =
+            *reinterpret_cast<const Terms*>(first + part * parts.head_stride + column);
         KILN_UNROLL
         for (int i = 0; i < kVectorElements; ++i) sums[i] += float_of<Arch>(terms[i]);
       }
       Vector vector;
       KILN_UNROLL
       for (int i = 0; i < 4; ++i) vector[i] = pack_output<Arch, T>(sums[2 * i], sums[2 * i + 1]);
-      Arch::store_global(row_of(gradient, head.head).data + column, vector);
+      Arch::store_global(sum + column, vector);
     }
   }
 };

@@ -38,6 +38,12 @@ struct BlockRange {
     return {0, first < end ? static_cast<int>(first / kRows) : end_block, end_block};
   }
 
+  // Those that lie in one of so many equal parts of `all` blocks. There are no sink blocks.
+  KILN_DEVICE BlockRange within_part(int part, int parts, int all) const {
+    const int share = ceil_div(all, parts);
+    return {0, clamp_to(part * share, first, end), clamp_to((part + 1) * share, first, end)};
+  }
+
   KILN_DEVICE int count() const { return sink_blocks + end - first; }
   KILN_DEVICE int operator[](int index) const {
     return index < sink_blocks ? index : first + index - sink_blocks;
@@ -125,6 +131,12 @@ struct HeadTensors {
   KILN_DEVICE Output dv() const {
     return of_keys<Element>(params.dv, params.heads_per_gradient, forward().head_dim_v,
                             params.vector_gradients);
+  }
+  // Where one part of the head's queries leaves its terms of dK or dV.
+  KILN_DEVICE GlobalTile<Fp32> query_part(const TensorView<void>& parts, int part,
+                                          int columns) const {
+    return head.slice<Fp32>(parts, head.head * params.query_parts.count + part, head.keys, columns,
+                            true);
   }
 
  private:
