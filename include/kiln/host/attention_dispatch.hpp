@@ -42,10 +42,12 @@ inline std::size_t best_workspace_bytes(const AttentionArgs& args,
       is_split(args)) {
     return needed;
   }
-  const std::size_t pieces = PieceWorkspace::bytes(make_params(args));
+  const ForwardParams params = make_params(args);
+  const std::size_t pieces = PieceWorkspace::bytes(params);
   const auto cuts = [&](const ForwardInstance& instance) {
-    return instance.config.dtype == args.dtype && instance.config.kv_dtype == kv_dtype(args) &&
-           cuts_tiles(instance.config);
+    const ForwardConfig& config = instance.config;
+    return cuts_tiles(config) && config.dtype == args.dtype && config.kv_dtype == params.kv_dtype &&
+           holds_heads(config, params);
   };
   return pieces > needed && std::ranges::any_of(instances, cuts) ? pieces : needed;
 }
