@@ -261,5 +261,15 @@ TEST_P(SpecializedPlans, LowerTheTilesToFillTheLastRound) {
   EXPECT_EQ(row_tiles(4096, 128 * kUnits), 16);
 }
 
+// Otherwise each tile of channels would read all of A, which is most of such a call's bytes.
+TEST_P(SpecializedPlans, ShareTheTokensOfANarrowWeight) {
+  GemmConfig config = dense_config(128);
+  config.block_n = 64;
+  config.stages = 8;
+  const GemmPlan plan =
+      host::SpecializedPlanner(config, dense_call(config, 4096, 256, 7168)).best();
+  EXPECT_EQ(plan.sharing, Sharing::kTokens);
+}
+
 }  // namespace
 }  // namespace kiln::test

@@ -105,10 +105,25 @@ class SpecializedPlanner {
     return stack * stacks / 3;
   }
 
-  double blocks(const GemmPlan& plan) const {
+  int columns(const GemmPlan& plan) const {
     const int span = plan.sharing == Sharing::kTokens ? 2 : 1;
-    return rows_.groups * row_tiles(plan) * plan.split_k *
-           round_up(column_tiles(params_, config_.block_n), span);
+    return round_up(column_tiles(params_, config_.block_n), span);
+  }
+
+  double blocks(const GemmPlan& plan) const {
+    return rows_.groups * row_tiles(plan) * plan.split_k * columns(plan);
+  }
+
+  // Tokens are cheap to load if many blocks ask for the same ones at once, as in all but the
+  // narrowest weights. Grouped calls were not raced with such weights.
+  double token_loads(const GemmPlan& plan) const {
+    return 0.16 + (params_.is_dense() ? 0.84 * std::min(4. / columns(plan), 1.) : 0);
+  }
+
+  // Memory is slower if several blocks ask for a token, which shows where A is most of the bytes.
+  double token_reads(const GemmPlan& plan) const {
+    const int askers = columns(plan) / (plan.sharing == Sharing::kTokens ? 2 : 1);
+    return params_.is_dense() ? 1 + 0.3 * std::min(askers - 1, 3) : 1;
   }
 
   // Of the products of the busiest unit.
@@ -132,7 +147,6 @@ class SpecializedPlanner {
     constexpr double kLoadedBytes = 68;     // From L2, while all units load.
     constexpr double kMemoryBytes = 23.4;   // Its share of the bandwidth.
     constexpr double kGatheredBytes = 220;  // What they cost the products.
-    constexpr double kTokenLoads = 0.16;    // Many blocks ask for the same tokens at once.
     constexpr double kRereading = 0.14;     // Memory is slower if several blocks ask for a weight.
     constexpr double kFetchingWidth = 19;   // Fetching a slab takes as long as such a product,
     constexpr double kDecodingWidth = 135;  // and decoding it as long as this one.
@@ -164,7 +178,7 @@ class SpecializedPlanner {
     const double multiplying = work * config_.block_n * a_bytes / (kFlops * config_.speed / 100) *
                                    (1 - kIdleGain * (1 - busy)) +
                                (params_.gathers_rows() ? tokens * a_bytes / kGatheredBytes : 0);
-    const double loading = (kTokenLoads * tokens * a_bytes / sharers(Sharing::kTokens) +
+    const double loading = (token_loads(plan) * tokens * a_bytes / sharers(Sharing::kTokens) +
                             config_.block_n * w_bytes / sharers(Sharing::kWeights)) /
                            kLoadedBytes * busy;
     const double waiting = kRefillNs / ((config_.stages - 1) * together * config_.block_k);
@@ -178,7 +192,7 @@ class SpecializedPlanner {
     const double rereads = std::min(row_tiles(plan) / stack_of(plan.sharing) - 1, 1.);
     const double bytes =
         rows_.groups * (w_bytes * weight.n * weight.k * (1 + kRereading * rereads) +
-                        rows_.per_group * (a_bytes * weight.k + 2. * weight.n));
+                        rows_.per_group * (a_bytes * weight.k * token_reads(plan) + 2. * weight.n));
     return kStartNs + slowest(busiest, bytes / (kMemoryBytes * units)) +
            (parts > 1 ? kMeetingNs + kSentSumNs * sums * (parts - 1) : 0);
   }

@@ -246,20 +246,13 @@ class KeyGroup {
 
   KILN_DEVICE void store_gradients() {
     const HeadTensors<Traits> tensors{params_, work_};
-    const GradientParts& parts = params_.query_parts;
-    const auto store = [&](const auto& gradient, const GlobalTile<Element>& whole,
-                           const auto& stage, const TensorView<void>& part) {
-      if (parts.count == 1) return stage(whole.from_row(first_key()), gradient);
-      store_tile(tensors.query_part(part, work_.query_part, whole.columns).from_row(first_key()),
-                 gradient);
-    };
     if constexpr (kRole != KeyRole::kDk) {
       dv_.scale(params_.v_gain);
-      store(dv_, tensors.dv(), Stages::output(key_wave_, maps_.dv, params_.dv.data), parts.dv);
+      Stages::output(key_wave_, maps_.dv, params_.dv.data)(tensors.dv().from_row(first_key()), dv_);
     }
     if constexpr (kRole != KeyRole::kDv) {
       dk_.scale(params_.qk_gain);
-      store(dk_, tensors.dk(), Stages::output(key_wave_, maps_.dk, params_.dk.data), parts.dk);
+      Stages::output(key_wave_, maps_.dk, params_.dk.data)(tensors.dk().from_row(first_key()), dk_);
     }
     // The stores branch by lane, and the loops' state is to stay in uniform registers.
     Arch::sync_wave();
