@@ -232,7 +232,6 @@ _FEW_KEYS = [
     "b2 s4096/77 h10 d64 full",
     "b1 s8192/256 h8 d128 full",
     "b2 s4096/512 h24 d128 full",
-    "b1 s4096 h1 d128 full",
     "b1 s4096 h4 d128 causal",
     "b1 s2048 h8/1 d128 causal",
 ]

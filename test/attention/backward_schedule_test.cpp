@@ -72,6 +72,21 @@ TEST_P(BackwardTurns, AreCountedApartForShortPackedSequences) {
   }
 }
 
+TEST_P(BackwardTurns, GoInOrderInASingleRoundOfCausalBlocks) {
+  for (const BackwardInstance* instance : v3_kernels_of(GetParam())) {
+    const int length = 2 * instance->config.block_n + 5;
+    BackwardCase c = backward_shaped(length, length);
+    c.forward.head_dim_qk = c.forward.head_dim_v = 16;
+    c.forward.mask = Mask::causal();
+    BackwardCall call(suited(c, instance->config));
+    BackwardParams params = host::make_params(call.args());
+    EXPECT_TRUE(host::is_faster_in_order(params, instance->config, current_device()));
+    EXPECT_EQ(call.run(instance).failure, "") << instance->name;
+    params.forward.batch = current_device().compute_units;
+    EXPECT_FALSE(host::is_faster_in_order(params, instance->config, current_device()));
+  }
+}
+
 TEST_P(BackwardTurns, NeedACopyOfTheCallersSumsToBeDeterministic) {
   const BackwardInstance* instance = v3_kernels_of(GetParam()).front();
   BackwardCase c = suited(backward_shaped(9, 200), instance->config);
@@ -140,9 +155,9 @@ class QueryParts : public GradientTest {
 INSTANTIATE_TEST_SUITE_P(, QueryParts, testing::ValuesIn(hopper()));
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(QueryParts);
 
-TEST_P(QueryParts, AddUpOnEveryInstance) {
+TEST_P(QueryParts, AddUpOnEveryInstanceThatHasThem) {
   for (const BackwardInstance* instance : v3_kernels_of(GetParam())) {
-    expect_cut(many_queries(20), instance);
+    if (host::cuts_queries(instance->config)) expect_cut(many_queries(20), instance);
   }
 }
 
@@ -158,6 +173,25 @@ TEST_P(QueryParts, KeepTheTurnsOfADeterministicCall) {
   c.forward.queries.lengths = {3000};
   c.deterministic = true;
   expect_cut(c);
+}
+
+TEST_P(QueryParts, AddUpInPackedSequences) {
+  BackwardCase c = many_queries(20);
+  c.forward.mode = Mode::kGroup;
+  c.forward.batch = 2;
+  c.forward.queries.lengths = {300, 3000};
+  c.forward.keys.lengths = {9, 20};
+  expect_cut(c);
+}
+
+TEST_P(QueryParts, AreLeftOutIfTheWorkspaceLacksTheirRoom) {
+  BackwardCall call(suited(many_queries(20), nearest(many_queries(20)).at("v3")->config));
+  AttentionBackwardArgs args = call.args();
+  args.workspace.bytes = attention_backward_workspace_bytes(args) - 1;
+  EXPECT_EQ(host::make_params(args).query_parts.count, 1);
+  ASSERT_EQ(attention_backward(args).message(), "");
+  ASSERT_EQ(runtime::synchronize(nullptr).message(), "");
+  EXPECT_EQ(call.check().failure, "");
 }
 
 TEST_P(QueryParts, MayHaveNoQueriesOrSeeNoKey) {
@@ -194,7 +228,8 @@ std::pair<int, int> parts_on_h100(const LargeCall& call) {
   params.vector_gradients = true;
   const std::int64_t keys = std::int64_t{call.batch} * call.keys;
   params.head_parts.count = host::most_head_parts(args, keys);
-  params.query_parts.count = host::most_query_parts(args, keys);
+  params.query_parts.count =
+      host::most_query_parts(args, std::int64_t{call.batch} * call.queries, keys);
   const BackwardConfig main{.kernel = BackwardKernel::kMain,
                             .family = Family::kSm90,
                             .dtype = DataType::kBf16,
@@ -202,6 +237,7 @@ std::pair<int, int> parts_on_h100(const LargeCall& call) {
                             .head_dim_qk = 128,
                             .head_dim_v = 128,
                             .general = false,
+                            .dropout = Feature::kOff,
                             .block_m = 64,
                             .block_n = 128,
                             .blocks_per_cu = 1};
@@ -219,16 +255,18 @@ TEST(HeadPartsOnALargeDevice, AreOnlyForFewBlocksOrLargeGroups) {
               Pair(2, 1));
   EXPECT_THAT(parts_on_h100({.batch = 16, .queries = 2048, .heads_q = 32, .heads_kv = 8}),
               Pair(1, 1));
-  EXPECT_EQ(parts_on_h100({.queries = 2048, .heads_q = 8}).first, 1);
+  EXPECT_THAT(parts_on_h100({.queries = 2048, .heads_q = 8}), Pair(1, 1));
   EXPECT_THAT(parts_on_h100({.queries = 2048, .heads_q = 28, .heads_kv = 4, .invariant = true}),
               Pair(1, 1));
 }
 
 TEST(QueryPartsOnALargeDevice, AreOnlyForFewBlocksOfKeys) {
   EXPECT_THAT(parts_on_h100({.queries = 8192, .keys = 256, .heads_q = 8, .mask = {}}), Pair(1, 8));
-  EXPECT_THAT(parts_on_h100({.queries = 4096, .heads_q = 4}), Pair(1, 2));
-  EXPECT_THAT(parts_on_h100({.queries = 4096, .heads_q = 4, .mask = {}}), Pair(1, 1));
-  EXPECT_THAT(parts_on_h100({.queries = 4096, .heads_q = 1, .invariant = true}), Pair(1, 1));
+  EXPECT_THAT(parts_on_h100({.queries = 8192, .keys = 256, .heads_q = 64, .mask = {}}), Pair(1, 1));
+  EXPECT_THAT(parts_on_h100({.queries = 4096, .heads_q = 1, .mask = {}}), Pair(1, 1));
+  EXPECT_THAT(
+      parts_on_h100({.queries = 8192, .keys = 256, .heads_q = 8, .mask = {}, .invariant = true}),
+      Pair(1, 1));
 }
 
 TEST(BackwardOrderOnALargeDevice, FollowsWhatL2Holds) {

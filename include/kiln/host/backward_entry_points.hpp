@@ -2,6 +2,8 @@
 // includes this, beside its table of instances.
 #pragma once
 
+#include <algorithm>
+
 #include "kiln/attention_backward_instances.hpp"
 #include "kiln/host/backward_dispatch.hpp"
 
@@ -9,7 +11,11 @@
 namespace kiln {
 
 std::size_t attention_backward_workspace_bytes(const AttentionBackwardArgs& args) {
-  return host::BackwardWorkspace(args).bytes();
+  const host::BackwardWorkspace workspace(args);
+  const auto cuts = [](const BackwardInstance& each) { return host::cuts_queries(each.config); };
+  const bool has_use = workspace.best_bytes() > workspace.bytes() &&
+                       std::ranges::any_of(attention_backward_instances(), cuts);
+  return has_use ? workspace.best_bytes() : workspace.bytes();
 }
 
 Status attention_backward(const AttentionBackwardArgs& args, Stream stream) {

@@ -63,17 +63,44 @@ inline int most_head_parts(const AttentionBackwardArgs& args, std::int64_t keys)
   return most;
 }
 
-// Likewise, of each head's queries.
-inline int most_query_parts(const AttentionBackwardArgs& args, std::int64_t keys) {
+// Likewise, of each head's queries. They take no more room than dQ's sums, so they are only for
+// calls with several times as many queries as keys. Both counts are of the whole batch.
+inline int most_query_parts(const AttentionBackwardArgs& args, std::int64_t queries,
+                            std::int64_t keys) {
   constexpr int kMostBlocks = 400;
   constexpr int kLeastQueries = 256;  // Of a part.
   constexpr int kMostParts = 32;
-  if (!may_have_parts(args, keys) || args.forward.num_heads_q < 1) return 1;
-  const std::int64_t blocks =
-      ceil_div<std::int64_t>(keys, kLikelyBlockKeys) * args.forward.num_heads_q;
-  const std::int64_t most =
-      std::min<std::int64_t>(kMostBlocks / blocks, args.forward.queries.max_length / kLeastQueries);
-  return static_cast<int>(std::clamp<std::int64_t>(most, 1, kMostParts));
+  const AttentionArgs& forward = args.forward;
+  if (!may_have_parts(args, keys) ||
+      std::min({forward.num_heads_q, forward.head_dim_qk, forward.head_dim_v}) < 1) {
+    return 1;
+  }
+  const double blocks = 1.0 * ceil_div<std::int64_t>(keys, kLikelyBlockKeys) * forward.num_heads_q;
+  const double like_sums =
+      1.0 * queries * forward.head_dim_qk / keys / (1.0 * forward.head_dim_qk + forward.head_dim_v);
+  const double most =
+      std::min({kMostBlocks / blocks, like_sums, 1.0 * forward.queries.max_length / kLeastQueries});
+  return static_cast<int>(std::clamp<double>(most, 1, kMostParts));
+}
+
+// Each such instance holds a second kernel, so they are only those that cross-attention needs most.
+constexpr bool cuts_queries(const BackwardConfig& main) {
+  return main.pipeline == Pipeline::kV3 && main.head_dim_qk <= 128 && main.dropout == Feature::kOff;
+}
+
+inline std::int64_t main_blocks(const ForwardParams& forward, int heads_per_block, int block_n) {
+  return std::int64_t{forward.batch} * (forward.num_heads_q / heads_per_block) *
+         ceil_div(forward.likely_keys, block_n);
+}
+
+// A single round of causal blocks lasts as long as its longest. In the order of arrival that one
+// would come last to every tile of dQ, and so would have to finish them all.
+inline bool is_faster_in_order(const BackwardParams& params, const BackwardConfig& main,
+                               const Device& device) {
+  return main.deterministic == Feature::kDynamic && params.own_sums &&
+         has_sloping_tiles(params.forward) &&
+         main_blocks(params.forward, params.heads_per_gradient, main.block_n) <=
+             device.compute_units;
 }
 
 // Where the queries are cut, each head of the group is on its own, and of_group stays 1.
@@ -90,13 +117,13 @@ inline double time_in_parts(const BackwardParams& params, const BackwardConfig& 
   constexpr double kBlockTime = 2;        // To start a block and to write its gradients.
   constexpr double kSumTime = 2;          // To start the last kernel, and for each round of blocks.
   constexpr double kQueryPartTime = 0.1;  // The last kernel reads a row's parts one by one.
+  constexpr double kFloatRows = 450;      // A block's floats cost as much as so many queries.
   constexpr double kL2MissCost = 1.08;
   constexpr double kLoneBlockCost = 1.75;  // In v3 the longest blocks go first, and share nothing.
   const ForwardParams& forward = params.forward;
   const bool in_floats = parts.of_queries > 1;
   const int heads = in_floats ? 1 : params.heads_per_gradient / parts.of_group;
-  const std::int64_t blocks = std::int64_t{forward.batch} * (forward.num_heads_q / heads) *
-                              parts.of_queries * ceil_div(forward.likely_keys, main.block_n);
+  const std::int64_t blocks = main_blocks(forward, heads, main.block_n) * parts.of_queries;
   const std::int64_t slots = std::int64_t{device.compute_units} * main.blocks_per_cu;
   const double rounds = static_cast<double>(blocks) / static_cast<double>(slots);
 
@@ -115,8 +142,8 @@ inline double time_in_parts(const BackwardParams& params, const BackwardConfig& 
 
   double sum_time = parts.of_group > 1 ? kSumTime * (1 + rounds) : 0;
   if (in_floats) {
-    sum_time =
-        kSumTime * (1 + 2 * rounds) + kQueryPartTime * params.heads_per_gradient * parts.of_queries;
+    sum_time = kSumTime + rounds * kFloatRows / main.block_m +
+               kQueryPartTime * params.heads_per_gradient * parts.of_queries;
   }
   return main_time * (spills ? kL2MissCost : 1) + sum_time;
 }
@@ -134,8 +161,7 @@ inline PartCounts best_parts(const BackwardParams& params, const BackwardConfig&
   for (int parts = 2; parts <= params.head_parts.count; ++parts) {
     if (params.heads_per_gradient % parts == 0) consider({.of_group = parts});
   }
-  for (int parts = 2; parts <= params.query_parts.count && main.pipeline == Pipeline::kV3;
-       ++parts) {
+  for (int parts = 2; parts <= params.query_parts.count && cuts_queries(main); ++parts) {
     consider({.of_queries = parts});
   }
   return best;

@@ -36,14 +36,14 @@ class BackwardWorkspace {
     reserve_parts(args, batch);
   }
 
-  std::size_t bytes() const {
-    const std::size_t used = delta_bytes_ + sums_bytes_ + counter_bytes_ + part_bytes_;
-    return used == 0 ? 0 : used + kAlignment;
-  }
+  // The least that the call needs, and with room for the parts of its queries too.
+  std::size_t bytes() const { return bytes_with(head_parts_); }
+  std::size_t best_bytes() const { return std::max(bytes(), bytes_with(query_parts_)); }
 
   // Points the parameters at their parts of a workspace that is large enough.
   void share_out(Workspace workspace, BackwardParams& params) const {
     if (bytes() == 0) return;
+    const bool has_best = workspace.bytes >= best_bytes();
     auto* const start = static_cast<std::byte*>(
         std::align(kAlignment, bytes() - kAlignment, workspace.data, workspace.bytes));
     const auto rows = static_cast<std::int64_t>(rows_);
@@ -59,7 +59,7 @@ class BackwardWorkspace {
     params.forward.tile_counter = reinterpret_cast<std::uint32_t*>(counters);
     params.strip_counters = reinterpret_cast<std::uint64_t*>(counters) + 1;
     params.head_parts = parts_at(counters + counter_bytes_, head_parts_);
-    params.query_parts = parts_at(counters + counter_bytes_, query_parts_);
+    if (has_best) params.query_parts = parts_at(counters + counter_bytes_, query_parts_);
   }
 
   // Tells the dot kernel what the main one needs to find zero.
@@ -83,7 +83,13 @@ class BackwardWorkspace {
     int count = 1;
     std::int64_t heads = 0;  // All the parts of all heads.
     int element_bytes = 0;
+    std::size_t bytes = 0;
   };
+
+  std::size_t bytes_with(const PartRoom& parts) const {
+    const std::size_t used = delta_bytes_ + sums_bytes_ + counter_bytes_ + parts.bytes;
+    return used == 0 ? 0 : used + kAlignment;
+  }
 
   static std::size_t padded(std::size_t bytes) { return round_up(bytes, kAlignment); }
 
@@ -94,14 +100,15 @@ class BackwardWorkspace {
   void reserve_parts(const AttentionBackwardArgs& args, std::size_t batch) {
     keys_ = packed_ ? args.total_keys.value_or(0) : args.forward.keys.max_length;
     const std::int64_t all_keys = keys_ * static_cast<std::int64_t>(packed_ ? 1 : batch);
-    const auto reserve = [&](int count, std::int64_t heads, int element_bytes) {
+    const auto all_queries = static_cast<std::int64_t>(rows_ * (packed_ ? 1 : batch));
+    const auto room = [&](int count, std::int64_t heads, int element_bytes) {
       if (count == 1) return PartRoom{};
-      part_bytes_ = std::max(
-          part_bytes_, padded(all_keys * heads * count * (columns_ + v_columns_) * element_bytes));
-      return PartRoom{count, heads * count, element_bytes};
+      return PartRoom{count, heads * count, element_bytes,
+                      padded(all_keys * heads * count * (columns_ + v_columns_) * element_bytes)};
     };
-    head_parts_ = reserve(most_head_parts(args, all_keys), args.forward.num_heads_kv, 2);
-    query_parts_ = reserve(most_query_parts(args, all_keys), args.forward.num_heads_q, 4);
+    head_parts_ = room(most_head_parts(args, all_keys), args.forward.num_heads_kv, sizeof(Bf16));
+    query_parts_ = room(most_query_parts(args, all_queries, all_keys), args.forward.num_heads_q,
+                        sizeof(float));
   }
 
   // A key's row has every part of dK, and then every part of dV.
@@ -125,7 +132,6 @@ class BackwardWorkspace {
   std::size_t delta_bytes_ = 0;
   std::size_t sums_bytes_ = 0;
   std::size_t counter_bytes_ = 0;
-  std::size_t part_bytes_ = 0;
 };
 
 }  // namespace kiln::host

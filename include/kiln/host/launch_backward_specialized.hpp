@@ -20,8 +20,9 @@ Status launch_backward_specialized(const BackwardParams& call, const Device& dev
   if (forward.batch == 0 || forward.keys.max_length == 0) return {};
   SpecializedBackwardParams params{};
   params.call = call;
-  params.staggered = host::staggers(call, kConfig.block_n, device);
-  params.schedule = host::backward_schedule(call, kConfig.block_n, device);
+  params.call.deterministic |= host::is_faster_in_order(call, kConfig, device);
+  params.staggered = host::staggers(params.call, kConfig.block_n, device);
+  params.schedule = host::backward_schedule(params.call, kConfig.block_n, device);
 
   const auto map = [](arch::TensorMap& into, const char* name, const auto& tensor, int columns,
                       int rows) {
@@ -41,6 +42,10 @@ Status launch_backward_specialized(const BackwardParams& call, const Device& dev
   const TileOrder& order = params.schedule.order;
   const unsigned most = is_ragged(forward.keys) ? UINT32_MAX : order.heads * order.row_blocks;
   const auto blocks = static_cast<int>(std::min<unsigned>(most, device.compute_units));
+  if constexpr (host::cuts_queries(kConfig)) {
+    using InParts = SpecializedBackward<Instance, /*kInParts=*/true>;
+    if (call.query_parts.count > 1) return runtime::launch<InParts>(params, blocks, device, stream);
+  }
   return runtime::launch<Kernel>(params, blocks, device, stream);
 }
 

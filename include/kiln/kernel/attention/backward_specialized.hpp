@@ -20,9 +20,13 @@
 
 namespace kiln {
 
-template <class Instance>
+// Calls whose queries are cut into parts have a kernel of their own. As a branch, their stores cost
+// the main loop registers, and every call 2% at head size 128.
+template <class Instance, bool kInParts = false>
 struct SpecializedBackward {
-  using Traits = BackwardTraits<Instance>;
+  struct Traits : BackwardTraits<Instance> {
+    static constexpr bool kCutsQueries = kInParts;
+  };
   using Arch = typename Traits::Arch;
   using Stages = BackwardStages<Traits>;
   using Params = SpecializedBackwardParams;

@@ -66,7 +66,7 @@ class KeyGroup {
         if constexpr (kRole == KeyRole::kDv) make_dv();
         if constexpr (kRole == KeyRole::kDk) make_dk();
       }
-      store_gradients();
+      Traits::kCutsQueries ? store_part() : store_gradients();
     }
     Stages::Output::wait();
   }
@@ -255,6 +255,21 @@ class KeyGroup {
       Stages::output(key_wave_, maps_.dk, params_.dk.data)(tensors.dk().from_row(first_key()), dk_);
     }
     // The stores branch by lane, and the loops' state is to stay in uniform registers.
+    Arch::sync_wave();
+  }
+
+  KILN_DEVICE void store_part() {
+    const HeadTensors<Traits> tensors{params_, work_};
+    const auto store = [&](auto& terms, float gain, const TensorView<void>& parts, int columns) {
+      terms.scale(gain);
+      store_tile(tensors.query_part(parts, work_.query_part, columns).from_row(first_key()), terms);
+    };
+    if constexpr (kRole != KeyRole::kDk) {
+      store(dv_, params_.v_gain, params_.query_parts.dv, params_.forward.head_dim_v);
+    }
+    if constexpr (kRole != KeyRole::kDv) {
+      store(dk_, params_.qk_gain, params_.query_parts.dk, params_.forward.head_dim_qk);
+    }
     Arch::sync_wave();
   }
 

@@ -17,8 +17,7 @@ class BackwardProducer {
     const ForwardParams& forward = call.forward;
     PersistentScheduler<Traits, Traits::kBlockN> scheduler(
         {forward.keys, forward.batch,
-         forward.num_heads_q / call.heads_per_gradient * call.query_parts.count, 1,
-         forward.tile_counter},
+         forward.num_heads_q / call.heads_per_gradient * parts_of(call), 1, forward.tile_counter},
         params.schedule);
     auto outbox = Stages::work();
     auto keys = Stages::keys();
@@ -83,6 +82,10 @@ class BackwardProducer {
     float delta[kPerLane];
   };
 
+  KILN_DEVICE static int parts_of(const BackwardParams& call) {
+    return Traits::kCutsQueries ? call.query_parts.count : 1;
+  }
+
   // The order begins with a head's last place, which is given to the first keys: under a causal
   // mask they meet the most queries.
   //
@@ -90,7 +93,7 @@ class BackwardProducer {
   // of dQ are still handed out in rising order.
   KILN_DEVICE static bool locate_work(const BackwardParams& call, int first_sequence,
                                       TileOrder::Place place, KeyWork& work) {
-    const unsigned parts = call.query_parts.count;
+    const unsigned parts = parts_of(call);
     const unsigned head = place.head / parts * call.heads_per_gradient;
     work.query_part = static_cast<int>(place.head % parts);
     const unsigned heads = call.forward.num_heads_q;
@@ -101,10 +104,12 @@ class BackwardProducer {
     }
     work.key_block =
         ceil_div(work.keys.length, Traits::kBlockN) - 1 - static_cast<int>(place.row_block);
-    const BlockRange blocks = query_blocks_of<Traits, Traits::kBlockN, Traits::kBlockM>(
-                                  call, work, work.key_block * Traits::kBlockN)
-                                  .within_part(work.query_part, call.query_parts.count,
-                                               ceil_div(work.queries.length, Traits::kBlockM));
+    BlockRange blocks = query_blocks_of<Traits, Traits::kBlockN, Traits::kBlockM>(
+        call, work, work.key_block * Traits::kBlockN);
+    if constexpr (Traits::kCutsQueries) {
+      blocks = blocks.within_part(work.query_part, parts_of(call),
+                                  ceil_div(work.queries.length, Traits::kBlockM));
+    }
     work.first_block = blocks.first;
     work.end_block = blocks.end;
     return work.key_block >= 0;

@@ -20,7 +20,7 @@ struct SumHeads {
 
   static constexpr const char* kName = Instance::kName;
   static constexpr int kThreads = 256;
-  static constexpr int kBlocksPerCu = 4;
+  static constexpr int kBlocksPerCu = 3;
   static constexpr int kSharedBytes = 0;
   static constexpr bool kStartsEarly = kOverlapsLaunches<Arch>;
   static constexpr int kRows = 16;  // That a block takes at a time.
