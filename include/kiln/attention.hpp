@@ -184,8 +184,8 @@ struct AttentionArgs {
   // dtype if not given. K and V may be of 8 bits under 16-bit queries, and then take descales.
   std::optional<DataType> kv_dtype{};
   // The parts that each sequence's keys are cut into, up to kMaxSplits, so that few queries keep
-  // the whole device busy. 0 leaves it to Kiln, which cuts by the real lengths, on the device, if
-  // there is a workspace. More than 1 needs a workspace or `partials`, and rules out dropout.
+  // the whole device busy. 0 leaves it to Kiln, which cuts where that pays, if there is a
+  // workspace. More than 1 needs a workspace or `partials`, and rules out dropout.
   std::int32_t num_splits = 0;
   PartialStates partials{};  // Optional: gets the num_splits parts, in place of a workspace.
   // A sequence's results have the same bits whatever else is in the batch, and however large that

@@ -43,7 +43,7 @@ std::vector<int> visited_blocks(const LastRound& round, unsigned tile, int block
 }
 
 TEST(LastRounds, VisitEachBlockOnceAndGiveEachPieceItsOwnSlot) {
-  for (const int blocks : {1, 6, 7, 23, 200}) {
+  for (const int blocks : {1, 3, 4, 7, 23, 300}) {
     std::vector<int> all{0, 1};
     for (int block = 0; block < blocks; ++block) all.push_back(5 + block);
     for (const unsigned workers : {2U, 3U, 12U, 131U, 132U}) {
@@ -107,6 +107,9 @@ TEST(LastRoundPlans, LeaveTilesWholeWhereNoCutPays) {
   EXPECT_EQ(round_on_h100(long_call(8, 256, 512)).tiles, 0U);
   EXPECT_EQ(round_on_h100(long_call(33, 1024, 8192)).tiles, 0U);
   EXPECT_EQ(round_on_h100(long_call(8, 2048, 2048)).tiles, 0U);
+  AttentionArgs diagonal = long_call(8, 256, 32768);
+  diagonal.mask = {.left = 0, .right = 0};
+  EXPECT_EQ(round_on_h100(diagonal).tiles, 0U);
   AttentionArgs causal = long_call(24, 4608, 4608);
   causal.mask = Mask::causal();
   EXPECT_EQ(round_on_h100(causal).tiles, 0U);
@@ -189,6 +192,13 @@ TEST_P(CutTiles, AfterAWholeRoundAndWithTwoPiecesToABlock) {
   const ForwardInstance& instance = *instances.front();
   c.head_ratio = (units + units / 2 + 1) * instance.config.block_m / HeadBundle::kStripRows;
   AttentionCall call(c);
+  AttentionArgs args = call.args();
+  args.workspace.bytes = attention_forward_workspace_bytes(args);
+  const int tiles = units + units / 2 + 1;
+  const LastRound round =
+      host::plan_last_round(host::make_params(args), instance.config, tiles, current_device())
+          .round;
+  EXPECT_THAT(round, testing::FieldsAre(units, tiles - units, units));
   EXPECT_TRUE(runs_in_pieces(call, instance));
 }
 
@@ -206,8 +216,28 @@ TEST_P(CutTiles, WithPagesAndLengthsOnTheDevice) {
   expect_cut(long_keys({"mode=group", "batch=2", "queries.lengths=0,40", "keys.lengths=7,2500"}));
 }
 
-TEST_P(CutTiles, StayWholeIfTheirKeysTurnOutToBeFew) {
-  expect_cut(long_keys({"keys.form=lengths", "keys.lengths=200", "keys.padding=3000"}), false);
+TEST_P(CutTiles, HaveFewerPiecesOrStayWholeIfTheirKeysTurnOutToBeFew) {
+  expect_cut(long_keys({"keys.form=lengths", "keys.lengths=520", "keys.padding=3000"}));
+  expect_cut(long_keys({"keys.form=lengths", "keys.lengths=100", "keys.padding=3000"}), false);
+}
+
+// The decode kernel cuts the second sequence, in the same workspace.
+TEST_P(CutTiles, BesideASequenceThatDecodes) {
+  AttentionCall call(long_keys({"mode=group", "batch=2", "queries.lengths=40,1",
+                                "keys.form=lengths", "cache.page_size=16"}));
+  const ForwardChoice choice = explain_attention_forward(call.args());
+  ASSERT_NE(choice.for_short_sequences, nullptr);
+  EXPECT_TRUE(host::cuts_tiles(choice.chosen->config));
+  AttentionArgs args = call.args();
+  const GuardedWorkspace workspace(attention_forward_workspace_bytes(args), 1);
+  args.workspace = workspace.view();
+  EXPECT_GT(
+      host::plan_last_round(host::make_params(args), choice.chosen->config, 2, current_device())
+          .round.tiles,
+      0U);
+  ASSERT_EQ(attention_forward(args).message(), "");
+  ASSERT_EQ(runtime::synchronize(nullptr).message(), "");
+  EXPECT_EQ(call.check().failure, "");
 }
 
 // A merge by the LSE would lose the sums beside such scores.

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "harness.hpp"
+#include "kiln/host/attention_params.hpp"
+#include "kiln/host/last_round_plan.hpp"
 #include "kiln/kernel/attention/work.hpp"
 
 namespace kiln::test {
@@ -52,6 +54,13 @@ TEST(EmptyBlocks, MayFillAPieceOfACutTile) {
     c.queries.lengths = {40};
     c.workspace = true;
     expect_stripes_right(c, 0b01110U, false);
+    if (current_device().target != Target::kSm90a) return;
+
+    const AttentionCall call(c);
+    const AttentionArgs args = without_bias(call);
+    const ForwardConfig& config = explain_attention_forward(args, Handmade{}).chosen->config;
+    const auto plan = host::plan_last_round(host::make_params(args), config, 1, current_device());
+    EXPECT_GT(plan.round.workers, 2U);
   });
 }
 

@@ -69,7 +69,7 @@ inline LastRoundPlan plan_last_round(const ForwardParams& params, const ForwardC
 
   const auto keys = static_cast<int>(rows_in_use(params, params.likely_keys, config.block_m));
   const int most_pieces =
-      std::min(keys / config.block_n - LastRound::kLeastSpareBlocks, PieceWorkspace::kMaxPieces);
+      std::min(keys / config.block_n / LastRound::kLeastBlocks, PieceWorkspace::kMaxPieces);
   const int most_workers = std::min({units, PieceWorkspace::kMaxWorkers, tiles * most_pieces});
   const LastRoundCost cost(config, tiles, keys);
   const int aligned =

@@ -59,7 +59,8 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   params.piece_slots = host::PieceWorkspace::slots(call.workspace);
   KILN_RETURN_IF_ERROR(runtime::launch<Kernel>(params, blocks, device, stream));
   if constexpr (Stages::kCutsTiles) {
-    static_assert(Stages::Piece::kSlotBytes <= host::PieceWorkspace::kMaxSlotBytes);
+    static_assert(Stages::Piece::kSlotBytes <= host::PieceWorkspace::kMaxSlotBytes,
+                  "the state of a tile outgrows its slot in the workspace");
     const int waves = static_cast<int>(last.tiles) * Instance::kConfig.waves;
     if (waves > 0) return runtime::launch<JoinPieces<Instance>>(params, waves, device, stream);
   }

@@ -24,7 +24,7 @@ class PieceWorkspace {
 
   // 0 if the call may not be cut, or no cut is likely to pay.
   static std::size_t bytes(const ForwardParams& call) {
-    if (!may_cut(call) || rows_in_use(call, call.likely_keys, 0) < kLeastKeys) return 0;
+    if (!may_cut(call) || rows_in_use(call, call.likely_keys, 1) < kLeastKeys) return 0;
     // A tile has from one to four of these.
     const std::int64_t strips =
         std::int64_t{call.batch} * call.num_heads_q * HeadBundle{}.strips(call.queries.max_length);

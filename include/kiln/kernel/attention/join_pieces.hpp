@@ -37,11 +37,12 @@ struct JoinPieces {
     };
     PersistentScheduler<Traits, Traits::kBlockM> scheduler(Stages::tiled_rows(params),
                                                            params.schedule);
-    if (!scheduler.find(round.first_item + tile, locate) || !round.cuts(tile, work)) return;
+    if (!scheduler.find(round.first_item + tile, locate)) return;
+    const unsigned pieces = round.used_pieces(tile, work);
     const int tile_row = wave * Traits::kWaveRows;
     const auto [head, strip_row] = params.bundle.strip_of(work, tile_row / Arch::kGroupRows);
     const int first_row = strip_row + tile_row % Arch::kGroupRows;
-    if (first_row >= work.queries.length) return;
+    if (pieces == 1 || first_row >= work.queries.length) return;
     work.head = head;
 
     WaveProbabilities<Traits> probabilities(call, work, first_row);
@@ -49,7 +50,7 @@ struct JoinPieces {
     o.clear();
     const unsigned first_slot = LastRound::slot(tile, round.first_worker(tile));
     KILN_NO_UNROLL
-    for (unsigned piece = 0; piece < round.pieces(tile); ++piece) {
+    for (unsigned piece = 0; piece < pieces; ++piece) {
       const typename Stages::Piece state(params.piece_slots, first_slot + piece, wave);
       state.add_to(o, probabilities.join(call, state.softmax()));
     }

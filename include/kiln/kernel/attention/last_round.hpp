@@ -9,14 +9,13 @@ namespace kiln {
 struct PieceOfWork : Work {
   static constexpr int kWhole = -1;
 
-  int slot = kWhole;  // Where a piece leaves its state.
+  int slot;  // Where a piece leaves its state, or kWhole.
 };
 
 // The tiles lie end to end, and each of the first `workers` blocks takes an equal stretch. That is
 // a piece of one tile, or of two. Lengths are in units of which a tile has `workers`.
 struct LastRound {
-  // A tile stays whole unless it has so many blocks of keys more than pieces.
-  static constexpr int kLeastSpareBlocks = 4;
+  static constexpr int kLeastBlocks = 2;  // Of keys in a tile, for each of its pieces.
 
   unsigned first_item = 0;  // Of the schedule; it begins a round.
   unsigned tiles = 0;       // 0 if nothing is cut.
@@ -34,31 +33,36 @@ struct LastRound {
   // Each piece has its own.
   KILN_HOST_DEVICE static unsigned slot(unsigned tile, unsigned worker) { return tile + worker; }
 
-  KILN_DEVICE bool cuts(unsigned tile, const Work& whole) const {
-    return spare_blocks(tile, whole) >= kLeastSpareBlocks;
+  // A tile may have fewer keys than the host expected, and then uses only its first workers. With
+  // one, it stays whole.
+  KILN_DEVICE unsigned used_pieces(unsigned tile, const Work& whole) const {
+    return clamp_to<int>(blocks_of(whole) / kLeastBlocks, 1, static_cast<int>(pieces(tile)));
   }
 
   // Keeps the worker's piece of a tile, which has at least one block. The first piece also has the
-  // sink tokens. False if the tile stays whole, and is another's.
+  // sink tokens. False if the worker has none.
   KILN_DEVICE bool keep_piece(unsigned tile, unsigned worker, PieceOfWork& work) const {
     const unsigned piece = worker - first_worker(tile);
-    if (!cuts(tile, work)) return piece == 0;
-    const unsigned spare = spare_blocks(tile, work);
+    const unsigned used = used_pieces(tile, work);
+    if (piece >= used) return false;
+    work.slot = used == 1 ? PieceOfWork::kWhole : static_cast<int>(slot(tile, worker));
+    if (used == 1) return true;
+    const unsigned blocks = blocks_of(work);
     const auto blocks_before = [&](unsigned next) {
-      const unsigned units =
-          clamp_to((worker + next) * tiles, tile * workers, (tile + 1) * workers);
-      return static_cast<int>(piece + next + (units - tile * workers) * spare / workers);
+      if (used < pieces(tile)) return (piece + next) * blocks / used;
+      const unsigned start = tile * workers;
+      const unsigned units = clamp_to((worker + next) * tiles, start, start + workers) - start;
+      return piece + next + units * (blocks - used) / workers;
     };
-    work.last_block = work.window_block + blocks_before(1) - 1;
-    work.window_block += blocks_before(0);
+    work.last_block = work.window_block + static_cast<int>(blocks_before(1)) - 1;
+    work.window_block += static_cast<int>(blocks_before(0));
     if (piece > 0) work.sink_blocks = 0;
-    work.slot = static_cast<int>(slot(tile, worker));
     return true;
   }
 
  private:
-  KILN_DEVICE int spare_blocks(unsigned tile, const Work& whole) const {
-    return whole.last_block - whole.window_block + 1 - static_cast<int>(pieces(tile));
+  KILN_DEVICE static int blocks_of(const Work& work) {
+    return work.last_block - work.window_block + 1;
   }
 };
 

@@ -20,7 +20,7 @@ class PieceState {
   KILN_DEVICE PieceState(QuadOf<float>* slots, unsigned slot, int wave)
       : own_(slots + (slot * kWaves + wave) * kWaveQuads + Arch::lane()) {}
 
-  KILN_DEVICE void store(const Softmax& softmax, const Output& o) const {
+  KILN_DEVICE void store(const typename Softmax::State& softmax, const Output& o) const {
     // A real copy. Or ptxas keeps the softmax in four aligned registers throughout, and spills.
     auto copy = bit_cast<QuadOf<float>>(softmax);
     for (float& value : copy.data) value = Arch::multiply(value, 1.F);
@@ -32,7 +32,7 @@ class PieceState {
     }
   }
 
-  KILN_DEVICE Softmax softmax() const { return bit_cast<Softmax>(*own_); }
+  KILN_DEVICE auto softmax() const { return bit_cast<typename Softmax::State>(*own_); }
 
   KILN_DEVICE void add_to(Output& o, const typename Softmax::Joined& factors) const {
     o.scale_rows(factors.own);

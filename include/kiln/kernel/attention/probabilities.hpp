@@ -81,8 +81,9 @@ class WaveProbabilities {
   }
 
   // For the pieces of a cut tile, which leave their softmax and are joined later.
-  KILN_DEVICE const Softmax& softmax() const { return softmax_; }
-  KILN_DEVICE typename Softmax::Joined join(const ForwardParams& params, const Softmax& piece) {
+  KILN_DEVICE typename Softmax::State state() const { return softmax_.state(); }
+  KILN_DEVICE typename Softmax::Joined join(const ForwardParams& params,
+                                            const typename Softmax::State& piece) {
     return softmax_.join(piece, scores_.scale_log2(params));
   }
 
@@ -91,26 +92,24 @@ class WaveProbabilities {
     return softmax_.finish(scores_.scale_log2(params));
   }
 
-  // After the last block.
-  template <bool kSumsInProduct = false>
-    requires(!kSumsInProduct)
-  KILN_DEVICE Epilogue<Traits> finish(const ForwardParams& params, const Work& work) const {
-    auto totals = softmax_.finish(scores_.scale_log2(params));
-    const bool first_part = Traits::kSplit == Feature::kOff || work.part == 0;
-    if (params.sink_logits != nullptr && first_part)
-      totals.add_score(params.sink_logits[work.head]);
-    return {params, work, first_row_, totals, gain(params, work)};
-  }
-
-  // The same where P·V sums the rows. Nothing then reads the softmax's own sums, and so the
+  // After the last block. Where P·V sums the rows, nothing reads the softmax's own sums, and so the
   // compiler leaves them out.
-  template <bool kSumsInProduct>
-    requires(kSumsInProduct)
+  template <bool kSumsInProduct = false>
   KILN_DEVICE auto finish(const ForwardParams& params, const Work& work) const {
-    auto sink_weights = Softmax::Rows::filled(0.F);
-    if (params.sink_logits != nullptr)
-      sink_weights = softmax_.weights_of(params.sink_logits[work.head], scores_.scale_log2(params));
-    return SummingEpilogue<Traits>(params, work, first_row_, sink_weights, gain(params, work));
+    if constexpr (kSumsInProduct) {
+      auto sink_weights = Softmax::Rows::filled(0.F);
+      if (params.sink_logits != nullptr) {
+        sink_weights =
+            softmax_.weights_of(params.sink_logits[work.head], scores_.scale_log2(params));
+      }
+      return SummingEpilogue<Traits>(params, work, first_row_, sink_weights, gain(params, work));
+    } else {
+      auto totals = softmax_.finish(scores_.scale_log2(params));
+      const bool first_part = Traits::kSplit == Feature::kOff || work.part == 0;
+      if (params.sink_logits != nullptr && first_part)
+        totals.add_score(params.sink_logits[work.head]);
+      return Epilogue<Traits>(params, work, first_row_, totals, gain(params, work));
+    }
   }
 
  private:

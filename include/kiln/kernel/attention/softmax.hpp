@@ -120,6 +120,13 @@ class OnlineSoftmax {
     return in_every_row(score, scale_log2, [](float power) { return power < -24.F; });
   }
 
+  struct State {
+    Rows peak;
+    Rows sum;
+  };
+
+  KILN_DEVICE State state() const { return {peak_, sum_}; }
+
   // What the two outputs must be multiplied by before they are added.
   struct Joined {
     Rows own;
@@ -127,16 +134,13 @@ class OnlineSoftmax {
   };
 
   // Takes in the softmax of the same rows over other keys.
-  KILN_DEVICE Joined join(OnlineSoftmax other, float scale_log2) {
+  KILN_DEVICE Joined join(const State& state, float scale_log2) {
+    OnlineSoftmax other;
+    other.peak_ = state.peak;
+    other.sum_ = state.sum;
     const Joined factors{raise_peak(other.peak_, scale_log2), other.raise_peak(peak_, scale_log2)};
     add_to_sums(other.sum_);
     return factors;
-  }
-
-  KILN_DEVICE OnlineSoftmax without_sums() const {
-    OnlineSoftmax peaks;
-    peaks.peak_ = peak_;
-    return peaks;
   }
 
   KILN_DEVICE Totals finish(float scale_log2) const {

@@ -164,10 +164,10 @@ class Consumer {
   }
 
   KILN_DEVICE void finish_piece(int slot) {
-    const auto& softmax = probabilities_.softmax();
+    auto softmax = probabilities_.state();
+    if constexpr (Stages::kSumsInProduct) softmax.sum = {};  // So that they are never worked out.
     finish_values();
-    typename Stages::Piece(piece_slots_, slot, wave())
-        .store(Stages::kSumsInProduct ? softmax.without_sums() : softmax, o_);
+    typename Stages::Piece(piece_slots_, slot, wave()).store(softmax, o_);
   }
 
   KILN_DEVICE void store(const auto& epilogue) {
