@@ -266,8 +266,7 @@ TEST_P(SpecializedPlans, ShareTheTokensOfANarrowWeight) {
   GemmConfig config = dense_config(128);
   config.block_n = 64;
   config.stages = 8;
-  const GemmPlan plan =
-      host::SpecializedPlanner(config, dense_call(config, 4096, 256, 7168)).best();
+  const auto plan = host::SpecializedPlanner(config, dense_call(config, 4096, 256, 7168)).best();
   EXPECT_EQ(plan.sharing, Sharing::kTokens);
 }
 
