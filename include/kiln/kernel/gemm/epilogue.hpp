@@ -18,12 +18,16 @@ struct RowTerms {
   float scale;
   float weight;  // Of a route in MoeStage::kDown, and otherwise 1.
 
+  KILN_DEVICE static float scale_of(const GemmParams& call, std::int64_t row_of_a) {
+    const auto& scales = call.a_scales;
+    return scales.scaling == Scaling::kPerRow ? scales.data[row_of_a * scales.row_stride] : 1.F;
+  }
+
   KILN_DEVICE static RowTerms of(const GemmParams& call, const RowTile& tile, int row) {
     const MappedRow mapped = MappedRow::of(call, tile, row);
     RowTerms terms{mapped.c, 1.F, 1.F};
     if (!mapped.is_live()) return terms;
-    if (call.a_scales.scaling == Scaling::kPerRow)
-      terms.scale = call.a_scales.data[mapped.a * call.a_scales.row_stride];
+    terms.scale = scale_of(call, mapped.a);
     if (call.routed.stage == MoeStage::kDown && call.routed.sorted.weights != nullptr)
       terms.weight = call.routed.sorted.weights[tile.first + row];
     return terms;
@@ -36,12 +40,15 @@ struct ChannelTerms {
   float bias;
 
   // A channel past the last gets the last one's.
+  KILN_DEVICE static float scale_of(const GemmParams& call, std::int64_t group, unsigned channel) {
+    if (call.weight.format.scaling != Scaling::kPerRow) return 1.F;
+    return call.weight.scales[group * call.weight.n + min_of<unsigned>(channel, call.weight.n - 1)];
+  }
+
   template <class Arch>
   KILN_DEVICE static ChannelTerms of(const GemmParams& call, std::int64_t group, unsigned channel) {
     channel = min_of<unsigned>(channel, call.weight.n - 1);
-    ChannelTerms terms{1.F, 0.F};
-    if (call.weight.format.scaling == Scaling::kPerRow)
-      terms.scale = call.weight.scales[group * call.weight.n + channel];
+    ChannelTerms terms{scale_of(call, group, channel), 0.F};
     if (call.bias.data != nullptr) {
       visit_element<Fp32, Bf16, Fp16>(call.bias.dtype, [&](auto element) {
         const auto* const bias = static_cast<const decltype(element)*>(call.bias.data);

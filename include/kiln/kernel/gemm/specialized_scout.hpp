@@ -92,24 +92,54 @@ class GemmScout {
     }
   }
 
+  // A word of the table for each of kCount rows or channels. All their loads are in flight at once:
+  // one by one they would outlast the products of a short K.
+  template <int kCount>
+  class Column {
+   public:
+    KILN_DEVICE explicit Column(auto read) {
+      KILN_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) values_[pass] = read(index(pass));
+    }
+
+    KILN_DEVICE void put_into(int array) const {
+      KILN_UNROLL
+      for (int pass = 0; pass < kPasses; ++pass) {
+        if (index(pass) < kCount) put(array, index(pass), values_[pass]);
+      }
+    }
+
+   private:
+    static constexpr int kPasses = ceil_div(kCount, Arch::kWaveSize);
+    KILN_DEVICE static int index(int pass) { return pass * Arch::kWaveSize + Arch::lane(); }
+
+    Array<float, kPasses> values_;
+  };
+
   KILN_DEVICE void fill_table(const GemmJob& job) {
+    const auto channel = [&](int i) {
+      return Stages::first_channel(call_, job, i / Stages::kSlabChannels) +
+             i % Stages::kSlabChannels;
+    };
+    const auto channel_scales = [&] {
+      return Column<Stages::kChannels>(
+          [&](int i) { return ChannelTerms::scale_of(call_, job.group, channel(i)); });
+    };
     if constexpr (Stages::kRouted) {
       reserve_and_put_routes(job);
+      channel_scales().put_into(Stages::kChannelScales);
     } else {
+      const Column<Stages::kTokens> tokens([&](int row) {
+        return row < job.rows ? RowTerms::scale_of(call_, std::int64_t{job.first_row} + row) : 1.F;
+      });
+      const auto channels = channel_scales();
       table_.reserve();
-      KILN_NO_UNROLL
-      for (int row = Arch::lane(); row < round_up(job.rows, Stages::kChunkTokens);
-           row += Arch::kWaveSize) {
-        put(Stages::kTokenScales, row, RowTerms::of(call_, job.row_tile(), row).scale);
-      }
+      tokens.put_into(Stages::kTokenScales);
+      channels.put_into(Stages::kChannelScales);
     }
     KILN_NO_UNROLL
     for (int i = Arch::lane(); i < Stages::kChannels; i += Arch::kWaveSize) {
-      const int channel =
-          Stages::first_channel(call_, job, i / Stages::kSlabChannels) + i % Stages::kSlabChannels;
-      const auto terms = ChannelTerms::of<Arch>(call_, job.group, channel);
-      put(Stages::kChannelScales, i, terms.scale);
-      put(Stages::kChannelBiases, i, terms.bias);
+      put(Stages::kChannelBiases, i, ChannelTerms::of<Arch>(call_, job.group, channel(i)).bias);
     }
     table_.publish_as_wave();
   }
