@@ -44,7 +44,10 @@ class LastRoundCost {
   }
 
   // Of a tile. One more would cost as much as it saves.
-  double best_pieces() const { return std::round(std::sqrt(tile_ / (read_ + tiles_ * traffic_))); }
+  int best_pieces(int most) const {
+    const double best = std::round(std::sqrt(tile_ / (read_ + tiles_ * traffic_)));
+    return static_cast<int>(std::min<double>(best, most));
+  }
 
  private:
   static constexpr double kUnitsOfSpeed = 132;  // A tile's speed is in TFLOP/s on so many SMs.
@@ -72,8 +75,7 @@ inline LastRoundPlan plan_last_round(const ForwardParams& params, const ForwardC
       std::min(keys / config.block_n / LastRound::kLeastBlocks, PieceWorkspace::kMaxPieces);
   const int most_workers = std::min({units, PieceWorkspace::kMaxWorkers, tiles * most_pieces});
   const LastRoundCost cost(config, tiles, keys);
-  const int aligned =
-      tiles * static_cast<int>(std::min<double>(cost.best_pieces(), most_workers / tiles));
+  const int aligned = tiles * cost.best_pieces(most_workers / tiles);
 
   LastRoundPlan best;
   double least = cost.whole(units);
