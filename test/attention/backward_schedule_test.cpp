@@ -145,8 +145,14 @@ class QueryParts : public GradientTest {
     return c;
   }
 
-  static void expect_cut(const BackwardCase& c, const BackwardInstance* instance = nullptr) {
-    if (instance == nullptr) instance = nearest(c).at("v3");
+  static std::vector<const BackwardInstance*> cutters() {
+    std::vector<const BackwardInstance*> found = v3_kernels_of(GetParam());
+    std::erase_if(found, [](const auto* each) { return !host::cuts_queries(each->config); });
+    return found;
+  }
+
+  static void expect_cut(const BackwardCase& c,
+                         const BackwardInstance* instance = cutters().at(0)) {
     BackwardCall call(suited(c, instance->config));
     EXPECT_GT(parts_of(call, *instance).of_queries, 1) << instance->name;
     EXPECT_EQ(call.run(instance).failure, "") << instance->name;
@@ -156,9 +162,8 @@ INSTANTIATE_TEST_SUITE_P(, QueryParts, testing::ValuesIn(hopper()));
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(QueryParts);
 
 TEST_P(QueryParts, AddUpOnEveryInstanceThatHasThem) {
-  for (const BackwardInstance* instance : v3_kernels_of(GetParam())) {
-    if (host::cuts_queries(instance->config)) expect_cut(many_queries(20), instance);
-  }
+  ASSERT_FALSE(cutters().empty());
+  for (const BackwardInstance* instance : cutters()) expect_cut(many_queries(20), instance);
 }
 
 TEST_P(QueryParts, AddUpOverAGroupOfHeads) {
@@ -185,7 +190,7 @@ TEST_P(QueryParts, AddUpInPackedSequences) {
 }
 
 TEST_P(QueryParts, AreLeftOutIfTheWorkspaceLacksTheirRoom) {
-  BackwardCall call(suited(many_queries(20), nearest(many_queries(20)).at("v3")->config));
+  BackwardCall call(suited(many_queries(20), cutters().at(0)->config));
   AttentionBackwardArgs args = call.args();
   args.workspace.bytes = attention_backward_workspace_bytes(args) - 1;
   EXPECT_EQ(host::make_params(args).query_parts.count, 1);
