@@ -20,7 +20,7 @@ inline bool cuts_tiles(const ForwardConfig& config) {
   return is_warp_specialized(config) && config.split == Feature::kOff;
 }
 
-// A last round's time on the H100, in microseconds.
+// A last round's time, in microseconds. The constants are from races on an H200.
 class LastRoundCost {
  public:
   LastRoundCost(const ForwardConfig& config, int tiles, int keys)
