@@ -23,17 +23,17 @@ using enum DataType;
 
 // Of a tile with two blocks of sink tokens, and a window from block 5 on.
 std::vector<int> visited_blocks(const LastRound& round, unsigned tile, int blocks,
-                                std::multiset<int>& slots) {
+                                std::multiset<unsigned>& slots) {
   std::vector<int> visited;
   for (unsigned worker = 0; worker < round.workers; ++worker) {
     if (tile < round.first_tile(worker) || tile > round.last_tile(worker)) continue;
-    PieceOfWork work{};
+    Work work{};
     work.sink_blocks = 2;
     work.window_block = 5;
     work.last_block = 4 + blocks;
     if (!round.keep_piece(tile, worker, work)) continue;
     EXPECT_GE(work.last_block, work.window_block);
-    if (work.slot != PieceOfWork::kWhole) slots.insert(work.slot);
+    if (LastRound::is_piece(work)) slots.insert(LastRound::slot(work));
     for (int block = work.last_block; block >= 0; block = work.block_after(block)) {
       visited.push_back(block);
     }
@@ -49,7 +49,7 @@ TEST(LastRounds, VisitEachBlockOnceAndGiveEachPieceItsOwnSlot) {
     for (const unsigned workers : {2U, 3U, 12U, 131U, 132U}) {
       for (unsigned tiles = 1; tiles < workers; ++tiles) {
         const LastRound round{.tiles = tiles, .workers = workers};
-        std::multiset<int> slots;
+        std::multiset<unsigned> slots;
         for (unsigned tile = 0; tile < tiles; ++tile) {
           ASSERT_EQ(visited_blocks(round, tile, blocks, slots), all) << tiles << "/" << workers;
         }
@@ -66,7 +66,7 @@ TEST(LastRounds, ShareTheLongestSequenceEvenly) {
   for (unsigned worker = 0; worker < round.workers; ++worker) {
     int blocks = 0;
     for (unsigned tile = round.first_tile(worker); tile <= round.last_tile(worker); ++tile) {
-      PieceOfWork work{};
+      Work work{};
       work.last_block = kBlocks - 1;
       ASSERT_TRUE(round.keep_piece(tile, worker, work));
       blocks += work.last_block - work.window_block + 1;
@@ -160,7 +160,7 @@ class CutTiles : public PlatformTest {
   }
 };
 
-std::vector<Platform> hopper() {
+std::vector<Platform> hopper_v3() {
   std::vector<Platform> platforms = each_kind();
   std::erase_if(platforms, [](const Platform& each) {
     return each.target != Target::kSm90a || each.kind != Kind::kV3;
@@ -168,7 +168,7 @@ std::vector<Platform> hopper() {
   return platforms;
 }
 
-KILN_RUN_ON(CutTiles, hopper());
+KILN_RUN_ON(CutTiles, hopper_v3());
 GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(CutTiles);
 
 TEST_P(CutTiles, OnEveryInstance) {

@@ -16,7 +16,7 @@ struct LastRoundPlan {
   double share = 1;  // Of a whole tile's time, what the round takes.
 };
 
-inline bool cuts_tiles(const ForwardConfig& config) {
+constexpr bool cuts_tiles(const ForwardConfig& config) {
   return is_warp_specialized(config) && config.split == Feature::kOff;
 }
 

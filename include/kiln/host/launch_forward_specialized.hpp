@@ -58,6 +58,7 @@ Status launch_forward_specialized(const ForwardParams& call, const Device& devic
   }
   params.piece_slots = host::PieceWorkspace::slots(call.workspace);
   KILN_RETURN_IF_ERROR(runtime::launch<Kernel>(params, blocks, device, stream));
+  static_assert(Stages::kCutsTiles == host::cuts_tiles(Instance::kConfig));
   if constexpr (Stages::kCutsTiles) {
     static_assert(Stages::Piece::kSlotBytes <= host::PieceWorkspace::kMaxSlotBytes,
                   "the state of a tile outgrows its slot in the workspace");

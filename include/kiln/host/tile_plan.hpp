@@ -43,7 +43,7 @@ inline HeadGrid grid_of(const ForwardParams& params, const ForwardConfig& config
           rows_in_use(params, params.likely_keys, config.block_m)};
 }
 
-inline bool is_warp_specialized(const ForwardConfig& config) {
+constexpr bool is_warp_specialized(const ForwardConfig& config) {
   return config.family == Family::kSm90 && config.pipeline == Pipeline::kV3;
 }
 

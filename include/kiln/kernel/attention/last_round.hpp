@@ -5,13 +5,6 @@
 
 namespace kiln {
 
-// A Work that may have only a piece of its tile's keys.
-struct PieceOfWork : Work {
-  static constexpr int kWhole = -1;
-
-  int slot;  // Where a piece leaves its state, or kWhole.
-};
-
 // The tiles lie end to end, and each of the first `workers` blocks takes an equal stretch. That is
 // a piece of one tile, or of two. Lengths are in units of which a tile has `workers`.
 struct LastRound {
@@ -30,8 +23,10 @@ struct LastRound {
     return ((tile + 1) * workers - 1) / tiles + 1 - first_worker(tile);
   }
 
-  // Each piece has its own.
+  // Each piece leaves its state in a slot of its own. Its Work's part counts the slots from 1.
   KILN_HOST_DEVICE static unsigned slot(unsigned tile, unsigned worker) { return tile + worker; }
+  KILN_DEVICE static bool is_piece(const Work& work) { return work.part > 0; }
+  KILN_DEVICE static unsigned slot(const Work& piece) { return piece.part - 1; }
 
   // A tile may have fewer keys than the host expected, and then uses only its first workers. With
   // one, it stays whole.
@@ -41,12 +36,12 @@ struct LastRound {
 
   // Keeps the worker's piece of a tile, which has at least one block. The first piece also has the
   // sink tokens. False if the worker has none.
-  KILN_DEVICE bool keep_piece(unsigned tile, unsigned worker, PieceOfWork& work) const {
+  KILN_DEVICE bool keep_piece(unsigned tile, unsigned worker, Work& work) const {
     const unsigned piece = worker - first_worker(tile);
     const unsigned used = used_pieces(tile, work);
     if (piece >= used) return false;
-    work.slot = used == 1 ? PieceOfWork::kWhole : static_cast<int>(slot(tile, worker));
     if (used == 1) return true;
+    work.part = static_cast<int>(slot(tile, worker)) + 1;
     const unsigned blocks = blocks_of(work);
     const auto blocks_before = [&](unsigned next) {
       if (used < pieces(tile)) return (piece + next) * blocks / used;

@@ -56,9 +56,8 @@ class PersistentScheduler {
   }
 
   // Of the place on offer. False if the block has no piece of it.
-  KILN_DEVICE bool keep_piece(PieceOfWork& work) const {
+  KILN_DEVICE bool keep_piece(Work& work) const {
     const LastRound& last = rows_.last_round;
-    work.slot = PieceOfWork::kWhole;
     return last.tiles == 0 || item_ < last.first_item ||
            last.keep_piece(item_ - last.first_item, Arch::block_index(), work);
   }

@@ -79,7 +79,7 @@ class Consumer {
         finish_step<Step::kWithinTile>(block);
         fresh = false;
       }
-      const PieceOfWork done = work_;
+      const Work done = work_;
       const int unseen = margins_.after;
       if (unseen == 0) next_tile();
       if (unseen > 0 || !has_tile() || margins_.before > 0 || is_piece(done)) {
@@ -150,20 +150,20 @@ class Consumer {
   }
 
   // The last P·V of a run has a turn to itself.
-  KILN_DEVICE void finish_run(const PieceOfWork& work, bool fresh) {
+  KILN_DEVICE void finish_run(const Work& work, bool fresh) {
     turn_.wait();
     start_values(fresh);
-    if (is_piece(work)) return finish_piece(work.slot);
+    if (is_piece(work)) return finish_piece(LastRound::slot(work));
     const auto epilogue = end_tile(work);
     finish_values();
     store(epilogue);
   }
 
-  KILN_DEVICE static bool is_piece(const PieceOfWork& work) {
-    return Stages::kCutsTiles && work.slot != PieceOfWork::kWhole;
+  KILN_DEVICE static bool is_piece(const Work& work) {
+    return Stages::kCutsTiles && LastRound::is_piece(work);
   }
 
-  KILN_DEVICE void finish_piece(int slot) {
+  KILN_DEVICE void finish_piece(unsigned slot) {
     auto softmax = probabilities_.state();
     if constexpr (Stages::kSumsInProduct) softmax.sum = {};  // So that they are never worked out.
     finish_values();
@@ -245,7 +245,7 @@ class Consumer {
   typename Stages::VRing values_ = Stages::values();
   typename Stages::Output output_;
 
-  PieceOfWork work_{};
+  Work work_{};
   HeadBundle::Strip strip_{};
   Work::Margins margins_{};
   Probabilities probabilities_;

@@ -50,7 +50,7 @@ class Producer {
     PersistentScheduler<Traits, Traits::kBlockM> scheduler(Stages::tiled_rows(params),
                                                            params.schedule);
     auto outbox = Stages::work();
-    PieceOfWork work{};
+    Work work{};
     const auto locate = [&](int sequence, TileOrder::Place place) {
       return params.bundle.locate<Traits>(call, sequence, place, work) &&
              scheduler.keep_piece(work);

@@ -88,7 +88,7 @@ class SpecializedStages {
   static constexpr int kQStages =
       Traits::kWaves * Output::kBytes + kAllQBytes <= kSpareBytes ? 2 : 1;
   using QRing = TileRing<Arch, QTile, kQStages>;
-  using WorkBox = Mailbox<Arch, PieceOfWork>;
+  using WorkBox = Mailbox<Arch, Work>;
   static constexpr int kOutputOffset = kQOffset + kGroups * QRing::kTileBytes;
   static constexpr int kBytes = kOutputOffset + Traits::kWaves * Output::kBytes + kControlBytes;
   static_assert(kBytes <= Arch::kMaxSharedBytes, "the stages do not fit: lower block_n or stages");

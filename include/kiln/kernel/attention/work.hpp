@@ -17,7 +17,7 @@ struct Work : SequenceHead {
   int last_block;
   int window_block;
   int sink_blocks;
-  int part;  // Of the keys, if the call is split.
+  int part;  // Of the keys, if the call is split. Otherwise 0, but in a piece (last_round.hpp).
 
   // Negative after the final one.
   KILN_DEVICE int block_after(int block) const {
