@@ -93,16 +93,6 @@ inline std::int64_t main_blocks(const ForwardParams& forward, int heads_per_bloc
          ceil_div(forward.likely_keys, block_n);
 }
 
-// A single round of causal blocks lasts as long as its longest. In the order of arrival that one
-// would come last to every tile of dQ, and so would have to finish them all.
-inline bool is_faster_in_order(const BackwardParams& params, const BackwardConfig& main,
-                               const Device& device) {
-  return main.deterministic == Feature::kDynamic && params.own_sums &&
-         has_sloping_tiles(params.forward) &&
-         main_blocks(params.forward, params.heads_per_gradient, main.block_n) <=
-             device.compute_units;
-}
-
 // Where the queries are cut, each head of the group is on its own, and of_group stays 1.
 struct PartCounts {
   int of_group = 1;

@@ -42,6 +42,16 @@ inline Schedule backward_schedule(const BackwardParams& call, int block_n, const
       .counts_first_round = call.deterministic};
 }
 
+// A single round of causal blocks lasts as long as its longest. In the order of arrival that one
+// would come last to every tile of dQ, and so would have to finish them all.
+inline bool is_faster_in_order(const BackwardParams& params, const BackwardConfig& main,
+                               const Device& device) {
+  return main.deterministic == Feature::kDynamic && params.own_sums &&
+         has_sloping_tiles(params.forward) &&
+         main_blocks(params.forward, params.heads_per_gradient, main.block_n) <=
+             device.compute_units;
+}
+
 // Staggered key blocks keep all of a head's queries and sums in use at once, which L2 must then
 // hold for every running head. Under a mask, long sequences lose more by that than they gain.
 inline bool staggers(const BackwardParams& call, int block_n, const Device& device) {

@@ -63,16 +63,15 @@ struct SumHeads {
   template <class T, class Part>
   KILN_DEVICE static void sum_row(const TensorView<void>& gradient, const TensorView<void>& parts,
                                   int count, const SequenceHead& head, int row, int columns) {
-    struct alignas(sizeof(Vector)) Terms : Array<Part, kVectorElements> {};
-    const Part* const first =
-        head.slice<Part>(parts, head.head * count, head.keys, columns, true).from_row(row).data;
     T* const sum = head.slice<T>(gradient, head.head, head.keys, columns, true).from_row(row).data;
     for (int column = Arch::thread_index() % kLanesPerRow * kVectorElements; column < columns;
          column += kLanesPerRow * kVectorElements) {
       float sums[kVectorElements]{};
       for (int part = 0; part < count; ++part) {
-        const Terms terms =
-            *reinterpret_cast<const Terms*>(first + part * parts.head_stride + column);
+        const auto source =
+            head.slice<Part>(parts, head.head * count + part, head.keys, columns, true);
+        const auto terms =
+            bit_cast<Array<Part, kVectorElements>>(source.from_row(row).load(0, column));
         KILN_UNROLL
         for (int i = 0; i < kVectorElements; ++i) sums[i] += float_of<Arch>(terms[i]);
       }
