@@ -72,29 +72,9 @@ class GemmScout {
     Arch::store_shared_scalar(Stages::table(array, index), bit_cast<std::uint32_t>(value));
   }
 
-  // Routes take long to follow, so they are read while the last job still has the table.
-  KILN_DEVICE void reserve_and_put_routes(const GemmJob& job) {
-    constexpr int kPasses = ceil_div(Stages::kTokens, Arch::kWaveSize);
-    Array<RowTerms, kPasses> terms;
-    KILN_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      terms[pass] = RowTerms::of(call_, job.row_tile(), pass * Arch::kWaveSize + Arch::lane());
-    }
-    table_.reserve();
-    KILN_UNROLL
-    for (int pass = 0; pass < kPasses; ++pass) {
-      const int row = pass * Arch::kWaveSize + Arch::lane();
-      if (row >= Stages::kTokens) continue;
-      const auto c = static_cast<int>(terms[pass].c);
-      put(Stages::kTokenScales, row, terms[pass].scale);
-      put(Stages::kRouteWeights, row, terms[pass].weight);
-      put(Stages::kOutputRows, row, call_.routed.c_is_sorted && c >= 0 ? job.first_row + row : c);
-    }
-  }
-
-  // A word of the table for each of kCount rows or channels. All their loads are in flight at once:
-  // one by one they would outlast the products of a short K.
-  template <int kCount>
+  // A value for each of kCount rows or channels. All their loads are in flight at once: one by one
+  // they would outlast the products of a short K.
+  template <int kCount, class T = float>
   class Column {
    public:
     KILN_DEVICE explicit Column(auto read) {
@@ -102,19 +82,37 @@ class GemmScout {
       for (int pass = 0; pass < kPasses; ++pass) values_[pass] = read(index(pass));
     }
 
-    KILN_DEVICE void put_into(int array) const {
+    // Of the lane's own: visit(index, value).
+    KILN_DEVICE void for_each(auto visit) const {
       KILN_UNROLL
       for (int pass = 0; pass < kPasses; ++pass) {
-        if (index(pass) < kCount) put(array, index(pass), values_[pass]);
+        if (index(pass) < kCount) visit(index(pass), values_[pass]);
       }
+    }
+
+    KILN_DEVICE void put_into(int array) const {
+      for_each([&](int i, T value) { put(array, i, value); });
     }
 
    private:
     static constexpr int kPasses = ceil_div(kCount, Arch::kWaveSize);
     KILN_DEVICE static int index(int pass) { return pass * Arch::kWaveSize + Arch::lane(); }
 
-    Array<float, kPasses> values_;
+    Array<T, kPasses> values_;
   };
+
+  // Routes take long to follow, so they are read while the last job still has the table.
+  KILN_DEVICE void reserve_and_put_routes(const GemmJob& job) {
+    const Column<Stages::kTokens, RowTerms> routes(
+        [&](int row) { return RowTerms::of(call_, job.row_tile(), row); });
+    table_.reserve();
+    routes.for_each([&](int row, const RowTerms& terms) {
+      const auto c = static_cast<int>(terms.c);
+      put(Stages::kTokenScales, row, terms.scale);
+      put(Stages::kRouteWeights, row, terms.weight);
+      put(Stages::kOutputRows, row, call_.routed.c_is_sorted && c >= 0 ? job.first_row + row : c);
+    });
+  }
 
   KILN_DEVICE void fill_table(const GemmJob& job) {
     const auto channel = [&](int i) {
