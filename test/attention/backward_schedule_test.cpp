@@ -19,15 +19,8 @@ std::vector<const BackwardInstance*> v3_kernels_of(Target target) {
   return instances;
 }
 
-std::vector<Target> hopper() {
-  std::vector<Target> found = targets();
-  std::erase_if(found, [](Target target) { return target != Target::kSm90a; });
-  return found;
-}
-
 using BackwardTurns = GradientTest;
-INSTANTIATE_TEST_SUITE_P(, BackwardTurns, testing::ValuesIn(hopper()));
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(BackwardTurns);  // In a build for other chips.
+KILN_RUN_ON_HOPPER(BackwardTurns);
 
 // The blocks of queries meet no key block, one, two, three, and the sink tokens' and the window's
 // with a gap between them.
@@ -158,8 +151,7 @@ class QueryParts : public GradientTest {
     EXPECT_EQ(call.run(instance).failure, "") << instance->name;
   }
 };
-INSTANTIATE_TEST_SUITE_P(, QueryParts, testing::ValuesIn(hopper()));
-GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(QueryParts);
+KILN_RUN_ON_HOPPER(QueryParts);
 
 TEST_P(QueryParts, AddUpOnEveryInstanceThatHasThem) {
   ASSERT_FALSE(cutters().empty());

@@ -14,17 +14,6 @@ namespace kiln::test {
 inline constexpr DataType kNarrowTypes[] = {DataType::kE4m3, DataType::kE5m2, DataType::kE4m3Fnuz,
                                             DataType::kE5m2Fnuz};
 
-inline std::vector<Target> hopper_targets() {
-  std::vector<Target> found = targets();
-  std::erase_if(found, [](Target target) { return family_of(target) != Family::kSm90; });
-  return found;
-}
-
-#define KILN_RUN_ON_HOPPER(suite)                                                              \
-  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(::kiln::test::hopper_targets()),         \
-                           [](const auto& test) { return std::string(name_of(test.param)); }); \
-  GTEST_ALLOW_UNINSTANTIATED_PARAMETERIZED_TEST(suite)
-
 // Its pointers are null.
 inline GemmArgs shaped_gemm(int m, int n, int k, DataType a = DataType::kBf16,
                             DataType w = DataType::kBf16) {
