@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 #include <tuple>
+#include <utility>
 
 #include "kiln/attention_instances.hpp"
 #include "kiln/host/decode_plan.hpp"
@@ -158,9 +159,11 @@ inline auto rank(const ForwardConfig& config, const ForwardCall& call) {
 // Null if none serves.
 inline const ForwardInstance* select(const ForwardCall& call) {
   const ForwardInstance* best = nullptr;
+  decltype(rank(best->config, call)) least;
   for (const ForwardInstance& instance : call.table.instances) {
     if (refusal(instance.config, call) != nullptr) continue;
-    if (best == nullptr || rank(instance.config, call) < rank(best->config, call)) best = &instance;
+    const auto own = rank(instance.config, call);
+    if (best == nullptr || own < least) std::tie(best, least) = std::pair(&instance, own);
   }
   return best;
 }
