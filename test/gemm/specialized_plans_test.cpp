@@ -261,6 +261,20 @@ TEST_P(SpecializedPlans, LowerTheTilesToFillTheLastRound) {
   EXPECT_EQ(row_tiles(4096, 128 * kUnits), 16);
 }
 
+// The wider tile's ring leaves little room for its results. Races gave both orders.
+TEST_P(SpecializedPlans, PreferRoomForTheResultsOnlyIfKIsShort) {
+  GemmConfig high = dense_config(256);
+  high.speed = 91;
+  GemmConfig wide = dense_config(160);
+  wide.block_n = 256;
+  wide.speed = 94;
+  const auto time = [](const GemmConfig& config, int m, int n, int k) {
+    return host::SpecializedPlanner(config, dense_call(config, m, n, k)).best().nanoseconds;
+  };
+  EXPECT_LT(time(high, 16384, 4096, 128), time(wide, 16384, 4096, 128));
+  EXPECT_GT(time(high, 6765, 1536, 14336), time(wide, 6765, 1536, 14336));
+}
+
 // Otherwise each tile of channels would read all of A, which is most of such a call's bytes.
 TEST_P(SpecializedPlans, ShareTheTokensOfANarrowWeight) {
   GemmConfig config = dense_config(128);

@@ -133,6 +133,14 @@ class SpecializedPlanner {
     return step_ * (rounds == 1 ? highest : (highest + 1. * steps_ / plan.row_tiles) / 2);
   }
 
+  // A tile's results leave through the shared memory that the ring does not take, and each further
+  // helping waits for the one before. That shows with a short K, which only dense races had.
+  double helpings(double sums) const {
+    constexpr int kSharedBytes = 227 << 10;
+    const int spare = kSharedBytes / config_.blocks_per_cu - ring_bytes(config_);
+    return params_.is_dense() ? 2 * sums / spare : 0;
+  }
+
   // Sharers wait for each other, most of all in a short call. In a long one, loading the tokens
   // once leaves power for a higher clock.
   static double drag(const GemmPlan& plan, double rounds) {
@@ -156,6 +164,7 @@ class SpecializedPlanner {
     constexpr double kStartNs = 1690;
     constexpr double kTileNs = 342;
     constexpr double kStoredSumNs = 0.067;
+    constexpr double kHelpingNs = 100;
     constexpr double kMeetingNs = 1006;
     constexpr double kSentSumNs = 0.258;
 
@@ -188,7 +197,8 @@ class SpecializedPlanner {
     const int unit = part_unit(config_);
     const double depth = ceil_div(tiles_over(weight.k, unit), parts) * unit;
     const double sums = wide * config_.block_n / parts;  // That a block stores.
-    const double busiest = rounds * (depth * column + (kTileNs + kStoredSumNs * sums) / together);
+    const double ending = kTileNs + kStoredSumNs * sums + kHelpingNs * helpings(sums);
+    const double busiest = rounds * (depth * column + ending / together);
     const double rereads = std::min(row_tiles(plan) / stack_of(plan.sharing) - 1, 1.);
     const double bytes =
         rows_.groups * (w_bytes * weight.n * weight.k * (1 + kRereading * rereads) +

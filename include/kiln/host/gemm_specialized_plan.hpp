@@ -19,9 +19,11 @@ inline std::int64_t most_rows(const GemmParams& params) {
   return params.c_rows();  // Sorted rows are never masked, and so are m too.
 }
 
-// Of one column of a tile's A and W.
-inline int column_bits(const GemmConfig& config) {
-  return config.block_m * bits_of(config.a_dtype) + config.block_n * bits_of(config.w_dtype);
+// Without any scales.
+inline int ring_bytes(const GemmConfig& config) {
+  const int column_bits =
+      config.block_m * bits_of(config.a_dtype) + config.block_n * bits_of(config.w_dtype);
+  return config.stages * config.block_k * column_bits / 8;
 }
 
 // The parts of a sum are cut at multiples of this.
@@ -29,10 +31,10 @@ inline int part_unit(const GemmConfig& config) { return std::max(config.block_k,
 
 // Whether each part has a step, and the ring has room for the parts' sums.
 inline bool can_split(const GemmConfig& config, const GemmParams& params, int parts) {
-  const int room = config.stages * config.block_k * column_bits(config) / 8;
   const int sums = round_up(config.block_m / 16, parts) * 16 * config.block_n * 4;
-  return parts == 1 || (parts <= kMostClusterBlocks &&
-                        parts <= tiles_over(params.weight.k, part_unit(config)) && sums <= room);
+  return parts == 1 ||
+         (parts <= kMostClusterBlocks && parts <= tiles_over(params.weight.k, part_unit(config)) &&
+          sums <= ring_bytes(config));
 }
 
 // Why sm_90a's own kernels cannot read the weight, or null.
