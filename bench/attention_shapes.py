@@ -236,12 +236,27 @@ _FEW_KEYS = [
     "b1 s2048 h8/1 d128 causal",
 ]
 
+# Large batches of short sequences, where the start and the end of a tile count most.
+_SHORT = [
+    "b256 s77 h12 d64 causal",
+    "b128 s128 h12 d64 full",
+    "b128 s197 h12 d64 full",
+    "b64 s257 h16 d80 full",
+    "b32 s512 h12 d64 full",
+    "b128 s100 h32 d128 causal",
+    "b64 s200 h28/4 d128 causal",
+    "b32 s512 h32/8 d128 causal",
+    "b32 s512 h16/8 d256 causal",
+    "b32 s512 h16/8 d256 causal e4m3",
+]
+
 _NAMES = {
     "main": _MAIN,
     "odd": _ODD,
     "fp8": _FP8,
     "features": _FEATURES,
     "paged": _PAGED,
+    "short": _SHORT,
     "few-tiles": _FEW_TILES,
     "few-keys": _FEW_KEYS,
 }

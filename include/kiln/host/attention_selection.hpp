@@ -1,19 +1,16 @@
 // Which instances can serve a forward call, and which of them is best.
 #pragma once
 
-#include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <span>
 #include <tuple>
 #include <utility>
 
 #include "kiln/attention_instances.hpp"
+#include "kiln/host/attention_cost.hpp"
 #include "kiln/host/decode_plan.hpp"
 #include "kiln/host/device.hpp"
 #include "kiln/host/dispatch.hpp"
-#include "kiln/host/last_round_plan.hpp"
-#include "kiln/host/tile_plan.hpp"
 #include "kiln/kernel/attention/params.hpp"
 #include "kiln/tile/mapped_matrix.hpp"
 
@@ -103,57 +100,14 @@ inline const char* refusal(const ForwardConfig& config, const ForwardCall& call)
   return nullptr;
 }
 
-// The width of a mask's edge in a tile that spans so many rows. On sm_90a a group passes over the
-// blocks that it cannot see, which saves half of their time.
-inline double edge_keys(const ForwardConfig& config, double rows) {
-  return is_warp_specialized(config) ? (rows + std::min<double>(rows, config.block_n)) / 2 : rows;
-}
-
-// In arbitrary units. It weighs a tile's rate against the padding and the idle compute units that
-// its size brings.
-inline double estimated_time(const ForwardConfig& config, const ForwardCall& call) {
-  const ForwardParams& params = call.params;
-  // Tiles of another shape would add in another order.
-  if (params.batch_invariant) return 1.0 / config.speed;
-  const HeadBundle bundle = bundle_of(params, config);
-  const double rows = bundle.mean_span(config.block_m);
-  const double queries = params.queries.max_length;
-  const double keys = static_cast<double>(params.likely_keys) / parts_of(params);
-  const int workers = call.device.compute_units * config.blocks_per_cu;
-  const std::int64_t tiles = bundled_grid(params, config, bundle).tiles();
-  const double rounds = static_cast<double>(tiles) / workers;
-
-  // To begin and end a tile takes as long as so many blocks.
-  const double per_tile = !is_warp_specialized(config) ? 0 : bytes_of(config.dtype) == 1 ? 2 : 1;
-  double longest = std::ceil(keys / config.block_n);
-  double blocks = std::ceil(rounds) * (longest + per_tile);
-  if (params.masked) {
-    // Tiles are uneven and pack well. Their edges cut through blocks.
-    const double window = 1.0 + params.window_left + params.window_right;
-    const double visible = std::min(window, keys - std::min(queries, keys) / 2);
-    const double ragged_edge = std::fmod(rows, config.block_n) == 0 ? 0 : 0.5;
-    // A group that passes over blocks at both edges starts a run in every tile.
-    const bool restarts =
-        is_warp_specialized(config) && config.block_n < config.block_m && window < keys;
-    longest = std::min(longest, std::ceil((window + rows) / config.block_n));
-    const double hidden = edge_keys(config, rows) / 2;
-    const double mean = (visible + hidden) / config.block_n + ragged_edge + (restarts ? 1 : 0);
-    blocks = std::max(longest + per_tile, rounds * (mean + per_tile));
-  }
-  if (const LastRoundPlan last = plan_last_round(params, config, tiles, call.device);
-      last.round.tiles > 0) {
-    blocks = std::min(blocks, (std::floor(rounds) + last.share) * (longest + per_tile));
-  }
-  return blocks * config.block_n * config.block_m * config.blocks_per_cu / config.speed;
-}
-
 // Lower is better: the decode kernel if it suits the call and else the others, the tightest bucket,
 // specialised before general, v3 before v2, then the time.
 inline auto rank(const ForwardConfig& config, const ForwardCall& call) {
   const bool decodes = is_decode(call.params) || call.params.head_dim_qk > kMaxHeadDim;
   const int columns_read = config.head_dim_qk + (config.latent ? 0 : config.head_dim_v);
   return std::tuple(config.decode != decodes, columns_read, config.general,
-                    config.pipeline != Pipeline::kV3, estimated_time(config, call));
+                    config.pipeline != Pipeline::kV3,
+                    estimated_time(config, call.params, call.device));
 }
 
 // Null if none serves.
