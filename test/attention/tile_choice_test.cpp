@@ -54,6 +54,10 @@ TEST_P(TileChoices, ShortSequencesGainNothingFromNarrowBlocksAlone) {
   EXPECT_EQ(tile_for({32, 512, 20, 20, 256, Mask::causal(), DataType::kE4m3}), std::pair(128, 96));
 }
 
+TEST_P(TileChoices, ShortBundledSequencesTakeFourGroups) {
+  EXPECT_EQ(tile_for({150, 157, 28, 4, 64, Mask::causal()}), std::pair(256, 64));
+}
+
 TEST_P(TileChoices, LongSequencesTakeThreeGroups) {
   EXPECT_EQ(tile_for({1, 16384, 32, 32, 64}), std::pair(192, 128));
   EXPECT_EQ(tile_for({1, 16384, 16, 16, 128, Mask::causal()}), std::pair(192, 64));

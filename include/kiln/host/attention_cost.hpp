@@ -14,8 +14,11 @@
 namespace kiln::host {
 
 // On sm_90a's v3, to begin and end a tile takes as long as so many keys, however wide its blocks
-// are. It is fitted to races of all tiles on 2,600 random calls, on an H200.
-inline constexpr double kTileKeys = 160;
+// are. Four groups hide more of it. The counts are fitted to races on an H200.
+inline double keys_per_tile(const ForwardConfig& config) {
+  if (!is_warp_specialized(config)) return 0;
+  return config.block_m < 4 * HeadBundle::kStripRows ? 160 : 128;
+}
 
 // The mean number of blocks that a tile visits under a mask, if it spans so many queries.
 inline double masked_blocks(const ForwardConfig& config, const ForwardParams& params, double span,
@@ -41,7 +44,7 @@ inline double estimated_time(const ForwardConfig& config, const ForwardParams& p
   const std::int64_t tiles = bundled_grid(params, config, bundle).tiles();
   const double rounds = static_cast<double>(tiles) / (device.compute_units * config.blocks_per_cu);
 
-  const double per_tile = is_warp_specialized(config) ? kTileKeys / config.block_n : 0;
+  const double per_tile = keys_per_tile(config) / config.block_n;
   double longest = std::ceil(keys / config.block_n);
   double blocks = std::ceil(rounds) * (longest + per_tile);
   if (params.masked) {
