@@ -58,6 +58,11 @@ TEST_P(TileChoices, ShortBundledSequencesTakeFourGroups) {
   EXPECT_EQ(tile_for({150, 157, 28, 4, 64, Mask::causal()}), std::pair(256, 64));
 }
 
+TEST_P(TileChoices, AWindowTakesTilesWhoseGroupsPassOverItsEdges) {
+  EXPECT_EQ(tile_for({8, 2048, 32, 32, 64, {.left = 127, .right = 0}}), std::pair(256, 64));
+  EXPECT_EQ(tile_for({3, 2931, 12, 12, 128, {.left = 1023, .right = 0}}), std::pair(192, 64));
+}
+
 TEST_P(TileChoices, LongSequencesTakeThreeGroups) {
   EXPECT_EQ(tile_for({1, 16384, 32, 32, 64}), std::pair(192, 128));
   EXPECT_EQ(tile_for({1, 16384, 16, 16, 128, Mask::causal()}), std::pair(192, 64));

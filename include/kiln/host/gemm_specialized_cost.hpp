@@ -133,7 +133,7 @@ class SpecializedPlanner {
     return step_ * (rounds == 1 ? highest : (highest + 1. * steps_ / plan.row_tiles) / 2);
   }
 
-  // A tile's results leave through the shared memory that the ring does not take, and each further
+  // Roughly how often a tile's results would fill the shared memory that the ring leaves them. Each
   // helping waits for the one before. That shows with a short K, which only dense races had.
   double helpings(double sums) const {
     constexpr int kSharedBytes = 227 << 10;
