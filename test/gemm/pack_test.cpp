@@ -72,6 +72,10 @@ TEST(Pack, GivesTheSameBitsOnTheHost) {
   }
 }
 
+TEST(Pack, LeavesAMegabyteBetweenGroupsAloneOnTheHost) {
+  EXPECT_EQ(PackCall({.group_gap = 1 << 20}).run_on_host().failure, "");
+}
+
 TEST(Pack, ReachesGroupsOver4GigabytesApart) {
   expect_exact<PackCall>(
       {.format = {DataType::kE4m3, Scaling::kPerRow}, .group_gap = std::int64_t{1} << 31});

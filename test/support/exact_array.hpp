@@ -69,6 +69,14 @@ class ExactArray {
     return span * element_bytes_;
   }
 
+  // So many bytes of the mirror, from the first element on.
+  std::vector<std::byte> snapshot(std::size_t bytes) const {
+    const std::int64_t skipped = shift_ * element_bytes_;
+    std::vector<std::byte> copy = buffer_.snapshot(skipped + bytes);
+    copy.erase(copy.begin(), copy.begin() + skipped);
+    return copy;
+  }
+
   void upload() { buffer_.upload(); }
   void download() { buffer_.download(); }
   bool is_as_expected() const { return buffer_.device_matches_host(); }
@@ -99,13 +107,13 @@ class ExactArray {
 class HostOutput {
  public:
   HostOutput(const ExactArray& expected, std::size_t bytes)
-      : expected_(expected.host()), bytes_(bytes, std::byte{kPoisonByte}) {}
+      : expected_(expected.snapshot(bytes)), bytes_(bytes, std::byte{kPoisonByte}) {}
 
   std::byte* data() { return bytes_.data(); }
-  bool is_as_expected() const { return std::equal(bytes_.begin(), bytes_.end(), expected_); }
+  bool is_as_expected() const { return bytes_ == expected_; }
 
  private:
-  const std::byte* expected_;
+  std::vector<std::byte> expected_;
   std::vector<std::byte> bytes_;
 };
 
