@@ -41,6 +41,7 @@ class TileChoices : public OnTarget {
     call.params.vector_inputs = call.params.vector_output = true;
     const ForwardInstance* chosen = host::select(call);
     if (chosen == nullptr) return {};
+    EXPECT_EQ(chosen->config.soft_cap, Feature::kOff) << chosen->name;
     return {chosen->config.block_m, chosen->config.block_n};
   }
 };
@@ -51,7 +52,11 @@ TEST_P(TileChoices, ShortSequencesGainNothingFromNarrowBlocksAlone) {
   EXPECT_EQ(tile_for({128, 128, 16, 16, 64}), std::pair(128, 128));
   EXPECT_EQ(tile_for({228, 73, 24, 24, 64, Mask::causal()}), std::pair(128, 128));
   EXPECT_EQ(tile_for({227, 72, 32, 32, 128, Mask::causal()}), std::pair(128, 128));
-  EXPECT_EQ(tile_for({32, 512, 20, 20, 256, Mask::causal(), DataType::kE4m3}), std::pair(128, 96));
+}
+
+TEST_P(TileChoices, Fp8HeadsOf256TakeWiderBlocksOnlyInLongSequences) {
+  EXPECT_EQ(tile_for({40, 512, 8, 1, 256, Mask::causal(), DataType::kE4m3}), std::pair(128, 64));
+  EXPECT_EQ(tile_for({4, 4096, 8, 8, 256, Mask::causal(), DataType::kE4m3}), std::pair(128, 96));
 }
 
 TEST_P(TileChoices, ShortBundledSequencesTakeFourGroups) {
