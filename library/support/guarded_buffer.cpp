@@ -93,12 +93,12 @@ bool GuardedBuffer::device_matches_host() const {
   });
 }
 
-std::vector<std::byte> GuardedBuffer::snapshot(std::size_t bytes) const {
-  std::vector<std::byte> copy(bytes, static_cast<std::byte>(poison_));
+std::vector<std::byte> GuardedBuffer::snapshot(ByteRange wanted) const {
+  std::vector<std::byte> copy(wanted.size(), static_cast<std::byte>(poison_));
   for (const ByteRange& range : ranges_) {
-    const std::int64_t begin = std::max<std::int64_t>(range.begin, 0);
-    const std::int64_t end = std::min(range.end, static_cast<std::int64_t>(bytes));
-    if (begin < end) std::copy(host() + begin, host() + end, copy.begin() + begin);
+    const std::int64_t begin = std::max(range.begin, wanted.begin);
+    const std::int64_t end = std::min(range.end, wanted.end);
+    if (begin < end) std::copy(host() + begin, host() + end, copy.begin() + (begin - wanted.begin));
   }
   return copy;
 }

@@ -60,8 +60,8 @@ class GuardedBuffer {
   // The first byte of the mirror that is not poison.
   std::optional<std::int64_t> first_written() const;
   bool device_matches_host() const;
-  // So many bytes of the mirror from the origin on, with poison between the ranges.
-  std::vector<std::byte> snapshot(std::size_t bytes) const;
+  // A stretch of the mirror, with poison between the ranges.
+  std::vector<std::byte> snapshot(ByteRange wanted) const;
 
  private:
   using DeviceMemory =

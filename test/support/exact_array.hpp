@@ -71,10 +71,8 @@ class ExactArray {
 
   // So many bytes of the mirror, from the first element on.
   std::vector<std::byte> snapshot(std::size_t bytes) const {
-    const std::int64_t skipped = shift_ * element_bytes_;
-    std::vector<std::byte> copy = buffer_.snapshot(skipped + bytes);
-    copy.erase(copy.begin(), copy.begin() + skipped);
-    return copy;
+    const std::int64_t first = shift_ * element_bytes_;
+    return buffer_.snapshot({first, first + static_cast<std::int64_t>(bytes)});
   }
 
   void upload() { buffer_.upload(); }
